@@ -1,0 +1,32 @@
+"""Deep learning on unevenly sampled point clouds."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from pointcarlo import io, mccnn, models, nn, ops
+    from pointcarlo.hierarchy import Hierarchy
+    from pointcarlo.structures import Clouds, Grid, Neighbors
+
+__version__ = "0.1.0"
+__all__ = ["Clouds", "Grid", "Hierarchy", "Neighbors", "io", "mccnn", "models", "nn", "ops"]
+
+# Names load at first use, so that `pointcarlo --help` and the file readers never wait for torch.
+_HOMES = {
+    "Clouds": "structures",
+    "Grid": "structures",
+    "Neighbors": "structures",
+    "Hierarchy": "hierarchy",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _HOMES:
+        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    if name in __all__:
+        return import_module(f"{__name__}.{name}")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]
