@@ -1,0 +1,55 @@
+"""The one error that reading and writing raise, and how other failures become it."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib import import_module
+from os import PathLike
+from pathlib import Path
+from types import ModuleType
+
+PathName = str | PathLike[str]
+
+
+class FileError(ValueError):
+    """A file that cannot be read or written. The message names the file and the cause."""
+
+    def __init__(self, path: PathName, cause: str) -> None:
+        super().__init__(path, cause)
+        self.path = Path(path)
+        self.cause = cause
+
+    def __str__(self) -> str:
+        # A cause may quote a damaged file, whose bytes must not reach a terminal.
+        text = " ".join(self.cause.split())
+        return f"{self.path}: " + "".join(c if c.isprintable() else "?" for c in text)
+
+
+class Refusal(Exception):
+    """A cause without a file name, which `blaming` adds."""
+
+
+@contextmanager
+def blaming(path: PathName, summary: str) -> Iterator[None]:
+    """Turn whatever a format's library raises into a FileError that starts with `summary`."""
+    try:
+        yield
+    except (FileError, ImportError, KeyboardInterrupt, SystemExit, GeneratorExit):
+        raise
+    except Refusal as refusal:
+        raise FileError(path, str(refusal)) from None
+    except MemoryError:
+        raise FileError(path, "it does not fit in memory; split it into smaller files") from None
+    except BaseException as error:  # a panic in the LAZ decoder is not an Exception
+        if isinstance(error, OSError) and error.strerror:
+            raise FileError(path, error.strerror.lower()) from error
+        detail = str(error).strip().partition("\n")[0][:200] or type(error).__name__
+        raise FileError(path, f"{summary} ({detail})") from error
+
+
+def import_extra(module: str, extra: str) -> ModuleType:
+    try:
+        return import_module(module)
+    except ModuleNotFoundError as error:
+        raise ImportError(
+            f'this format needs {module}: pip install "pointcarlo[{extra}]"'
+        ) from error

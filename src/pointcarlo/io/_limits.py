@@ -1,0 +1,29 @@
+"""Limits on size, checked before anything is allocated."""
+
+from pointcarlo.io._errors import Refusal
+
+MAX_POINTS = 2_000_000_000
+MAX_FIELDS = 4096
+MAX_TEXT_LINE = 1 << 17
+MAX_HEADER_BYTES = 1 << 20
+
+
+def check_size(points: int, fields: int = 0) -> None:
+    if points > MAX_POINTS:
+        raise Refusal(
+            f"it declares {points:,} points, and at most {MAX_POINTS:,} are read at once; "
+            "split it into smaller files"
+        )
+    if fields > MAX_FIELDS:
+        raise Refusal(f"it has {fields:,} values per point, and the limit is {MAX_FIELDS:,}")
+
+
+def check_claim(claimed: int, room: int, what: str = "points") -> None:
+    """Refuse a header that promises more than the rest of the file can hold."""
+    if claimed < 0:
+        raise Refusal(f"its header claims {claimed:,} {what}; it is damaged")
+    if claimed > room:
+        raise Refusal(
+            f"its header claims {claimed:,} {what} but the file has room for {max(room, 0):,}; "
+            "it is truncated or damaged"
+        )

@@ -1,0 +1,56 @@
+"""The contents of one point-cloud file."""
+
+from __future__ import annotations
+
+from dataclasses import KW_ONLY, dataclass, field
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from pyproj import CRS
+
+
+@dataclass(eq=False, repr=False)
+class Scan:
+    """Points in file order, with what the file says about each.
+
+    Attributes:
+        points: float64 [N, 3]. Duplicates and NaN rows stay.
+        fields: arrays of N rows by name. `red`, `green` and `blue` run from 0 to 1.
+        crs: the coordinate system as a `pyproj.CRS`, or None.
+        faces: for a mesh, int64 [F, 3] triangles that index `points`; otherwise None.
+        notes: what the reader assumed or left out, as sentences for the user.
+    """
+
+    points: np.ndarray
+    fields: dict[str, np.ndarray] = field(default_factory=dict)
+    crs: CRS | None = None
+    _: KW_ONLY
+    faces: np.ndarray | None = None
+    notes: list[str] = field(default_factory=list)
+    # The scales and offsets of a LAS source: the only ones sure to store its points exactly.
+    _las_grid: tuple[np.ndarray, np.ndarray] | None = field(default=None, init=False)
+
+    def __post_init__(self) -> None:
+        self.points = np.asarray(self.points, dtype=np.float64)
+        if self.points.ndim != 2 or self.points.shape[1] != 3:
+            raise ValueError(f"points must have shape [N, 3], not {list(self.points.shape)}")
+        self.fields = {name: np.asarray(values) for name, values in self.fields.items()}
+        for name, values in self.fields.items():
+            if values.shape[:1] != (len(self),):
+                raise ValueError(
+                    f"field {name!r} has shape {list(values.shape)} for {len(self):,} points"
+                )
+        if self.faces is not None:
+            self.faces = np.asarray(self.faces, dtype=np.int64)
+            if self.faces.ndim != 2 or self.faces.shape[1] != 3:
+                raise ValueError(f"faces must have shape [F, 3], not {list(self.faces.shape)}")
+            if self.faces.size and not 0 <= self.faces.min() <= self.faces.max() < len(self):
+                raise ValueError(f"a face refers to a vertex outside the {len(self):,} there are")
+
+    def __len__(self) -> int:
+        return len(self.points)
+
+    def __repr__(self) -> str:
+        return f"Scan({len(self):,} points, fields={list(self.fields)})"
