@@ -1,0 +1,21 @@
+"""Networks, each called as `model(features, clouds)`.
+
+Those whose names start with MC are from "Monte Carlo Convolution for Learning on Non-Uniformly
+Sampled Point Clouds" (Hermosilla, Ritschel, Vázquez, Vinacua and Ropinski, 2018).
+"""
+
+from pointcarlo.models._classification import MCClass, MCClassH, MCClassS
+from pointcarlo.models._normals import MCNorm, MCNormS
+from pointcarlo.models._segmentation import MCSeg, MCSegScanNet
+from pointcarlo.models._unet import UNet
+
+__all__ = [
+    "MCClass",
+    "MCClassH",
+    "MCClassS",
+    "MCNorm",
+    "MCNormS",
+    "MCSeg",
+    "MCSegScanNet",
+    "UNet",
+]

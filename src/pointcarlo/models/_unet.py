@@ -1,0 +1,115 @@
+"""A BasisConv U-Net on the Poisson-disk hierarchy."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+
+from pointcarlo.hierarchy import Hierarchy
+from pointcarlo.models._blocks import activation
+from pointcarlo.nn import BasisConv
+from pointcarlo.structures import Clouds, Neighbors
+
+# Radii, in spacings of the coarser of the two levels. Every point has a coarser point within one
+# spacing, so no neighbourhood is empty. Saved models depend on these values.
+_INPUT_RADIUS = 2.0
+_WITHIN_RADIUS = 2.5
+_BETWEEN_RADIUS = 1.5
+
+
+class UNet(nn.Module):
+    """Gives every point one score per class.
+
+    `model(features, clouds)` takes features [N, in_channels] and returns [N, num_classes].
+
+    Args:
+        spacings: The Poisson-disk spacing of each level, in the coordinates' units. All radii
+            follow from them. The default suits airborne scans in metres.
+        width: Channels on the finest level, an even number. Each further level adds half as many.
+        weighting: The pair weighting on the sampled levels. The input is always averaged: its
+            density has no bound, and a density estimate costs its square.
+    """
+
+    def __init__(
+        self,
+        in_channels: int,
+        num_classes: int,
+        *,
+        spacings: Sequence[float] = (0.4, 0.8, 1.6, 3.2),
+        width: int = 32,
+        weighting: str = "normalized",
+    ) -> None:
+        super().__init__()
+        if not spacings or not all(fine < coarse for fine, coarse in pairwise([0, *spacings])):
+            raise ValueError(f"spacings must be positive and increasing, got {spacings}")
+        if width < 2 or width % 2:
+            raise ValueError(f"width must be a positive even number, got {width}")
+        self.spacings = tuple(spacings)
+        half = width // 2
+        widths = [width + half * level for level in range(len(spacings))]
+        steps = list(pairwise(widths))
+
+        self.embed = _dense(in_channels, half)
+        self.down = nn.ModuleList(
+            [_Conv(half, width, "average"), *(_Conv(*step, weighting) for step in steps)]
+        )
+        self.encode = nn.ModuleList(_Conv(channels, channels, weighting) for channels in widths)
+        self.up = nn.ModuleList(
+            [
+                _Up(width, half, width, weighting),
+                *(_Up(coarse, fine, fine, weighting) for fine, coarse in steps),
+            ]
+        )
+        self.decode = nn.ModuleList(_Conv(fine, fine, weighting) for fine, _ in steps)
+        self.head = nn.Sequential(_dense(width, width), nn.Linear(width, num_classes))
+
+    def forward(self, features: Tensor, clouds: Clouds) -> Tensor:
+        # A search waits for the GPU, so all of them come before any layer is queued.
+        levels = Hierarchy(clouds, self.spacings)
+        down, within, up = [], [], []
+        for fine, spacing in enumerate(self.spacings):
+            between = spacing * (_BETWEEN_RADIUS if fine else _INPUT_RADIUS)
+            down.append(levels.neighbors(fine, fine + 1, between))
+            within.append(levels.neighbors(fine + 1, fine + 1, spacing * _WITHIN_RADIUS))
+            up.append(levels.neighbors(fine + 1, fine, between))
+
+        features = self.embed(features)
+        skips = []
+        for step in range(len(self.spacings)):
+            skips.append(features)
+            features = self.down[step](features, down[step])
+            features = features + self.encode[step](features, within[step])
+        for step in reversed(range(len(self.spacings))):
+            features = self.up[step](features, skips.pop(), up[step])
+            if step:
+                features = features + self.decode[step - 1](features, within[step - 1])
+        return self.head(features)
+
+
+def _dense(in_channels: int, out_channels: int) -> nn.Sequential:
+    return nn.Sequential(nn.Linear(in_channels, out_channels, bias=False), activation(out_channels))
+
+
+class _Conv(nn.Module):
+    def __init__(self, in_channels: int, out_channels: int, weighting: str) -> None:
+        super().__init__()
+        self.conv = BasisConv(in_channels, out_channels, weighting=weighting)
+        self.activation = activation(out_channels)
+
+    def forward(self, features: Tensor, neighbors: Neighbors) -> Tensor:
+        return self.activation(self.conv(features, neighbors))
+
+
+class _Up(nn.Module):
+    """Carries coarse features to the finer level and mixes them with that level's own."""
+
+    def __init__(self, coarse: int, skip: int, out_channels: int, weighting: str) -> None:
+        super().__init__()
+        # The convolution pays per fine point, so the channels are cut on the coarse ones.
+        self.narrow = _dense(coarse, skip)
+        self.conv = _Conv(skip, out_channels, weighting)
+        self.mix = _dense(out_channels + skip, out_channels)
+
+    def forward(self, coarse: Tensor, skip: Tensor, neighbors: Neighbors) -> Tensor:
+        return self.mix(torch.cat([self.conv(self.narrow(coarse), neighbors), skip], dim=1))
