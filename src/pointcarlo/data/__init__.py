@@ -1,0 +1,1 @@
+"""From files to batches: reading labelled scans, cutting, cropping and augmenting them."""
