@@ -5,11 +5,31 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from pointcarlo import io, mccnn, models, nn, ops
+    from pointcarlo.checkpoint import Model, load
     from pointcarlo.hierarchy import Hierarchy
+    from pointcarlo.inference import Prediction, Scores, evaluate, predict
     from pointcarlo.structures import Clouds, Grid, Neighbors
+    from pointcarlo.training import train
 
 __version__ = "0.1.0"
-__all__ = ["Clouds", "Grid", "Hierarchy", "Neighbors", "io", "mccnn", "models", "nn", "ops"]
+__all__ = [
+    "Clouds",
+    "Grid",
+    "Hierarchy",
+    "Model",
+    "Neighbors",
+    "Prediction",
+    "Scores",
+    "evaluate",
+    "io",
+    "load",
+    "mccnn",
+    "models",
+    "nn",
+    "ops",
+    "predict",
+    "train",
+]
 
 # Names load at first use, so that `pointcarlo --help` and the file readers never wait for torch.
 _HOMES = {
@@ -17,6 +37,13 @@ _HOMES = {
     "Grid": "structures",
     "Neighbors": "structures",
     "Hierarchy": "hierarchy",
+    "Model": "checkpoint",
+    "load": "checkpoint",
+    "Prediction": "inference",
+    "Scores": "inference",
+    "evaluate": "inference",
+    "predict": "inference",
+    "train": "training",
 }
 
 

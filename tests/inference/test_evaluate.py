@@ -1,0 +1,54 @@
+import numpy as np
+import pytest
+
+import pointcarlo as pc
+from pointcarlo.inference._scores import Tally
+from tests import village
+
+
+def test_iou_is_pooled_over_files_with_different_classes():
+    tally = Tally()
+    tally.add(np.array([2, 2, 2, 6]), np.array([2, 2, 6, 6]))
+    tally.add(np.array([2, 64, 64]), np.array([2, 64, 2]))
+    scores = tally.scores(str)
+    assert scores.confusion.tolist() == [[3, 1, 0], [0, 1, 0], [1, 0, 1]]
+    assert scores.iou == {2: 3 / 5, 6: 1 / 2, 64: 1 / 2}
+    assert scores.mean_iou == pytest.approx(1.6 / 3)
+    assert scores.accuracy == 5 / 7
+
+
+def test_named_classes_are_scored_on_their_own_points_and_other_predictions_miss():
+    tally = Tally(only={2, 6})
+    tally.add(truth=np.array([2, 2, 6, 1, 1]), predicted=np.array([2, 1, 6, 6, 2]))
+    assert tally.scores(str).iou == {2: 1 / 2, 6: 1}
+
+
+def test_files_are_scored_as_the_model_was_trained(tmp_path):
+    truth, predicted = [], []
+    for seed, recode in enumerate([3, 7, 9]):
+        scan = village.scan(seed)
+        codes = scan.fields["classification"]
+        codes[codes == 5] = recode
+        truth.append(codes)
+        file = village.write(tmp_path / f"{seed}.laz", scan)
+        predicted.append(pc.predict(file, model=village.model()).labels)
+    truth, predicted = np.concatenate(truth), np.concatenate(predicted)
+
+    # The model merges 3 into 5, ignores 7, and has never met 9.
+    scores = pc.evaluate(tmp_path, model=village.model())
+    assert scores.points == {
+        code: np.sum(truth == old) for code, old in [(2, 2), (5, 3), (9, 9), (64, 64)]
+    }
+    is_true, is_said = (truth == 3)[truth != 7], (predicted == 5)[truth != 7]
+    assert scores.iou[5] == np.sum(is_true & is_said) / np.sum(is_true | is_said)
+    assert scores.iou[9] == 0
+
+    further = pc.evaluate(tmp_path, model=village.model(), merge={9: 5, 64: 5}, ignore=[2])
+    assert further.points == {5: np.isin(truth, [3, 9, 64]).sum()}
+    assert further.iou[5] > 0.95
+
+
+@pytest.mark.parametrize(("classes", "cause"), [([3], "merged into 5"), ([17], "no point")])
+def test_classes_that_cannot_be_scored(tmp_path, classes, cause):
+    with pytest.raises(ValueError, match=cause):
+        pc.evaluate(village.write(tmp_path / "a.laz"), model=village.model(), classes=classes)

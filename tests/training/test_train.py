@@ -1,0 +1,123 @@
+import json
+
+import numpy as np
+import pytest
+import torch
+from pyproj import CRS
+
+import pointcarlo as pc
+from pointcarlo.training import _loop
+from tests import village
+
+
+@pytest.fixture
+def data(tmp_path):
+    return village.write(tmp_path / "data" / "a.laz").parent
+
+
+def train(data, run="run", **options):
+    return pc.train("segment", data, out=data.parent / run, **village.QUICK | options)
+
+
+def record(data):
+    return json.loads((data.parent / "run" / "run.json").read_text())
+
+
+def same_weights(first, second):
+    weights = second.network.state_dict()
+    return all(torch.equal(t, weights[name]) for name, t in first.network.state_dict().items())
+
+
+def test_the_model_learns_to_label_another_scan(tmp_path):
+    unseen = village.write(tmp_path / "unseen.laz", village.scan(5, side=60))
+    assert min(pc.evaluate(unseen, model=village.model()).iou.values()) > 0.8
+
+
+def test_the_seed_alone_decides_the_weights(data):
+    state = torch.get_rng_state()
+    first = train(data, "first")
+    assert torch.equal(torch.get_rng_state(), state)
+    assert same_weights(first, train(data, "workers", workers=1))
+    assert not same_weights(first, train(data, "other", seed=1))
+
+
+def test_feet_train_the_same_model_as_metres(tmp_path):
+    scan = village.scan()
+    in_feet = pc.io.Scan(scan.points / 0.3048, scan.fields, CRS("EPSG:2222"))
+    metres = train(village.write(tmp_path / "metres.laz", scan), "first")
+    assert same_weights(metres, train(village.write(tmp_path / "feet.laz", in_feet), "second"))
+
+
+def test_the_saved_model_is_the_best_on_the_validation_files(data):
+    held_out = village.write(data / "b.laz", village.scan(2))
+    model = train(data, validation=held_out, steps=4)
+    run = record(data)
+    assert run["options"]["data"] == [str(data / "a.laz")]
+    assert [entry["steps"] for entry in run["history"]] == [1, 2, 3, 4]
+    best = max(entry["validation"]["mean_iou"] for entry in run["history"])
+    assert pc.evaluate(held_out, model=model, device="cpu").mean_iou == best
+
+
+def test_a_run_can_be_bounded_by_time(data):
+    train(data, steps=None, minutes=1e-9)
+    assert record(data)["history"][-1]["steps"] == 2
+
+
+def test_classes_are_merged_and_ignored_beside_files_with_nothing_to_learn(data):
+    scan = village.scan()
+    village.write(
+        data / "only-ignored.laz", village.subset(scan, scan.fields["classification"] == 5)
+    )
+    village.write(data / "one-point.laz", village.subset(scan, [0]))
+    village.write(data / "no-points.laz", village.subset(scan, []))
+    assert train(data, merge={64: 6}, ignore=[5]).classes == {2: "ground", 6: "building"}
+
+
+def test_an_existing_run_is_kept(data):
+    kept = data.parent / "run" / "model.safetensors"
+    kept.parent.mkdir()
+    kept.write_text("precious")
+    with pytest.raises(FileExistsError, match="not an empty folder"):
+        train(data)
+    assert kept.read_text() == "precious"
+
+
+def test_divergence_stops_the_run_and_leaves_the_last_good_model(data, monkeypatch):
+    real_step, factors = _loop.train_step, iter([1, np.nan])
+
+    def step(network, optimizer, batch, class_weights):
+        return real_step(network, optimizer, batch, class_weights * next(factors))
+
+    monkeypatch.setattr(_loop, "train_step", step)
+    with pytest.raises(FloatingPointError, match="step 2"):
+        train(data)
+    assert _loop._is_finite(pc.load(data.parent / "run").network)
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"label_field": "kind"}, r"a\.laz: it has no field 'kind'"),
+        ({"inputs": ["wetness"]}, "no field 'wetness'"),
+        ({"inputs": ["intensity"]}, "'intensity' is absent or the same"),
+        ({"inputs": ["classification"]}, "cannot be an input"),
+        ({"ignore": [2, 5]}, "only class 64"),
+        ({"steps": 0}, "steps"),
+        ({"spacing": float("nan")}, "spacing"),
+        ({"width": 7}, "width"),
+        ({"device": "tpu"}, "device"),
+        ({"device": "cuda:99"}, "not available"),
+    ],
+)
+def test_a_mistake_is_named_and_leaves_no_run(data, options, cause):
+    with pytest.raises(ValueError, match=cause):
+        train(data, **options)
+    assert not (data.parent / "run").exists()
+
+
+def test_no_training_files(data, tmp_path):
+    with pytest.raises(ValueError, match="none is left"):
+        train(data, validation=data)
+    (tmp_path / "empty").mkdir()
+    with pytest.raises(ValueError, match="no point files"):
+        train(tmp_path / "empty")

@@ -1,0 +1,37 @@
+"""Small simulated scans, and one model trained on them, for tests of the whole pipeline."""
+
+import tempfile
+from functools import cache
+from pathlib import Path
+
+import pointcarlo as pc
+from pointcarlo.data._simulate import simulate_scan
+
+QUICK = {"spacing": 0.8, "width": 8, "steps": 2, "batch_points": 2000, "device": "cpu"}
+
+
+def scan(seed=1, side=40.0):
+    """Ground is 2, vegetation 5, and buildings have a code outside the standard's: 64."""
+    simulated = simulate_scan(seed, side)
+    codes = simulated.fields["classification"]
+    codes[codes == 6] = 64
+    return simulated
+
+
+def subset(whole, rows):
+    return pc.io.Scan(whole.points[rows], {name: v[rows] for name, v in whole.fields.items()})
+
+
+def write(path, contents=None):
+    pc.io.write(path, scan() if contents is None else contents)
+    return path
+
+
+@cache
+def model():
+    options = QUICK | {"width": 16, "steps": 80, "batch_points": 5000, "learning_rate": 0.02}
+    with tempfile.TemporaryDirectory() as folder:
+        data = write(Path(folder) / "village.laz", scan(0, side=100))
+        return pc.train(
+            "segment", data, out=Path(folder) / "run", merge={3: 5, 4: 5}, ignore=[7], **options
+        )
