@@ -1,0 +1,86 @@
+"""Notes, progress and errors on standard error; results on standard output."""
+
+import logging
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+if TYPE_CHECKING:
+    import torch
+
+USER_ERRORS = (ValueError, OSError, ImportError, MemoryError, FloatingPointError)
+
+
+class Work(NamedTuple):
+    device: "torch.device"
+    progress: Callable[[float, str], None]
+
+
+def print_note(text: str) -> None:
+    # File and field names may hold anything, and must not steer the terminal.
+    print("".join(c if c.isprintable() else " " for c in text), file=sys.stderr, flush=True)
+
+
+def print_error(error: BaseException | str) -> None:
+    if isinstance(error, OSError) and error.filename and error.strerror:
+        error = f"{error.filename}: {error.strerror.lower()}"
+    print_note(f"error: {str(error) or type(error).__name__}")
+
+
+class _NoteHandler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        print_note(record.getMessage())
+
+
+@contextmanager
+def working(device_name: str | None) -> Iterator[Work]:
+    """Name the device, then show the library's notes and, on a terminal, a progress bar."""
+    import torch
+    from rich import progress
+    from rich.console import Console
+
+    from pointcarlo.inference._device import describe_device, pick_device
+    from pointcarlo.ops._compiling import on_first_compilation
+
+    device = pick_device(device_name)
+    print_note(f"device: {describe_device(device)}")
+    bar = progress.Progress(
+        progress.BarColumn(bar_width=20),
+        progress.TaskProgressColumn(),
+        progress.TimeRemainingColumn(),
+        progress.TextColumn("{task.description}", markup=False),
+        console=Console(stderr=True, soft_wrap=True),
+        disable=not sys.stderr.isatty(),
+        transient=True,
+        redirect_stdout=False,
+        # No thread of its own: data-loading workers are forked while it shows.
+        auto_refresh=False,
+    )
+    task = bar.add_task("", total=1, visible=False)
+
+    def report(fraction: float, text: str) -> None:
+        bar.update(task, completed=fraction, description=text, visible=True, refresh=True)
+
+    log, handler = logging.getLogger("pointcarlo"), _NoteHandler()
+    log.setLevel(logging.INFO)
+    log.addHandler(handler)
+    waiting = "compiling kernels for this machine; later runs reuse them"
+    try:
+        with bar, on_first_compilation(lambda: print_note(waiting)):
+            yield Work(device, report)
+    except torch.OutOfMemoryError:
+        raise MemoryError(
+            f"{device} is out of memory: lower --batch-points or --tile-size"
+        ) from None
+    finally:
+        log.removeHandler(handler)
+
+
+def print_scores(scores: dict[str, Any]) -> None:
+    print(f"{'class':<26}{'points':>13}{'IoU':>8}")
+    for row in scores["classes"]:
+        label = f"{row['code']} {row['name']}"
+        print(f"{label:<26}{row['points']:>13,}{100 * row['iou']:>8.1f}")
+    print(f"{'mean IoU':<39}{100 * scores['mean_iou']:>8.1f}")
+    print(f"{'accuracy':<39}{100 * scores['accuracy']:>8.1f}")

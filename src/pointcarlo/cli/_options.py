@@ -1,0 +1,68 @@
+"""Options that several commands share, and the syntax of class codes."""
+
+import re
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+_MAX_CODES_IN_RANGE = 65_536
+
+Data = Annotated[
+    list[Path], typer.Argument(metavar="DATA...", help="Labelled point files, or folders of them.")
+]
+ModelPath = Annotated[Path, typer.Option(metavar="PATH", help="A model file, or a run folder.")]
+Device = Annotated[
+    str | None,
+    typer.Option(metavar="NAME", help="cpu, cuda or cuda:N. Default: the GPU where there is one."),
+]
+Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+Seed = Annotated[int, typer.Option(min=0, metavar="N", help="Seed of all random choices.")]
+Columns = Annotated[
+    str | None,
+    typer.Option(metavar="NAMES", help="Columns of files without a header, as x,y,z,label."),
+]
+LabelField = Annotated[
+    str | None,
+    typer.Option(
+        metavar="NAME", help="The field with the true classes, if not classification or label."
+    ),
+]
+Merge = Annotated[
+    list[str] | None,
+    typer.Option(metavar="CODES=CODE", help="Treat classes as one, as 3,4=5. May be repeated."),
+]
+Ignore = Annotated[
+    list[str] | None, typer.Option(metavar="CODES", help="Classes to leave out, as 0,64-67.")
+]
+TileSize = Annotated[
+    float | None,
+    typer.Option(metavar="METRES", help="A tile's longest side. Default: by the point count."),
+]
+
+
+def parse_codes(texts: list[str] | None, option: str) -> list[int]:
+    """`0,64-66` gives [0, 64, 65, 66]."""
+    codes: list[int] = []
+    for item in (item for text in texts or [] for item in text.split(",")):
+        match = re.fullmatch(r"\s*(-?\d{1,9})(?:-(\d{1,9}))?\s*", item)
+        span = range(int(match[1]), int(match[2] or match[1]) + 1) if match else range(0)
+        if not 0 < len(span) <= _MAX_CODES_IN_RANGE:
+            raise typer.BadParameter(
+                f"{item!r} is not a class code or a range such as 64-67", param_hint=option
+            )
+        codes += span
+    return codes
+
+
+def parse_merges(texts: list[str] | None) -> dict[int, int]:
+    """`3,4=5` gives {3: 5, 4: 5}."""
+    merges: dict[int, int] = {}
+    for text in texts or []:
+        old, _, new = text.partition("=")
+        if not re.fullmatch(r"\s*-?\d{1,9}\s*", new):
+            raise typer.BadParameter(f"{text!r} is not of the form 3,4=5", param_hint="--merge")
+        for code in parse_codes([old], "--merge"):
+            if merges.setdefault(code, int(new)) != int(new):
+                raise typer.BadParameter(f"class {code} is merged twice", param_hint="--merge")
+    return merges

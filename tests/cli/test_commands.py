@@ -1,0 +1,113 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from matplotlib.image import imread
+
+import pointcarlo as pc
+from pointcarlo.cli import main
+from tests import village
+
+
+@pytest.fixture
+def run(capsys, tmp_path, monkeypatch):
+    """Runs a command in a folder that holds data/a.laz and model.safetensors."""
+    monkeypatch.chdir(tmp_path)
+    village.write(Path("data/a.laz"))
+    village.model().save("model.safetensors")
+
+    def run(command):
+        with pytest.raises(SystemExit) as stopped:
+            main(command.split())
+        printed = capsys.readouterr()
+        return stopped.value.code, printed.out, printed.err.splitlines()
+
+    return run
+
+
+def test_help_does_not_import_torch():
+    command = [sys.executable, "-X", "importtime", "-m", "pointcarlo", "train", "segment", "--help"]
+    result = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert "--merge" in result.stdout
+    assert "typer" in result.stderr
+    assert "torch" not in result.stderr
+
+
+def test_train_predict_and_evaluate(run):
+    status, out, notes = run(
+        "train segment data --out run --steps 2 --width 8 --batch-points 2000 --inputs= "
+        "--merge 60-64=6 --ignore 0,7 --device cpu --json"
+    )
+    assert status == 0
+    assert notes[0].startswith("device: cpu")
+    assert pc.load(json.loads(out)["model"]).classes.keys() == {2, 5, 6}
+
+    status, out, _ = run("predict data/a.laz --model run --out [b].laz")
+    count = len(pc.io.read("[b].laz"))
+    assert (status, out) == (0, f"[b].laz: {count:,} of {count:,} points labelled\n")
+
+    status, out, _ = run("evaluate [b].laz --model run --json")
+    assert (status, json.loads(out)["mean_iou"]) == (0, 1)
+
+
+def test_evaluate_prints_the_named_classes(run):
+    _, out, _ = run("evaluate data --model model.safetensors --classes 2,5")
+    scores = pc.evaluate("data", model=village.model(), classes=[2, 5])
+    assert [line.split() for line in out.splitlines()[1:4]] == [
+        ["2", "ground", f"{scores.points[2]:,}", f"{100 * scores.iou[2]:.1f}"],
+        ["5", "vegetation", f"{scores.points[5]:,}", f"{100 * scores.iou[5]:.1f}"],
+        ["mean", "IoU", f"{100 * scores.mean_iou:.1f}"],
+    ]
+
+
+def test_one_bad_file_does_not_stop_the_rest(run):
+    Path("data/0-cut.laz").write_bytes(Path("data/a.laz").read_bytes()[:-2000])
+    status, out, notes = run("predict data --model model.safetensors --out labelled --json")
+    assert status == 1
+    assert notes[-1].startswith(f"error: {Path('data/0-cut.laz')}")
+    assert [path.name for path in Path("labelled").iterdir()] == ["a.laz"]
+    assert {key: len(files) for key, files in json.loads(out).items()} == {
+        "written": 1,
+        "failed": 1,
+    }
+
+
+@pytest.mark.parametrize(
+    ("command", "cause"),
+    [
+        ("train segment data", "--out"),
+        ("train segment data --out data", "not an empty folder"),
+        ("train segment data --out data/a.laz/run", "a.laz"),
+        ("train segment missing --out run", "missing: no such file"),
+        ("train segment data --out run --merge 3,4", "3,4=5"),
+        ("train segment data --out run --merge 3=4 --merge 3=5", "merged twice"),
+        ("train segment data --out run --ignore 9-1", "'9-1'"),
+        ("train segment data --out run --steps many", "--steps"),
+        ("evaluate data --model data/a.laz", "not a model"),
+        ("evaluate data --model model.safetensors --device gpu", "cpu, cuda"),
+        ("predict data/a.laz --model model.safetensors --out data/a.laz", "never overwritten"),
+        ("predict data --model model.safetensors --out data", "never overwritten"),
+    ],
+)
+def test_a_mistake_gets_one_line(run, command, cause):
+    status, out, notes = run(command)
+    assert status != 0
+    assert out == ""
+    assert [line for line in notes if line.startswith("error: ")] == notes[-1:]
+    assert cause in notes[-1]
+
+
+def test_the_demo_replaces_only_its_own_files(run):
+    Path("pointcarlo-demo").mkdir()
+    for name in ("model.safetensors", "demo-labelled.laz", "demo-model.safetensors"):
+        Path("pointcarlo-demo", name).write_text("from before")
+    status, out, _ = run("demo --steps 1 --json")
+    result = json.loads(out)
+    assert status == 0
+    assert Path("pointcarlo-demo/model.safetensors").read_text() == "from before"
+    assert pc.load(result["files"]["model"]).classes.keys() == {2, 5, 6}
+    points = sum(row["points"] for row in result["classes"])
+    assert len(pc.io.read(result["files"]["labelled"])) == points
+    assert imread(result["files"]["picture"]).std() > 0.1
