@@ -1,0 +1,92 @@
+"""Ever sparser levels of a batch of clouds, and the searches between them."""
+
+from collections.abc import Iterable, Iterator
+
+from torch import Tensor
+
+from pointcarlo import _checks as check
+from pointcarlo.ops.grid.api import sort_points
+from pointcarlo.ops.grid.layout import Layout, SortedPoints
+from pointcarlo.ops.grid.ruler import Ruler
+from pointcarlo.ops.poisson.api import sample_sorted
+from pointcarlo.ops.search.api import search_sorted
+from pointcarlo.structures import Clouds, Neighbors
+
+__all__ = ["Hierarchy"]
+
+
+class Hierarchy:
+    """Poisson-disk levels: `levels[0]` is `clouds`, and level i + 1 is sampled from level i.
+
+    Args:
+        clouds: level 0.
+        spacings: the least distance between two points, for each further level.
+        relative: whether spacings and search radii are shares of the longest side of each cloud's
+            bounding box. The box is that of level 0, for all levels.
+        seed: as in `ops.poisson_sample`.
+    """
+
+    def __init__(
+        self, clouds: Clouds, spacings: Iterable[float], *, relative: bool = False, seed: int = 0
+    ) -> None:
+        check.instance("clouds", clouds, Clouds)
+        if not isinstance(spacings, Iterable):
+            raise TypeError(f"spacings must be a list of numbers, not {type(spacings).__name__}")
+        lengths = [check.length(f"spacings[{i}]", spacing) for i, spacing in enumerate(spacings)]
+        seed = check.integer("seed", seed)
+        self._ruler = Ruler.measure(clouds, relative)
+        self._levels = [clouds]
+        self._indices: list[Tensor] = []
+        self._layouts: dict[float, Layout] = {}
+        self._sorted: dict[tuple[int, float], SortedPoints] = {}
+        self._searches: dict[tuple[int, int, float], Neighbors] = {}
+        for level, spacing in enumerate(lengths):
+            kept = sample_sorted(self._sort(level, spacing), seed)
+            finer = self._levels[level]
+            points, batch = finer.points.index_select(0, kept), finer.batch.index_select(0, kept)
+            self._levels.append(finer._with(points, batch))
+            self._indices.append(kept)
+
+    def __len__(self) -> int:
+        return len(self._levels)
+
+    def __getitem__(self, level: int) -> Clouds:
+        return self._levels[level]
+
+    def __iter__(self) -> Iterator[Clouds]:
+        return iter(self._levels)
+
+    def __repr__(self) -> str:
+        return f"Hierarchy({', '.join(str(len(level)) for level in self._levels)} points)"
+
+    def indices(self, level: int) -> Tensor:
+        """The rows of the level before that `level` kept: int64, ascending."""
+        if (level := self._position("level", level)) == 0:
+            raise ValueError("level must not be 0: that level was not sampled from another")
+        return self._indices[level - 1]
+
+    def neighbors(self, source: int, query: int, radius: float) -> Neighbors:
+        """For each point of level `query`, the points of level `source` closer than `radius`.
+
+        The result is kept, with its pair weights, so that layers which ask again share the work.
+        """
+        source, query = self._position("source", source), self._position("query", query)
+        radius = check.length("radius", radius)
+        if (source, query, radius) not in self._searches:
+            placed = self._sort(source, radius), self._sort(query, radius)
+            found = search_sorted(self._levels[source], self._levels[query], *placed)
+            self._searches[source, query, radius] = found
+        return self._searches[source, query, radius]
+
+    def _position(self, name: str, level: int) -> int:
+        if not -len(self) <= check.integer(name, level) < len(self):
+            raise ValueError(f"{name} must be a level from 0 to {len(self) - 1}, not {level}")
+        return int(level) % len(self)
+
+    def _sort(self, level: int, radius: float) -> SortedPoints:
+        if radius not in self._layouts:
+            self._ruler.warn_if_coarse(self._levels[0], radius)
+            self._layouts[radius] = self._ruler.layout(radius)
+        if (level, radius) not in self._sorted:
+            self._sorted[level, radius] = sort_points(self._levels[level], self._layouts[radius])
+        return self._sorted[level, radius]

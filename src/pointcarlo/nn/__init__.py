@@ -1,0 +1,6 @@
+"""Convolution layers, called as `layer(features, neighbors)`."""
+
+from pointcarlo.nn.basisconv import BasisConv
+from pointcarlo.nn.mcconv import MCConv
+
+__all__ = ["BasisConv", "MCConv"]

@@ -1,0 +1,26 @@
+"""Picks an operator's kernels by the tensor's device, importing Numba or Triton at first use."""
+
+from functools import cache
+from importlib import import_module
+from importlib.util import find_spec
+from types import ModuleType
+
+from torch import Tensor
+
+
+def kernels(operator: str, tensor: Tensor) -> ModuleType:
+    return load(operator, name_for(tensor))
+
+
+def name_for(tensor: Tensor) -> str:
+    return "gpu" if tensor.is_cuda else "cpu"
+
+
+@cache
+def load(operator: str, backend: str) -> ModuleType:
+    if backend == "gpu" and find_spec("triton") is None:
+        raise ImportError(
+            "pointcarlo's GPU kernels need Triton, which comes with torch's CUDA builds for Linux. "
+            "Install one of those, or move the tensors to the CPU."
+        )
+    return import_module(f"pointcarlo.ops.{operator}.{backend}")

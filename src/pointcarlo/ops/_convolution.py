@@ -1,0 +1,86 @@
+"""What the two convolutions share: pair weights in both directions, long rows and precision."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from types import ModuleType
+
+import torch
+from torch import Tensor
+
+from pointcarlo import _checks as check
+from pointcarlo.ops import _backend
+from pointcarlo.ops._rows import LONGEST_ROW, PIECE, Rows, rows_of
+from pointcarlo.ops.density.api import weigh
+from pointcarlo.ops.ragged.api import sum_rows, summing_type
+from pointcarlo.ops.transpose.api import transposed_rows
+from pointcarlo.structures import Neighbors
+
+
+@dataclass(eq=False)
+class PairWeights:
+    """Holds no reference to its Neighbors: a cycle would keep GPU memory until a collection."""
+
+    values: Tensor
+    _transposed: Tensor | None = None
+
+    def transposed(self, neighbors: Neighbors) -> tuple[Rows, Tensor]:
+        rows, pairs = transposed_rows(neighbors)
+        if self._transposed is None:
+            self._transposed = self.values.index_select(0, pairs)
+        return rows, self._transposed
+
+
+def shared_weights(
+    neighbors: Neighbors, weighting: str, window: float, features: Tensor
+) -> PairWeights:
+    dtype = summing_type(features.dtype)
+    key = weighting, window if weighting in ("mc", "normalized") else None, dtype
+    if key not in neighbors._derived:
+        neighbors._derived[key] = PairWeights(weigh(rows_of(neighbors), weighting, window, dtype))
+    return neighbors._derived[key]
+
+
+def checked_features(
+    features: Tensor, neighbors: Neighbors, channels: int, parameter: Tensor
+) -> Tensor:
+    """The features, in autocast's type where that is on."""
+    check.instance("neighbors", neighbors, Neighbors)
+    check.tensor("features", features, check.FLOATS)
+    check.shape("features", features, len(neighbors.source), channels)
+    check.same_device("features", features, "neighbors", neighbors.indices)
+    check.same_device("features", features, "the layer", parameter)
+    if summing_type(features.dtype) != summing_type(parameter.dtype):
+        raise TypeError(f"features is {features.dtype}, but the layer is {parameter.dtype}")
+    device = "cuda" if features.is_cuda else "cpu"
+    if torch.is_autocast_enabled(device) and features.dtype != torch.float64:
+        return features.to(torch.get_autocast_dtype(device))
+    return features
+
+
+def convolution_kernels(operator: str, features: Tensor) -> tuple[ModuleType, torch.dtype]:
+    """The kernels, and the type in which they take these features."""
+    backend = _backend.name_for(features)
+    if backend != "gpu":
+        return _backend.load(operator, backend), summing_type(features.dtype)
+    if features.dtype == torch.float64:  # for gradcheck: no tensor cores, and too many registers
+        backend = "reference"
+    return _backend.load(operator, backend), features.dtype
+
+
+def padded(matrix: Tensor, multiple: int) -> Tensor:
+    """Contiguous, with zero columns up to a multiple, and aligned for 16-byte loads."""
+    if missing := -matrix.shape[1] % multiple:
+        matrix = torch.nn.functional.pad(matrix, (0, missing))
+    matrix = matrix.contiguous()
+    return matrix.clone() if matrix.data_ptr() % 16 else matrix
+
+
+def over_short_rows(
+    rows: Rows, dtype: torch.dtype, compute: Callable[[Rows, Tensor | slice, torch.dtype], Tensor]
+) -> Tensor:
+    """One result per row, from `compute(short rows, the row that owns each, result type)`."""
+    if rows.longest <= LONGEST_ROW:
+        return compute(rows, slice(None), dtype)
+    pieces, owners, ranges = rows.pieces
+    parts = compute(pieces, owners, summing_type(dtype))
+    return sum_rows(parts, ranges, rows.longest // PIECE + 1).to(dtype)

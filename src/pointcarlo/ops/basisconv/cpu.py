@@ -1,0 +1,127 @@
+"""Lanes hold eight bases. Eight channels at a time are summed over a whole row in registers."""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pointcarlo.ops._numba import Array, helper, kernel, run
+from pointcarlo.ops._rows import Rows
+from pointcarlo.ops._simd import LANES, Vector, exp2, fma, load, splat, store, where_less, zeros
+from pointcarlo.ops._tiles import (
+    add_embed_gradient,
+    add_outer,
+    add_product,
+    add_rows,
+    eight_rows,
+    eight_zeros,
+    embed,
+    fill_offsets,
+    four_rows,
+    four_zeros,
+    row_chunks,
+    store_rows,
+)
+from pointcarlo.ops.basisconv.gelu import BELL_EXPONENT, BELL_PEAK, T_SCALE, TAIL_POLYNOMIAL
+
+CHANNEL_MULTIPLE = LANES
+SLAB_BYTES = 24 * 2**20  # within a last-level cache, and what the allocator reuses without faults
+_GRAIN = 2**23  # multiply-adds
+
+
+def project(
+    rows: Rows, weights: Tensor, features: Tensor, basis: Tensor, visits: slice | None, slab: Tensor
+) -> None:
+    _launch(rows, weights, features, basis, visits, slab, False)
+
+
+def project_back(
+    rows: Rows, weights: Tensor, grad_out: Tensor, basis: Tensor, visits: slice | None, slab: Tensor
+) -> Tensor:
+    parts = _launch(rows, weights, grad_out, basis, visits, slab, True)
+    return torch.from_numpy(np.sum(parts, axis=0))
+
+
+def _launch(
+    rows: Rows,
+    weights: Tensor,
+    features: Tensor,
+    basis: Tensor,
+    visits: slice | None,
+    slab: Tensor,
+    backward: bool,
+) -> list[Array]:
+    first, stop = (0, rows.count) if visits is None else (visits.start, visits.stop)
+    chunks = row_chunks(rows, first, stop, _GRAIN // (slab.shape[1] + 256) + 1)
+    pairs = rows.geometry, rows.order, rows.longest, weights
+    sums = slab.view(-1, basis.shape[1])
+    return run(_project, chunks, *pairs, features, basis, sums, visits is None, first, backward)
+
+
+@kernel
+def _project(
+    geometry: tuple, order: Array, longest: int, weights: Array, features: Array, basis: Array,
+    slab: Array, in_row_order: bool, slab_start: int, backward: bool, first: int, stop: int,
+) -> Array:  # fmt: skip
+    indices, dtype, channels = geometry[1], slab.dtype, features.shape[1]
+    offsets = np.empty((longest, 4), dtype)
+    bases, slopes = np.empty((longest, LANES), dtype), np.empty((longest, LANES), dtype)
+    grad_bases, grad_basis = np.empty((longest, LANES), dtype), np.zeros(basis.shape, dtype)
+    for visit in range(first, stop):
+        row = order[visit]
+        start, length = fill_offsets(geometry, row, offsets)
+        top = (row if in_row_order else visit - slab_start) * channels
+        for column in range(0, basis.shape[1], LANES):
+            layer = four_rows(basis, 0, column)
+            for pair in range(length):
+                store(bases, (pair, 0), embed(offsets, pair, layer))
+            for pair in range(length):
+                value, slope = _gelu(bases, pair)
+                store(bases, (pair, 0), value * splat(weights, start + pair))
+                if backward:
+                    store(slopes, (pair, 0), slope * splat(weights, start + pair))
+                    store(grad_bases, (pair, 0), zeros(slab))
+
+            for channel in range(0, channels, LANES):
+                if backward:
+                    grads = eight_rows(slab, top + channel, column)
+                    for pair in range(length):
+                        point, running = (
+                            indices[np.uint64(start + pair)],
+                            load(grad_bases, (pair, 0)),
+                        )
+                        running = add_product(running, features, point, channel, grads)
+                        store(grad_bases, (pair, 0), running)
+                sums = eight_zeros(slab)
+                for pair in range(length):
+                    point = indices[np.uint64(start + pair)]
+                    sums = add_outer(sums, features, point, channel, load(bases, (pair, 0)))
+                store_rows(slab, top + channel, column, sums)
+
+            if backward:
+                grad_layer = four_zeros(slab)
+                for pair in range(length):
+                    grad = load(grad_bases, (pair, 0)) * load(slopes, (pair, 0))
+                    grad_layer = add_embed_gradient(grad_layer, offsets, pair, grad)
+                add_rows(grad_basis, 0, column, grad_layer)
+    return grad_basis
+
+
+@helper
+def _gelu(tile: Array, pair: int) -> tuple[Vector, Vector]:
+    """GELU of a tile's row, and its slope. The row is overwritten in float64."""
+    x = load(tile, (pair, 0))
+    bell = exp2(x * x * BELL_EXPONENT)
+    if tile.itemsize == 8:
+        for lane in range(LANES):
+            tile[pair, lane] = math.erfc(-tile[pair, lane] / math.sqrt(2)) / 2
+        below = load(tile, (pair, 0))
+    else:
+        t = 1 / fma(where_less(x, 0, 0 - x, x), T_SCALE, 1)
+        polynomial = fma(t, TAIL_POLYNOMIAL[0], TAIL_POLYNOMIAL[1])
+        for power in range(2, len(TAIL_POLYNOMIAL)):
+            polynomial = fma(t, polynomial, TAIL_POLYNOMIAL[power])
+        tail = polynomial * (t * bell)
+        below = where_less(x, 0, tail, 1 - tail)
+    return x * below, fma(x * BELL_PEAK, bell, below)

@@ -1,0 +1,36 @@
+import torch
+from torch import Tensor
+
+from pointcarlo.ops._reference import pair_offsets, with_gradients
+from pointcarlo.ops._rows import Rows
+
+CHANNEL_MULTIPLE = 1
+SLAB_BYTES = 2**62
+
+
+def project(
+    rows: Rows, weights: Tensor, features: Tensor, basis: Tensor, visits: slice | None, slab: Tensor
+) -> None:
+    """Fills `slab` with each visited row's sum of `weight * outer(features[j], basis(offset))`."""
+    slab.copy_(_projections(rows, weights, features, basis, visits))
+
+
+def project_back(
+    rows: Rows, weights: Tensor, grad_out: Tensor, basis: Tensor, visits: slice | None, slab: Tensor
+) -> Tensor:
+    """As `project`, on a slab that holds the projections' gradient. Returns that of the basis."""
+    projections, grad_basis = with_gradients(
+        lambda leaves: _projections(rows, weights, grad_out, leaves[0], visits), [basis], slab
+    )
+    slab.copy_(projections)
+    return grad_basis
+
+
+def _projections(
+    rows: Rows, weights: Tensor, features: Tensor, basis: Tensor, visits: slice | None
+) -> Tensor:
+    row, offsets = pair_offsets(rows, weights.dtype)
+    bases = weights[:, None] * torch.nn.functional.gelu(offsets @ basis[:3] + basis[3])
+    terms = (features[rows.indices, :, None] * bases[:, None, :]).flatten(1)
+    sums = terms.new_zeros(rows.count, terms.shape[1]).index_add(0, row, terms)
+    return sums if visits is None else sums[rows.order[visits]]

@@ -1,0 +1,88 @@
+import torch
+from torch import Tensor
+
+from pointcarlo import _checks as check
+from pointcarlo.ops._backend import kernels
+from pointcarlo.ops._rows import Rows, rows_of
+from pointcarlo.ops.ragged.api import repeat_rows, sum_rows
+from pointcarlo.structures import Neighbors
+
+WEIGHTINGS = ("mc", "normalized", "average", "sum")
+MAX_TERMS = 2**39  # minutes on a few cores
+NARROWEST_WINDOW, WIDEST_WINDOW = 1e-6, 1e6  # the window's cube stays well within float32
+
+
+def neighbor_density(neighbors: Neighbors, window: float = 0.25) -> Tensor:
+    """The Gaussian density at each pair's source, estimated from that query's neighbours alone.
+
+    A query with n neighbours costs n² terms. No gradient flows through the result.
+
+    Args:
+        neighbors: the pairs.
+        window: the Gaussian's standard deviation, as a share of the radius.
+
+    Returns:
+        [E], in the type of the coordinates.
+
+    Raises:
+        ValueError: past 2**39 terms in all.
+    """
+    check.instance("neighbors", neighbors, Neighbors)
+    rows = rows_of(neighbors)
+    return _estimate(rows, check_window(window), rows.points.dtype, as_weights=False)
+
+
+def pair_weights(neighbors: Neighbors, weighting: str = "mc", window: float = 0.25) -> Tensor:
+    """The weight of each pair in a convolution: [E], in the type of the coordinates.
+
+    With n neighbours and the density p of `neighbor_density`, `weighting` is one of
+
+    - "mc": 1 / (n p), the Monte Carlo estimator;
+    - "normalized": the "mc" weights, divided by their sum over the query's neighbours;
+    - "average": 1 / n;
+    - "sum": 1.
+    """
+    check.instance("neighbors", neighbors, Neighbors)
+    check_weighting(weighting)
+    rows = rows_of(neighbors)
+    return weigh(rows, weighting, check_window(window), rows.points.dtype)
+
+
+def check_weighting(weighting: str) -> str:
+    if weighting not in WEIGHTINGS:
+        raise ValueError(f"weighting must be one of {', '.join(WEIGHTINGS)}, not {weighting!r}")
+    return weighting
+
+
+def check_window(window: float) -> float:
+    if not NARROWEST_WINDOW <= check.length("window", window) <= WIDEST_WINDOW:
+        raise ValueError(
+            f"window must lie between {NARROWEST_WINDOW:g} and {WIDEST_WINDOW:g}, not {window}"
+        )
+    return float(window)
+
+
+def weigh(rows: Rows, weighting: str, window: float, dtype: torch.dtype) -> Tensor:
+    total = len(rows.indices)
+    if weighting == "sum":
+        return torch.ones(total, dtype=dtype, device=rows.indices.device)
+    if weighting == "average":
+        shares = rows.splits.diff().to(dtype).reciprocal_()
+        return repeat_rows(shares[:, None], rows.splits, total, rows.longest)[:, 0]
+    weights = _estimate(rows, window, dtype, as_weights=True)
+    if weighting == "normalized":
+        sums = sum_rows(weights[:, None], rows.splits, rows.longest)
+        weights /= repeat_rows(sums, rows.splits, total, rows.longest)[:, 0]
+    return weights
+
+
+def _estimate(rows: Rows, window: float, dtype: torch.dtype, *, as_weights: bool) -> Tensor:
+    if rows.longest * len(rows.indices) > MAX_TERMS:
+        terms = float(rows.splits.diff().double().square().sum())
+        if terms > MAX_TERMS:
+            raise ValueError(
+                f"neighbors has rows of up to {rows.longest:,} points, whose density would take "
+                f"{terms:.3g} terms; the limit is {MAX_TERMS:.3g}. Use a smaller radius, thin the "
+                "source points, or choose the weighting 'average'."
+            )
+    return kernels("density", rows.points).density(rows, window, dtype, as_weights)

@@ -1,0 +1,26 @@
+import torch
+from torch import Tensor
+
+from pointcarlo.ops.grid.layout import FARTHEST_CELL, Layout, SortedPoints
+
+
+def cell_keys(points: Tensor, batch: Tensor, layout: Layout) -> Tensor:
+    sizes = layout.radii[batch, None] * layout.margin
+
+    def cells(positions: Tensor) -> Tensor:
+        return (positions / sizes).floor().clamp(-FARTHEST_CELL, FARTHEST_CELL).long()
+
+    x, y, z = (cells(points) - cells(layout.corners[batch])).unbind(1)
+    along_x, along_y, along_z = (2**bits for bits in layout.bits)
+    column = (batch * along_x + x % along_x) * along_y + y % along_y
+    return column * along_z + z.clamp(0, along_z - 1)
+
+
+def sort_keys(keys: Tensor, key_bits: int) -> tuple[Tensor, Tensor]:
+    """The sorted keys and their order, each in any integer type."""
+    keys, order = torch.sort(keys, stable=True)
+    return keys, order
+
+
+def arrange(points: Tensor, keys: Tensor, order: Tensor, layout: Layout) -> SortedPoints:
+    return SortedPoints(keys.long(), order.int(), points[order].T.contiguous(), layout)

@@ -1,0 +1,26 @@
+import torch
+from torch import Tensor
+
+from pointcarlo import _checks as check
+
+
+def invert_permutation(p: Tensor) -> Tensor:
+    """`out[p[i]] = i`, for an int32 or int64 vector that holds each of 0 to N - 1 once.
+
+    Raises:
+        ValueError: naming a value that is out of range or duplicated.
+    """
+    return checked_inverse("p", p)
+
+
+def checked_inverse(name: str, p: Tensor) -> Tensor:
+    check.tensor(name, p, check.INDICES)
+    if p.ndim != 1:
+        raise ValueError(f"{name} must be a vector, not of shape {list(p.shape)}")
+    check.within(name, p, len(p))
+    positions = torch.arange(len(p), dtype=p.dtype, device=p.device)
+    inverse = torch.full_like(positions, -1).scatter_(0, p.long(), positions)
+    if len(p) and inverse.min() < 0:
+        duplicated = int((torch.bincount(p) > 1).nonzero()[0])
+        raise ValueError(f"{name} is no permutation: {duplicated} is duplicated")
+    return inverse

@@ -1,0 +1,62 @@
+import torch
+from torch import Tensor
+
+from pointcarlo import _checks as check
+from pointcarlo.ops._backend import kernels
+from pointcarlo.ops.grid.api import sort_points
+from pointcarlo.ops.grid.layout import SortedPoints
+from pointcarlo.ops.grid.ruler import Ruler
+from pointcarlo.ops.poisson.priority import mix_seed
+from pointcarlo.structures import Clouds
+
+
+def poisson_sample(
+    clouds: Clouds,
+    radius: float,
+    *,
+    relative: bool = False,
+    seed: int = 0,
+    priority: Tensor | None = None,
+) -> Tensor:
+    """Picks points so that no two are closer than `radius`, and every other is closer to a pick.
+
+    The result is that of one greedy pass in order of priority, on every device and thread count.
+
+    Args:
+        clouds: the points.
+        radius: in the data's units or, with `relative`, as a share of the longest side of each
+            cloud's bounding box.
+        seed: hashed with a point's coordinates to give its priority. So the picked positions
+            depend neither on the order of the points nor on the other clouds.
+        priority: [N] numbers to use instead. The lowest goes first, and ties go by index.
+
+    Returns:
+        [S] int64: the picked rows, ascending.
+    """
+    check.instance("clouds", clouds, Clouds)
+    radius = check.length("radius", radius)
+    seed = check.integer("seed", seed)
+    ranks = None if priority is None else _as_integers(priority, clouds)
+    ruler = Ruler.measure(clouds, relative)
+    ruler.warn_if_coarse(clouds, radius)
+    return sample_sorted(sort_points(clouds, ruler.layout(radius)), seed, ranks)
+
+
+def sample_sorted(points: SortedPoints, seed: int, ranks: Tensor | None = None) -> Tensor:
+    backend = kernels("poisson", points.keys)
+    if ranks is None:
+        return backend.sample(points, backend.hash_points(points.coordinates, mix_seed(seed)))
+    return backend.sample(points, ranks.index_select(0, points.order))
+
+
+def _as_integers(priority: Tensor, clouds: Clouds) -> Tensor:
+    """int64 values in the same order, so that one kernel serves every type."""
+    check.tensor("priority", priority, check.INTEGERS + check.FLOATS)
+    check.shape("priority", priority, len(clouds))
+    check.same_device("priority", priority, "clouds", clouds.points)
+    if not priority.is_floating_point():
+        return priority.long()
+    if priority.isnan().any():
+        raise ValueError(f"priority is NaN in row {int(priority.isnan().nonzero()[0])}")
+    magnitudes = priority.detach().double().abs().view(torch.int64)
+    return torch.where(priority < 0, -magnitudes, magnitudes)

@@ -1,0 +1,11 @@
+import torch
+from torch import Tensor
+
+from pointcarlo.ops._rows import Rows, row_of_each, splits_of
+
+
+def transpose(rows: Rows, num_points: int) -> tuple[Tensor, Tensor, Tensor]:
+    """Row splits by point, each pair's old row, and each pair's old position."""
+    pairs = rows.indices.argsort(stable=True)
+    splits = splits_of(torch.bincount(rows.indices, minlength=num_points))
+    return splits, row_of_each(rows.splits)[pairs].int(), pairs
