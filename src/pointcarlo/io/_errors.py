@@ -33,7 +33,9 @@ def blaming(path: PathName, summary: str) -> Iterator[None]:
     """Turn whatever a format's library raises into a FileError that starts with `summary`."""
     try:
         yield
-    except (FileError, ImportError, KeyboardInterrupt, SystemExit, GeneratorExit):
+    except ImportError as error:
+        raise ImportError(f"{path}: {error}") from error
+    except (FileError, KeyboardInterrupt, SystemExit, GeneratorExit):
         raise
     except Refusal as refusal:
         raise FileError(path, str(refusal)) from None

@@ -1,7 +1,8 @@
 """One name for each common field, and one scale for colour, whatever the file uses."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from pointcarlo.io._scan import Scan
 AXES = ("x", "y", "z")
 COLOURS = ("red", "green", "blue")
 NORMALS = ("nx", "ny", "nz")
+SKIPPED = "_"
 
 # Spellings are compared in lower case, without punctuation, a unit or a "scalar" prefix.
 _SPELLINGS = {
@@ -52,15 +54,19 @@ def common_name(name: str) -> str:
 def common_names(names: Iterable[str]) -> list[str]:
     """The names of one file. Where two mean the same, the plainer wins and the other stays."""
     names = list(names)
-    for position, name in enumerate(names):
-        if name in names[:position]:
+    for name, count in Counter(names).items():
+        if count > 1:
             raise Refusal(f"two fields are both named {name!r}")
+    for axis in AXES:
+        rivals = [name for name in names if common_name(name) == axis]
+        if len(rivals) > 1 and not any(_bare(name) == axis for name in rivals):
+            raise Refusal(f"both {rivals[0]!r} and {rivals[1]!r} could be {axis}; rename one")
     renamed = list(names)
-    has_colour = set(COLOURS) <= {common_name(name) for name in names}
+    coloured = set(COLOURS) <= {common_name(name) for name in names}
     for name in sorted(names, key=lambda name: _bare(name) != common_name(name)):
         common = common_name(name)
         # Alone, "r" is more likely a range than a colour.
-        if common not in renamed and (has_colour or common not in COLOURS):
+        if common not in renamed and (coloured or common not in COLOURS):
             renamed[names.index(name)] = common
     return renamed
 
@@ -71,8 +77,26 @@ def scan_from_columns(columns: Mapping[str, np.ndarray]) -> Scan:
     check_axes(list(named))
     points = np.empty((len(named["x"]), 3))
     for index, axis in enumerate(AXES):
+        if named[axis].dtype.kind not in "iuf" or named[axis].shape != (len(points),):
+            raise Refusal(f"its {axis} coordinate is not one number per point")
         points[:, index] = named.pop(axis)
     return Scan(points, common_fields(named))
+
+
+def column_names(
+    width: int, columns: list[str] | None, notes: list[str], usual: Sequence[str] = AXES
+) -> list[str]:
+    """Names for a table that has none: the user's, or the `usual` ones and then numbers."""
+    if columns is not None:
+        if len(columns) != width:
+            raise Refusal(f"it has {width} columns, but --columns names {len(columns)}")
+        return columns
+    if width > len(usual):
+        notes.append(
+            f"its {width} columns have no names, so x, y and z are taken to come first; "
+            "--columns names them all"
+        )
+    return [*usual, *(f"column_{index + 1}" for index in range(len(usual), width))][:width]
 
 
 def check_axes(names: list[str]) -> None:

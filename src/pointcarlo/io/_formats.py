@@ -11,7 +11,7 @@ import numpy as np
 
 from pointcarlo.io._atomic import replacing
 from pointcarlo.io._errors import FileError, PathName, Refusal, blaming
-from pointcarlo.io._fields import AXES
+from pointcarlo.io._fields import AXES, SKIPPED, common_names
 from pointcarlo.io._scan import Scan
 
 
@@ -21,17 +21,35 @@ class Format:
     module_name: str
     writable: bool = False
     takes_columns: bool = False
-    signature: bytes | None = None
+    signatures: tuple[bytes, ...] = ()
 
     @property
     def module(self) -> ModuleType:
         return import_module(f"pointcarlo.io.{self.module_name}")
 
 
-LAS = Format("LAS", "_las", writable=True, signature=b"LASF")
+LAS = Format("LAS", "_las", writable=True, signatures=(b"LASF",))
+_TEXT = Format("text", "_text", writable=True, takes_columns=True)
+_HDF5 = Format("HDF5", "_hdf5", takes_columns=True, signatures=(b"\x89HDF",))
 FORMATS = {
     ".las": LAS,
     ".laz": LAS,
+    ".ply": Format("PLY", "_ply", writable=True, signatures=(b"ply\n", b"ply\r", b"ply \n")),
+    ".pcd": Format("PCD", "_pcd", signatures=(b"# .PCD",)),
+    ".e57": Format("E57", "_e57", signatures=(b"ASTM-E57",)),
+    ".obj": Format("OBJ", "_obj"),
+    ".off": Format("OFF", "_off", signatures=(b"OFF\n", b"OFF\r")),
+    ".stl": Format("STL", "_stl"),
+    ".csv": _TEXT,
+    ".tsv": _TEXT,
+    ".txt": _TEXT,
+    ".xyz": _TEXT,
+    ".pts": replace(_TEXT, writable=False),
+    ".bin": Format("KITTI", "_kitti", takes_columns=True),
+    ".npy": Format("NPY", "_npy", takes_columns=True, signatures=(b"\x93NUMPY",)),
+    ".npz": Format("NPZ", "_npz", writable=True, takes_columns=True),
+    ".h5": _HDF5,
+    ".hdf5": _HDF5,
 }
 
 
@@ -40,7 +58,7 @@ def read(path: PathName, *, columns: str | Sequence[str] | None = None) -> Scan:
 
     Args:
         path: the file.
-        columns: names for the columns of a text, NPY or `.bin` file, as a list or as
+        columns: names for the columns of a table that has none, as a list or as
             `"x,y,z,intensity"`; `_` skips one. Formats that name their own fields ignore it.
 
     Raises:
@@ -53,11 +71,9 @@ def read(path: PathName, *, columns: str | Sequence[str] | None = None) -> Scan:
     kind = format_of(path)
     with blaming(path, f"it is damaged, or is not {kind.name}"), np.errstate(all="ignore"):
         _check_start(path, kind)
-        if not kind.takes_columns:
-            return kind.module.read(path)
-        if isinstance(columns, str):
-            columns = columns.replace(",", " ").split()
-        return kind.module.read(path, None if columns is None else list(columns))
+        if kind.takes_columns:
+            return kind.module.read(path, _column_list(columns))
+        return kind.module.read(path)
 
 
 def write(path: PathName, scan: Scan) -> None:
@@ -96,6 +112,15 @@ def output_format_of(path: Path) -> Format:
     raise FileError(path, f"its extension is not one that is written: {' '.join(written)}")
 
 
+def _column_list(columns: str | Sequence[str] | None) -> list[str] | None:
+    if columns is None:
+        return None
+    names = columns.replace(",", " ").split() if isinstance(columns, str) else list(columns)
+    if not set(AXES) <= set(common_names(name for name in names if name != SKIPPED)):
+        raise Refusal(f"--columns must name x, y and z, not only {','.join(names)!r}")
+    return names
+
+
 def _check_start(path: Path, kind: Format) -> None:
     if path.exists() and not path.is_file():
         raise Refusal("it is a pipe or a device; save the data to a file first")
@@ -105,6 +130,8 @@ def _check_start(path: Path, kind: Format) -> None:
         raise Refusal("the file is empty")
     if start.startswith(b"version https://git-lfs"):
         raise Refusal("it is a Git LFS pointer, not the data; run `git lfs pull`")
+    if start.startswith((b"PK\x03\x04", b"\x1f\x8b\x08")) and kind.name not in ("NPZ", "KITTI"):
+        raise Refusal("it is a zip or gzip archive, or a workbook; unpack it or export it as CSV")
     for suffix, other in FORMATS.items():
-        if other is not kind and other.signature and start.startswith(other.signature):
+        if other is not kind and start.startswith(other.signatures):
             raise Refusal(f"it holds {other.name} data, not {kind.name}; rename it to {suffix}")

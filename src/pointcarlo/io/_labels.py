@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from pointcarlo.io._errors import FileError, PathName, blaming
-from pointcarlo.io._fields import AXES, COLOURS, common_name, fits
+from pointcarlo.io._fields import AXES, COLOURS, common_name, fits, unused_name
 from pointcarlo.io._formats import LAS, format_of, output_format_of, read, write_with_notes
 
 
@@ -15,6 +15,19 @@ def check_label_output(
 ) -> None:
     """Refuse now what `write_labels` would refuse after the work of labelling."""
     source, destination = Path(source), Path(destination)
+    _check_destination(source, destination, field, codes)
+    if format_of(destination) is LAS and format_of(source) is not LAS:
+        from pointcarlo.io._las.writer import check_finite
+
+        try:
+            points = read(source).points
+        except FileError:  # the caller's own read, with its column names, is the judge of that
+            return
+        with blaming(destination, "it cannot be written"):
+            check_finite(points)
+
+
+def _check_destination(source: Path, destination: Path, field: str, codes: Iterable[int]) -> None:
     source_format, output_format = format_of(source), output_format_of(destination)
     if destination.is_dir():
         raise FileError(destination, "it is a folder; give a file name")
@@ -25,9 +38,9 @@ def check_label_output(
     if output_format is LAS:
         from pointcarlo.io._las import relabel
 
-        codes = np.array(list(codes), dtype=np.int64)
+        numbers = np.array(list(codes), dtype=np.int64)
         with blaming(source, "it is damaged, or is not LAS"):
-            relabel.check(source if source_format is LAS else None, field, codes)
+            relabel.check(source if source_format is LAS else None, field, numbers)
 
 
 def write_labels(
@@ -50,7 +63,7 @@ def write_labels(
     if labels.ndim != 1 or labels.dtype.kind not in "iu" or labelled.shape != labels.shape:
         raise ValueError("labels and labelled must each hold one integer per point")
     codes = np.unique(labels[labelled])
-    check_label_output(source, destination, field=field, codes=codes)
+    _check_destination(source, destination, field, codes)
     if format_of(source) is LAS and format_of(destination) is LAS:
         from pointcarlo.io._las import relabel
 
@@ -62,10 +75,12 @@ def write_labels(
     name = field if field in scan.fields else common_name(field)
     notes = []
     previous = scan.fields.get(name)
+    if previous is not None and (previous.ndim != 1 or previous.dtype.kind not in "biuf"):
+        kept_name = unused_name(f"source_{name}", scan.fields)
+        scan.fields[kept_name], previous = scan.fields.pop(name), None
+        notes.append(f"field {name!r} does not hold class codes, so it is kept as {kept_name!r}")
     if previous is None:
         name, previous = field, np.array(-1 if 0 in codes else 0)
-    elif previous.ndim != 1 or previous.dtype.kind not in "biuf":
-        raise FileError(source, f"its field {name!r} does not hold numbers; choose another field")
     elif name != "classification":
         notes.append(f"the labels replace the values in field {name!r}")
     values = np.where(labelled, labels.astype(np.int64), previous)

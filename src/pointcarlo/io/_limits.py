@@ -27,3 +27,7 @@ def check_claim(claimed: int, room: int, what: str = "points") -> None:
             f"its header claims {claimed:,} {what} but the file has room for {max(room, 0):,}; "
             "it is truncated or damaged"
         )
+
+
+def line_too_long(number: int) -> Refusal:
+    return Refusal(f"line {number} is longer than the limit of {MAX_TEXT_LINE:,} characters")

@@ -8,7 +8,7 @@ def metres_per_unit(scan: Scan) -> tuple[float, float] | None:
 
     Heights take the horizontal unit where the CRS has no vertical axis.
     """
-    if scan.crs is None or (scan.crs.is_vertical and len(scan.crs.axis_info) == 1):
+    if scan.crs is None or len(scan.crs.axis_info) < 2:
         return None
     if scan.crs.is_geographic:
         raise ValueError(
@@ -16,4 +16,4 @@ def metres_per_unit(scan: Scan) -> tuple[float, float] | None:
             "distances between points mean nothing; reproject it to a projected CRS such as UTM"
         )
     factors = [axis.unit_conversion_factor for axis in scan.crs.axis_info]
-    return (factors[0], factors[-1]) if factors else None
+    return factors[0], factors[-1]

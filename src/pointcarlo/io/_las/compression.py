@@ -5,7 +5,8 @@ compared with the file's size before it starts.
 """
 
 import struct
-from typing import BinaryIO
+from collections.abc import Callable
+from typing import Any, BinaryIO
 
 import lazrs
 
@@ -21,8 +22,10 @@ _LARGEST_PARALLEL_CHUNK = 1 << 28
 _DAMAGED = "its compressed data is truncated or damaged"
 
 
-def check_compression(file: BinaryIO, layout: Layout, expected: lazrs.LazVlr) -> bool:
-    """Return whether whole chunks may be decoded side by side."""
+def choose_decoder(
+    file: BinaryIO, layout: Layout, expected: lazrs.LazVlr
+) -> Callable[[BinaryIO], Any]:
+    """A maker of decoders for this file: parallel, unless its chunks are too large for that."""
     record = next((record for record in layout.records if record.key == LASZIP), None)
     if record is None:
         raise Refusal("its points are compressed, but the record that says how is missing")
@@ -31,8 +34,8 @@ def check_compression(file: BinaryIO, layout: Layout, expected: lazrs.LazVlr) ->
     items = _items(payload)
     if items != _items(expected.record_data()):
         raise Refusal("its compression record does not match its point format; it is damaged")
-    if payload[0] == _UNCHUNKED:
-        return False
+    if payload[0] == _UNCHUNKED and not any(kind in _LAYERS for kind, _ in items):
+        return lambda stream: lazrs.LasZipDecompressor(stream, payload)
 
     chunks = _chunk_table(file, layout, scheme)
     layers = sum(size if kind == 14 else _LAYERS.get(kind, 0) for kind, size in items)
@@ -46,7 +49,9 @@ def check_compression(file: BinaryIO, layout: Layout, expected: lazrs.LazVlr) ->
     if unclaimed:
         raise Refusal(f"it holds more than the {layout.point_count:,} points its header claims")
     largest = max((points for points, _ in chunks), default=0)
-    return largest * scheme.item_size() <= _LARGEST_PARALLEL_CHUNK
+    if largest * scheme.item_size() > _LARGEST_PARALLEL_CHUNK:
+        return lambda stream: lazrs.LasZipDecompressor(stream, payload)
+    return lambda stream: lazrs.ParLasZipDecompressor(stream, payload)
 
 
 def _items(payload: bytes) -> list[tuple[int, int]]:

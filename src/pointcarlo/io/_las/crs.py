@@ -7,6 +7,7 @@ from pyproj.crs import CompoundCRS
 from pyproj.database import get_units_map
 from pyproj.exceptions import CRSError
 
+from pointcarlo.io._crs import UNREADABLE
 from pointcarlo.io._las.source import LasSource
 
 _WKT = (b"LASF_Projection", 2112)
@@ -26,7 +27,7 @@ def read_crs(source: LasSource, notes: list[str]) -> CRS | None:
         except (CRSError, UnicodeDecodeError, struct.error):
             unreadable = True
     if unreadable:
-        notes.append("its coordinate system record cannot be understood, so it has no CRS")
+        notes.append(UNREADABLE)
     return None
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import laspy
 import numpy as np
 
-from pointcarlo.io._fields import AXES, common_fields, unused_name
+from pointcarlo.io._fields import common_fields
 from pointcarlo.io._las.crs import read_crs
 from pointcarlo.io._las.source import open_las
 from pointcarlo.io._limits import check_size
@@ -14,25 +14,30 @@ from pointcarlo.io._scan import Scan
 
 def read(path: Path) -> Scan:
     with open_las(path) as source:
-        header = source.header
-        names = list(header.point_format.dimension_names)[3:]
-        check_size(header.point_count, len(names))
-        empty = laspy.ScaleAwarePointRecord.zeros(0, header=header)
+        empty = laspy.PackedPointRecord.empty(source.point_format)
+        names = list(source.point_format.dimension_names)[3:]
+        check_size(source.layout.point_count, len(names))
         points = np.empty((0, 3))
-        fields = {name: np.array(empty[name]) for name in names}
+        fields = {name: _values(empty, name).copy() for name in names}
         for chunk in source.chunks():
             rows = slice(len(points), len(points) + len(chunk))
             # Growing in place takes memory only for points that have really been decoded.
             points.resize((rows.stop, 3), refcheck=False)
             for axis, name in enumerate("XYZ"):
-                points[rows, axis] = chunk.array[name] * header.scales[axis] + header.offsets[axis]
+                points[rows, axis] = chunk.array[name] * source.scales[axis] + source.offsets[axis]
             for name, values in fields.items():
                 values.resize((rows.stop, *values.shape[1:]), refcheck=False)
-                values[rows] = chunk[name]
+                values[rows] = _values(chunk, name)
         notes = list(source.notes)
         crs = read_crs(source, notes)
-    for axis_name in set(AXES) & set(fields):
-        fields[unused_name(axis_name, fields)] = fields.pop(axis_name)
     scan = Scan(points, common_fields(fields), crs, notes=notes)
-    scan._las_grid = header.scales, header.offsets
+    scan._las_grid = source.scales, source.offsets
     return scan
+
+
+def _values(chunk: laspy.PackedPointRecord, name: str) -> np.ndarray:
+    if chunk.point_format.dimension_by_name(name).is_standard:
+        return np.asarray(chunk[name])
+    # By its raw name: laspy would resolve an extra "return_num" to a standard field.
+    dimension, stored = chunk.point_format.dimension_by_name(name), chunk.array[name]
+    return stored * dimension.scales + dimension.offsets if dimension.is_scaled else stored

@@ -12,7 +12,8 @@ import numpy as np
 from pointcarlo.io._atomic import replacing
 from pointcarlo.io._errors import FileError, Refusal, blaming
 from pointcarlo.io._fields import common_name, common_names, fits
-from pointcarlo.io._las.dimensions import MAX_NAME_BYTES, descriptors_with, holds, is_reserved
+from pointcarlo.io._las.dimensions import RESERVED_NAMES, holds
+from pointcarlo.io._las.extra_bytes import MAX_NAME_BYTES, with_descriptor
 from pointcarlo.io._las.layout import (
     COMPRESSED_BIT,
     EXTRA_BYTES,
@@ -34,8 +35,8 @@ def check(path: Path | None, field: str, codes: np.ndarray) -> None:
         _existing_dimension(laspy.PointFormat(6), field, codes)
         return
     with open_las(path) as source:
-        if _existing_dimension(source.header.point_format, field, codes) is None:
-            descriptors_with(source, field, np.dtype(np.uint8))
+        if _existing_dimension(source.point_format, field, codes) is None:
+            with_descriptor(source.descriptors, field, np.dtype(np.uint8))
 
 
 def relabel(
@@ -46,7 +47,7 @@ def relabel(
             raise Refusal(f"it has {source.layout.point_count:,} points for {len(labels):,} labels")
         notes = list(source.notes)
         codes = np.unique(labels[labelled])
-        if name := _existing_dimension(source.header.point_format, field, codes):
+        if name := _existing_dimension(source.point_format, field, codes):
             if name != "classification":
                 notes.append(f"the labels replace the values in field {name!r}")
             descriptors, added_bytes = None, 0
@@ -54,7 +55,10 @@ def relabel(
         else:
             values = np.where(labelled, labels.astype(np.int64), -1 if 0 in codes else 0)
             dtype = np.dtype(next(t for t in ("<u1", "<i4", "<i8") if fits(values, t)))
-            descriptors, added_bytes = descriptors_with(source, field, dtype), dtype.itemsize
+            descriptors, added_bytes = (
+                with_descriptor(source.descriptors, field, dtype),
+                dtype.itemsize,
+            )
             points = _with_field_added(source, values.astype(dtype))
         if any(record.key[0] == _COPC_OWNER for record in source.layout.records):
             notes.append("the input is COPC; the output is a plain file without the COPC index")
@@ -72,7 +76,7 @@ def _existing_dimension(shape: laspy.PointFormat, field: str, codes: np.ndarray)
     by_name = dict(zip(common_names(names), names, strict=True)) | {name: name for name in names}
     name = by_name.get(field) or by_name.get(common_name(field))
     if name is None:
-        if len(field.encode()) > MAX_NAME_BYTES or is_reserved(field):
+        if len(field.encode()) > MAX_NAME_BYTES or field in RESERVED_NAMES:
             raise Refusal(
                 f"a LAS field cannot be named {field!r}; "
                 f"choose another name of at most {MAX_NAME_BYTES} bytes"
@@ -120,7 +124,7 @@ def _copy(
     compress: bool,
 ) -> int:
     """Write the whole file and return a checksum of its points."""
-    layout, shape = source.layout, source.header.point_format
+    layout, shape = source.layout, source.point_format
     stale = [LASZIP] if descriptors is None else [LASZIP, EXTRA_BYTES]
     records = [
         record.whole(source.file)

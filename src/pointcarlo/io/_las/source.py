@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
@@ -11,50 +10,59 @@ import lazrs
 import numpy as np
 
 from pointcarlo.io._errors import Refusal, blaming
-from pointcarlo.io._las.compression import check_compression
-from pointcarlo.io._las.layout import Layout, read_layout
+from pointcarlo.io._las.compression import choose_decoder
+from pointcarlo.io._las.extra_bytes import describe_point
+from pointcarlo.io._las.layout import EXTRA_BYTES, Layout, read_layout
 from pointcarlo.io._limits import check_claim
 
 CHUNK_BYTES = 1 << 25
+_SCALES_START = 131
 
 
-@dataclass(frozen=True)
 class LasSource:
-    path: Path
-    file: BinaryIO
-    layout: Layout
-    header: laspy.LasHeader
-    parallel: bool
-    notes: list[str]
+    def __init__(self, path: Path, file: BinaryIO) -> None:
+        self.path, self.file = path, file
+        self.layout = layout = read_layout(file)
+        if (number := layout.header["point_format"] & 0x3F) > 10:
+            raise Refusal(f"LAS point format {number} is not known")
+        self.point_format, self.descriptors = describe_point(
+            number,
+            layout.header["point_size"],
+            (record.payload(file) for record in layout.records if record.key == EXTRA_BYTES),
+        )
+        grid = np.frombuffer(bytes(layout.header.data), "<f8", 6, _SCALES_START)
+        self.scales, self.offsets = grid[:3], grid[3:]
+        if not (np.isfinite(grid).all() and self.scales.all()):
+            raise Refusal("a scale or offset in its header is zero or not a number; it is damaged")
+        self.notes = [] if layout.compressed else _check_room(layout)
+        self._decoder = None
+        if layout.compressed:
+            expected = lazrs.LazVlr.new_for_compression(number, self.point_format.num_extra_bytes)
+            self._decoder = choose_decoder(file, layout, expected)
 
-    def chunks(self) -> Iterator[laspy.ScaleAwarePointRecord]:
+    def chunks(self) -> Iterator[laspy.PackedPointRecord]:
         """The points in file order, a bounded number at a time."""
-        backend = laspy.LazBackend.LazrsParallel if self.parallel else laspy.LazBackend.Lazrs
+        count, size = self.layout.point_count, self.point_format.size
+        step = CHUNK_BYTES // size
         with (
-            blaming(self.path, "its points are truncated or damaged"),
-            laspy.open(self.path, laz_backend=backend, read_evlrs=False) as reader,
+            blaming(self.path, "its points are cut short or damaged"),
+            self.path.open("rb") as file,
         ):
-            yield from reader.chunk_iterator(CHUNK_BYTES // self.header.point_format.size)
+            file.seek(self.layout.header["points_start"])
+            decoder = self._decoder(file) if self._decoder and count else None
+            for start in range(0, count, step):
+                buffer = bytearray(min(step, count - start) * size)
+                if decoder is not None:
+                    decoder.decompress_many(buffer)
+                elif file.readinto(buffer) < len(buffer):
+                    raise Refusal("it was cut short while it was being read")
+                yield laspy.PackedPointRecord.from_buffer(buffer, self.point_format)
 
 
 @contextmanager
 def open_las(path: Path) -> Iterator[LasSource]:
     with path.open("rb") as file:
-        layout = read_layout(file)
-        if (number := layout.header["point_format"] & 0x3F) > 10:
-            raise Refusal(f"LAS point format {number} is not known")
-        file.seek(0)
-        header = laspy.LasHeader.read_from(file)
-        if not (np.isfinite([header.scales, header.offsets]).all() and header.scales.all()):
-            raise Refusal("a scale or offset in its header is zero or not a number; it is damaged")
-        parallel, notes = False, []
-        if layout.compressed:
-            shape = header.point_format
-            scheme = lazrs.LazVlr.new_for_compression(shape.id, shape.num_extra_bytes)
-            parallel = check_compression(file, layout, scheme)
-        else:
-            notes = _check_room(layout)
-        yield LasSource(path, file, layout, header, parallel, notes)
+        yield LasSource(path, file)
 
 
 def _check_room(layout: Layout) -> list[str]:

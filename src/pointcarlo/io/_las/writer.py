@@ -14,7 +14,8 @@ from pointcarlo.io._fields import (
     has_colour,
     unused_name,
 )
-from pointcarlo.io._las.dimensions import MAX_EXTRA_FIELDS, MAX_NAME_BYTES, holds, is_reserved
+from pointcarlo.io._las.dimensions import RESERVED_NAMES, holds
+from pointcarlo.io._las.extra_bytes import MAX_EXTRA_FIELDS, MAX_NAME_BYTES
 from pointcarlo.io._las.source import CHUNK_BYTES, open_las
 from pointcarlo.io._scan import Scan
 
@@ -47,6 +48,14 @@ def write(path: Path, scan: Scan, suffix: str) -> list[str]:
         return notes
 
 
+def check_finite(points: np.ndarray) -> None:
+    if bad := int((~np.isfinite(points).all(axis=1)).sum()):
+        raise Refusal(
+            f"LAS cannot hold the {bad:,} points whose coordinates are NaN or infinite; "
+            "write .ply, .csv or .npz"
+        )
+
+
 def _with_16_bit_colour(fields: dict[str, np.ndarray], notes: list[str]) -> dict[str, np.ndarray]:
     if not has_colour(fields):
         return fields
@@ -73,11 +82,7 @@ def _point_format(fields: dict[str, np.ndarray]) -> int:
 def _grid(scan: Scan, notes: list[str]) -> tuple[np.ndarray, np.ndarray]:
     """The coarsest scales that store the points exactly, or else the finest that fit."""
     points = scan.points
-    if bad := int((~np.isfinite(points).all(axis=1)).sum()):
-        raise Refusal(
-            f"LAS cannot hold the {bad:,} points whose coordinates are NaN or infinite; "
-            "write .ply, .csv or .npz"
-        )
+    check_finite(points)
     scales, offsets, worst = np.full(3, 0.001), np.zeros(3), 0.0
     for axis, values in enumerate(points.T if len(points) else ()):
         middle = np.rint(values.min() / 2 + values.max() / 2)
@@ -116,7 +121,7 @@ def _declare_fields(
         if values.dtype.kind not in "biuf":
             notes.append(f"LAS cannot hold the text in field {name!r}, so it is left out")
             continue
-        own_name = f"source_{name}" if name in standard or is_reserved(name) else name
+        own_name = f"source_{name}" if name in standard or name in RESERVED_NAMES else name
         if own_name != name or name in stored or len(name.encode()) > MAX_NAME_BYTES:
             short = own_name.encode()[: MAX_NAME_BYTES - 4].decode(errors="ignore")
             own_name = unused_name(short, [*fields, *stored])

@@ -1,0 +1,53 @@
+"""Lines into cells, and what a cell or a line is."""
+
+import csv
+import re
+from collections.abc import Iterable, Iterator
+
+from pointcarlo.io._errors import Refusal
+
+SPACES = " "
+_NUMBER = re.compile(r"[-+]?((\d+([.,]\d+|\.)?|[.,]\d+)(e[-+]?\d+)?|nan|inf(inity)?)", re.I | re.A)
+# A spreadsheet's #N/A or #DIV/0! in the first column is a bad value, not a comment.
+_COMMENT = re.compile(r"""\s*(//|#(?!N/A|[A-Z/0]+[!?]|#+[,;\t]\s*-?\d))""")
+
+
+def is_number(cell: str) -> bool:
+    return _NUMBER.fullmatch(cell) is not None
+
+
+def is_comment(line: str) -> bool:
+    return _COMMENT.match(line) is not None
+
+
+def is_blank(line: str) -> bool:
+    return not line.strip(' \t\n,;|"\x1a\xa0')
+
+
+def split_rows(
+    lines: Iterable[str], delimiter: str, first_number: int
+) -> Iterator[tuple[int, list[str]]]:
+    """The cells of each row, with the number of the line where it starts."""
+    spaced = delimiter == SPACES
+    tidy = ((line.replace("\t", " ") if spaced else line).strip(" ") + "\n" for line in lines)
+    reader = csv.reader(tidy, delimiter=delimiter, skipinitialspace=True, strict=True)
+    number = first_number
+    try:
+        for cells in reader:
+            yield number, [cell.strip() for cell in cells]
+            number = first_number + reader.line_num
+    except csv.Error:
+        raise Refusal(f"line {number} has a quotation mark that is not closed properly") from None
+
+
+def split_line(line: str, delimiter: str) -> list[str]:
+    """A lenient split of a single line, for judging what it is."""
+    if delimiter == SPACES:
+        line = line.replace("\t", " ")
+    cells = next(csv.reader([line.strip(" ")], delimiter=delimiter, skipinitialspace=True))
+    return [cell.strip() for cell in cells]
+
+
+def without_remark(line: str) -> str:
+    """`1 2 3 # checked` without its ending."""
+    return line.partition(" # ")[0].partition("\t# ")[0]
