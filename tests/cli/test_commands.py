@@ -3,6 +3,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 from matplotlib.image import imread
 
@@ -111,3 +112,23 @@ def test_the_demo_replaces_only_its_own_files(run):
     points = sum(row["points"] for row in result["classes"])
     assert len(pc.io.read(result["files"]["labelled"])) == points
     assert imread(result["files"]["picture"]).std() > 0.1
+
+
+def test_a_table_without_a_header_trains_and_is_labelled_with_its_nan_rows(run):
+    scan = village.scan()
+    table = np.column_stack([scan.fields["classification"], scan.points])
+    table[3, 1:] = np.nan
+    np.savetxt("table.txt", table, fmt="%g")
+    columns = "--columns kind,x,y,z"
+    quick = "--steps 1 --width 8 --batch-points 2000"
+    assert run(f"train segment table.txt {columns} --label-field kind --out run {quick}")[0] == 0
+
+    _, out, _ = run(f"evaluate table.txt {columns} --model run --json")
+    assert sum(row["points"] for row in json.loads(out)["classes"]) == len(scan) - 1
+
+    _, out, _ = run(f"predict table.txt {columns} --model run --field guess --out t.ply --json")
+    assert json.loads(out)["written"][0]["labelled"] == len(scan) - 1
+    written = pc.io.read("t.ply")
+    assert np.isnan(written.points[3]).all()
+    assert set(np.delete(written.fields["guess"], 3)) <= {2, 5, 64}
+    np.testing.assert_array_equal(written.fields["kind"], table[:, 0])

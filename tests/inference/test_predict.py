@@ -124,3 +124,11 @@ def test_outputs_mirror_folders_and_never_collide(tmp_path):
     ]:
         with pytest.raises(ValueError, match=cause):
             plan_outputs(inputs, destination)
+
+
+@pytest.mark.parametrize("suffix", [".ply", ".csv", ".npz"])
+def test_other_formats_get_the_same_labels(tmp_path, suffix):
+    out = tmp_path / f"out{suffix}"
+    labels_of(village.write(tmp_path / f"in{suffix}"), out=out)
+    written = pc.io.read(out).fields["classification"]
+    np.testing.assert_array_equal(written, labels_of(village.scan()))

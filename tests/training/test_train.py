@@ -43,7 +43,7 @@ def test_the_seed_alone_decides_the_weights(data):
 
 def test_feet_train_the_same_model_as_metres(tmp_path):
     scan = village.scan()
-    in_feet = pc.io.Scan(scan.points / 0.3048, scan.fields, CRS("EPSG:2222"))
+    in_feet = pc.io.Scan((scan.points / 0.3048).round(4), scan.fields, CRS("EPSG:2222"))
     metres = train(village.write(tmp_path / "metres.laz", scan), "first")
     assert same_weights(metres, train(village.write(tmp_path / "feet.laz", in_feet), "second"))
 

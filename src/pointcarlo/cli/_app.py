@@ -7,7 +7,7 @@ from typing import Annotated, Any, NoReturn
 import typer
 
 from pointcarlo import __version__
-from pointcarlo.cli import demo, evaluate, predict, train
+from pointcarlo.cli import demo, evaluate, info, predict, train
 from pointcarlo.cli._console import USER_ERRORS, print_error
 
 # Typer does not export the base class of its usage errors.
@@ -15,6 +15,7 @@ _UsageError: Any = typer.BadParameter.__base__
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
 app.command()(demo.demo)
+app.command()(info.info)
 app.add_typer(train.app, name="train")
 app.command()(evaluate.evaluate)
 app.command()(predict.predict)

@@ -14,7 +14,7 @@ def demo(
     out: Annotated[
         Path, Option(metavar="FOLDER", help="Where the files named demo-* are written.")
     ] = Path("pointcarlo-demo"),
-    steps: Annotated[int, Option(min=1, metavar="N", help="Steps to train for.")] = 200,
+    steps: Annotated[int, Option(min=1, metavar="N", help="Steps to train for.")] = 150,
     seed: options.Seed = 0,
     device: options.Device = None,
     as_json: options.Json = False,

@@ -58,7 +58,7 @@ def segment(
     seed: options.Seed = 0,
     workers: Annotated[
         int | None,
-        Option(metavar="N", help="Processes that prepare batches. Default: 0; up to 14 for a GPU."),
+        Option(metavar="N", help="Processes that prepare batches. Default: 0; up to 8 for a GPU."),
     ] = None,
     device: options.Device = None,
     as_json: options.Json = False,

@@ -1,5 +1,6 @@
 """Scoring a model on labelled files."""
 
+import logging
 from collections.abc import Iterable, Mapping
 
 from pointcarlo.checkpoint import Model
@@ -9,6 +10,8 @@ from pointcarlo.inference._scores import Scores, Tally
 from pointcarlo.inference._segment import Progress, Segmenter
 from pointcarlo.io._errors import PathName
 from pointcarlo.models._classes import Relabelling, class_name
+
+_log = logging.getLogger("pointcarlo")
 
 
 def evaluate(
@@ -57,4 +60,7 @@ def evaluate(
         tally.add(further.merged(truth[kept]), further.merged(predicted[kept]))
 
     merges = Relabelling(trained.relabelling.merge + further.merge)
-    return tally.scores(lambda code: class_name(code, trained.label_field, merges))
+    scores = tally.scores(lambda code: class_name(code, trained.label_field, merges))
+    if absent := sorted((only or set()) - scores.iou.keys()):
+        _log.info("left out of the mean, having no points: class %s", ", ".join(map(str, absent)))
+    return scores

@@ -17,8 +17,8 @@ from pointcarlo.structures import Clouds
 # Called with the fraction done and a line of text about it.
 Progress = Callable[[float, str], None]
 
-_TILE_POINTS = {"cpu": 1_500_000, "cuda": 3_000_000}
-MAX_TILE_POINTS = 20_000_000
+_TILE_POINTS = {"cpu": 750_000, "cuda": 2_000_000}
+MAX_TILE_POINTS = 10_000_000
 
 
 class Segmenter:
@@ -54,6 +54,7 @@ class Segmenter:
             max_side=self._tile_size or math.inf,
             max_points=math.inf if self._tile_size else _TILE_POINTS[self._device.type],
         )
+        features = self.description.inputs.features(points, values)
         best = np.empty(len(points), np.int64)
         done = 0
         for rows, inner in tiles:
@@ -64,16 +65,16 @@ class Segmenter:
                 )
             if progress:
                 progress(done / len(points), f"{done:,} of {len(points):,} points")
-            best[rows[inner]] = self._label_tile(points[rows], values[rows])[inner]
+            best[rows[inner]] = self._label_tile(points[rows], features[rows])[inner]
             done += int(inner.sum())
         if progress:
             progress(1.0, f"{done:,} points")
         return best
 
-    @torch.inference_mode()
-    def _label_tile(self, points: np.ndarray, values: np.ndarray) -> np.ndarray:
-        features = torch.from_numpy(self.description.inputs.features(points, values))
+    @torch.no_grad()
+    def _label_tile(self, points: np.ndarray, features: np.ndarray) -> np.ndarray:
         # Coordinates stay float64 and unshifted: sampling goes by their values, so overlapping
         # tiles choose the same points.
         clouds = Clouds(torch.from_numpy(points).to(self._device))
-        return self._network(features.to(self._device), clouds).argmax(dim=1).cpu().numpy()
+        scores = self._network(torch.from_numpy(features).to(self._device), clouds)
+        return scores.argmax(dim=1).cpu().numpy()

@@ -24,7 +24,8 @@ _OPTIONAL_FIELDS = {"return_number": 0.0, "number_of_returns": 0.0}
 # Lengths in spacings of the finest level.
 _LEVELS = (1, 2, 4, 8)
 _HEIGHT_CELLS = (2, 8, 24)
-_MARGIN = 60
+# Less than the sum of the radii: what lies farther away all but never changes a label.
+_MARGIN = 40
 
 
 @dataclass(frozen=True)

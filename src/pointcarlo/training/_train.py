@@ -1,7 +1,6 @@
 """From labelled files to a saved model."""
 
 import logging
-import math
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from numbers import Integral
@@ -9,6 +8,7 @@ from pathlib import Path
 
 import torch
 
+from pointcarlo import _checks as check
 from pointcarlo.checkpoint import Model, load
 from pointcarlo.data._crops import CropBatches
 from pointcarlo.data._files import Columns, Paths, files_in
@@ -23,7 +23,7 @@ from pointcarlo.training._segmentation import Segmentation, prepare_segmentation
 
 _DEFAULT_STEPS = 2000
 _BATCH_POINTS = {"cpu": 40_000, "cuda": 200_000}
-_MAX_WORKERS = 14
+_MAX_WORKERS = 8
 
 _log = logging.getLogger("pointcarlo")
 
@@ -71,7 +71,7 @@ def train(
         batch_points: The most points in one step: by default 40,000, or 200,000 on a GPU.
         learning_rate: The peak learning rate. The default is 0.006.
         seed: Decides the held-out areas, the first weights and the crops.
-        workers: Processes that prepare batches: by default none, or up to 14 for a GPU.
+        workers: Processes that prepare batches: by default none, or up to 8 for a GPU.
         device: "cpu", "cuda" or "cuda:N". The default is the GPU where there is one.
         progress: Called now and then with the fraction done and a line of text.
 
@@ -152,8 +152,8 @@ def train(
 
 def _check_positive(**values: float | None) -> None:
     for name, value in values.items():
-        if value is not None and not 0 < value < math.inf:
-            raise ValueError(f"{name} must be a positive number, not {value}")
+        if value is not None:
+            check.length(name, value)
 
 
 def _check_whole(least: int, most: int, **values: int | None) -> None:
