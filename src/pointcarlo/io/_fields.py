@@ -154,7 +154,7 @@ def colour_levels(fields: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
 
 
 def _bare(name: str) -> str:
-    name = re.sub(r"\s*[(\[](m|mm|cm|ft|ftus|feet|metres|meters)[)\]]\s*$", "", name.lower())
+    name = re.sub(r"[(\[](m|mm|cm|ft|ftus|feet|metres|meters)[)\]]\s*$", "", name.lower())
     return re.sub(r"[\W_]", "", name).removeprefix("scalar")
 
 

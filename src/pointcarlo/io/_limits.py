@@ -16,6 +16,15 @@ def check_size(points: int, fields: int = 0) -> None:
         )
     if fields > MAX_FIELDS:
         raise Refusal(f"it has {fields:,} values per point, and the limit is {MAX_FIELDS:,}")
+    least_bytes = points * (3 * 8 + max(fields - 3, 0))
+    if least_bytes > 1 << 30:
+        import psutil
+
+        if least_bytes > (memory := psutil.virtual_memory().total):
+            raise Refusal(
+                f"its {points:,} points need over {least_bytes / 1e9:.0f} GB of memory and this "
+                f"machine has {memory / 1e9:.0f} GB; split it into smaller files"
+            )
 
 
 def check_claim(claimed: int, room: int, what: str = "points") -> None:

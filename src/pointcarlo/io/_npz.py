@@ -50,6 +50,8 @@ def write(path: Path, scan: Scan, suffix: str) -> list[str]:
     with ZipFile(path, "w") as archive:
         for name, values in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as stream:
-                plain = values.astype(str) if values.dtype.kind in "OT" else values
-                npy.write_array(stream, plain, allow_pickle=False)
+                # Text of varying length could only be pickled.
+                if values.dtype.kind in "OT":
+                    values = np.array(values.tolist(), dtype=str)
+                npy.write_array(stream, values, allow_pickle=False)
     return notes

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from pointcarlo.io._errors import Refusal
 from pointcarlo.io._fields import AXES, COLOURS, NORMALS, scan_from_columns
+from pointcarlo.io._limits import check_size
 from pointcarlo.io._polygons import triangles
 from pointcarlo.io._rows import Line, content_lines, read_rows
 from pointcarlo.io._scan import Scan
@@ -31,6 +32,7 @@ def read(path: Path) -> Scan:
                 normals_follow_vertices &= all(c[2:] in ([], c[:1]) for c in corners)
     if not vertices:
         raise Refusal("it is not OBJ, or is cut short: no line starts with 'v'")
+    check_size(len(vertices))
     names = _VERTEX_COLUMNS.get(len(vertices[0][1].split()), AXES)
     columns = dict(zip(names, read_rows(vertices, len(names)).T, strict=True))
     if normals_follow_vertices and len(normals) == len(vertices):

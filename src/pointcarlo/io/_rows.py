@@ -20,6 +20,8 @@ def content_lines(file: BinaryIO, first_number: int = 1) -> Iterator[Line]:
     for number, raw in enumerate(iter(partial(file.readline, MAX_TEXT_LINE), b""), first_number):
         if len(raw) == MAX_TEXT_LINE:
             raise line_too_long(number)
+        if b"\r" in raw.strip() and raw.isascii() and b"\0" not in raw:
+            raise Refusal(f"line {number} ends in a lone carriage return; save it with LF or CRLF")
         if line := raw.partition(b"#")[0].decode(errors="replace").strip("\ufeff \t\r\n\x1a"):
             yield number, line
 

@@ -42,8 +42,9 @@ def _text_vertices(data: bytes) -> np.ndarray:
         raise Refusal("it does not end with 'endsolid'; it is truncated")
     # One solid of bare vertices: trimesh also looks for keywords inside the names of solids.
     vertices = [line for line in lines if line.startswith(b"vertex")]
+    check_size(len(vertices))
     facets = sum(line.startswith(b"facet") for line in lines)
-    text = b"\n".join([b"solid", *vertices, b"endsolid"]).decode("ascii")
+    text = b"\n".join([b"solid", *vertices, b"endsolid"]).decode(errors="replace")
     points = _vertices(load_stl_ascii(BytesIO(text.encode())))
     if not len(points) == len(vertices) == 3 * facets:
         raise Refusal(f"its {facets:,} facets do not each have three vertices of three numbers")

@@ -7,7 +7,17 @@ from pointcarlo.io._fields import fits
 
 # laspy takes these for something other than an extra dimension.
 RESERVED_NAMES = frozenset(
-    ["X", "Y", "Z", "bit_fields", "raw_classification", "classification_flags", *OLD_LASPY_NAMES]
+    [
+        "X",
+        "Y",
+        "Z",
+        "bit_fields",
+        "raw_classification",
+        "classification_flags",
+        *OLD_LASPY_NAMES,
+        "scales",
+        "offsets",
+    ]
 )
 
 

@@ -12,6 +12,7 @@ from pointcarlo.io._fields import unused_name
 
 MAX_NAME_BYTES = 31
 _DESCRIPTOR = struct.Struct("<2xBB32s156x")
+_WITH_TEXT = struct.Struct("<4s32s124s32x")
 MAX_EXTRA_FIELDS = 65535 // _DESCRIPTOR.size
 _TYPE_CODES = {"uint8": 1, "int32": 6, "int64": 8}
 # A descriptor of untyped bytes keeps their count where others keep flags, and readers take
@@ -53,8 +54,13 @@ def with_descriptor(descriptors: bytes, name: str, dtype: np.dtype) -> bytes:
 
 
 def _parse(payload: bytes) -> list[laspy.ExtraBytesParams]:
+    # laspy takes only UTF-8 for names and descriptions, and older programs write Latin-1.
+    plain = b"".join(
+        _WITH_TEXT.pack(start, name.decode(errors="ignore").encode(), numbers)
+        for start, name, numbers in _WITH_TEXT.iter_unpack(payload)
+    )
     record = ExtraBytesVlr()
-    record.parse_record_data(payload)
+    record.parse_record_data(plain)
     return record.type_of_extra_dims()
 
 

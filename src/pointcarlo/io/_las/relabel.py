@@ -186,4 +186,4 @@ def _verify(path: Path, expected: int) -> None:
     except (FileError, Refusal) as error:
         raise Refusal("the written file does not read back, so it was discarded") from error
     if checksum != expected:
-        raise Refusal("the written points read back differently, so the file was discarded")
+        raise Refusal("its points read back differently, so it was discarded; write .las instead")

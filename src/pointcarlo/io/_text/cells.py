@@ -2,7 +2,7 @@
 
 import csv
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterator
 
 from pointcarlo.io._errors import Refusal
 
@@ -25,19 +25,29 @@ def is_blank(line: str) -> bool:
 
 
 def split_rows(
-    lines: Iterable[str], delimiter: str, first_number: int
+    block: str, delimiter: str, first_number: int, content: Callable[[str, int], str]
 ) -> Iterator[tuple[int, list[str]]]:
-    """The cells of each row, with the number of the line where it starts."""
-    spaced = delimiter == SPACES
-    tidy = ((line.replace("\t", " ") if spaced else line).strip(" ") + "\n" for line in lines)
-    reader = csv.reader(tidy, delimiter=delimiter, skipinitialspace=True, strict=True)
-    number = first_number
+    """The cells of each row, with the number of the line where it starts.
+
+    `content` gives the part of such a line that counts. Further lines of a quoted cell all count.
+    """
+    row_start = first_number
+
+    def lines() -> Iterator[str]:
+        for number, line in enumerate(block.split("\n"), first_number):
+            if number == row_start:
+                line = content(line, number)
+                line = line.replace("\t", " ") if delimiter == SPACES else line
+                line = line if line.count('"') % 2 else line.rstrip(" ")
+            yield line + "\n"
+
+    reader = csv.reader(lines(), delimiter=delimiter, skipinitialspace=True, strict=True)
     try:
         for cells in reader:
-            yield number, [cell.strip() for cell in cells]
-            number = first_number + reader.line_num
+            yield row_start, [cell.strip() for cell in cells]
+            row_start = first_number + reader.line_num
     except csv.Error:
-        raise Refusal(f"line {number} has a quotation mark that is not closed properly") from None
+        raise Refusal(f"line {row_start} has a quotation mark that is not closed") from None
 
 
 def split_line(line: str, delimiter: str) -> list[str]:
@@ -50,4 +60,4 @@ def split_line(line: str, delimiter: str) -> list[str]:
 
 def without_remark(line: str) -> str:
     """`1 2 3 # checked` without its ending."""
-    return line.partition(" # ")[0].partition("\t# ")[0]
+    return line if '"' in line else line.partition(" # ")[0].partition("\t# ")[0]

@@ -23,6 +23,7 @@ Row = tuple[int, list[str]]
 _DELIMITERS = (";", "\t", "|", ",", SPACES)
 _PTS_COLUMNS = {4: (*AXES, "intensity"), 6: (*AXES, *COLOURS), 7: (*AXES, "intensity", *COLOURS)}
 _COULD_BE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
+_BRACKETED = re.compile(r"\(\w+\)|\[\w+\]")
 _MEND = "name the columns with --columns, such as x,y,z,intensity"
 
 
@@ -55,7 +56,7 @@ def find_layout(
         )
         for number, line in sample
     ]
-    data = [row for row in rows if row[0] not in comments and _numbers(row[1]) >= 3]
+    data = _whole_rows([row for row in rows if row[0] not in comments])
     above = [row for row in rows if not data or row[0] < data[0][0]]
     width = Counter(len(cells) for _, cells in data).most_common(1)[0][0] if data else 0
     header = _header(above, comments, width)
@@ -66,7 +67,8 @@ def find_layout(
         raise NoRows(f"no row of three numbers was found in its first {rows[-1][0]} lines")
     check_size(0, max(width, len(header[1]) if header else 0))
 
-    first_line, count = data[0][0] if data else rows[-1][0] + 1, None
+    first_line = 1 + max(header[0] if header else 0, above[-1][0] if above else 0)
+    count = None
     for number, cells in above:
         filled = [cell for cell in cells if cell]
         below_header = header is not None and number > header[0]
@@ -106,6 +108,15 @@ def _names_axes(cells: list[str]) -> bool:
     return set(AXES) <= {common_name(cell) for cell in cells}
 
 
+def _whole_rows(rows: list[Row]) -> list[Row]:
+    """Those with three numbers, but for a title such as `Flown 2024 01 05` above a header."""
+    whole = [row for row in rows if _numbers(row[1]) >= 3]
+    if whole and all(map(is_number, whole[0][1])):
+        return whole
+    header_line = next((number for number, cells in rows[:10] if _names_axes(cells)), 0)
+    return [row for row in whole if row[0] > header_line]
+
+
 def _delimiter(lines: list[str]) -> str:
     """The one that uncovers the most numbers; a header decides between equals."""
     values = [line for line in lines if not is_comment(line)][-20:]
@@ -129,6 +140,8 @@ def _header(above: list[Row], comments: set[int], width: int) -> Row | None:
         number, cells = row
         if not _names_axes(cells):
             continue
+        if len(cells) > width:  # spaces part "X (m)" from its unit
+            cells[:] = [cell for cell in cells if not _BRACKETED.fullmatch(cell)]
         if number not in comments or len(cells) == width or not width:
             return row
         if tuple(name for name in map(common_name, cells) if name in AXES) != AXES:
@@ -142,7 +155,7 @@ def _is_broken_row(cells: list[str], width: int, below_header: bool) -> bool:
     if below_header:
         return numbers > 0
     only_numbers = numbers == sum(map(bool, cells))
-    return only_numbers or (len(cells) == width and numbers >= 2)
+    return only_numbers or (numbers >= 2 and (len(cells) == width or is_number(cells[0])))
 
 
 def _has_decimal_commas(data: list[Row], delimiter: str) -> bool:

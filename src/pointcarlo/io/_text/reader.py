@@ -117,4 +117,4 @@ def _text_or_long_integers(values: np.ndarray) -> np.ndarray:
         for dtype in (np.int64, np.uint64, np.float64):
             with suppress(ValueError, OverflowError):
                 return values.astype(dtype)
-    return values.astype(f"U{max(np.strings.str_len(values).max(), 1)}")
+    return values

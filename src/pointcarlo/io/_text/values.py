@@ -69,9 +69,8 @@ class BlockParser:
         return [column.copy() for column in table.T]
 
     def _cell_by_cell(self, block: str, first_number: int) -> list[np.ndarray]:
-        lines = (self._content(line, n) for n, line in enumerate(block.split("\n"), first_number))
         numbers, rows = [], []
-        for number, cells in split_rows(lines, self.layout.delimiter, first_number):
+        for number, cells in split_rows(block, self.layout.delimiter, first_number, self._content):
             if self._is_point(cells, number):
                 numbers.append(number)
                 rows.append(cells)

@@ -56,7 +56,7 @@ def _plain(values: np.ndarray) -> list:
 def _inert(values: np.ndarray, what: str, notes: list[str]) -> np.ndarray:
     """Text that a spreadsheet would run as a formula gets an apostrophe in front."""
     text = np.strings.decode(values, "utf-8", "replace") if values.dtype.kind == "S" else values
-    text = text.astype(str)
+    text = text.astype(np.dtypes.StringDType())
     formulas = np.any([np.strings.startswith(text, start) for start in _FORMULA_STARTS], axis=0)
     if not formulas.any():
         return text

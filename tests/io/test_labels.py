@@ -1,0 +1,157 @@
+import laspy
+import numpy as np
+import pytest
+
+from pointcarlo import io
+from pointcarlo.io._labels import check_label_output, write_labels
+from pointcarlo.io._las import relabel, source
+from tests.io import samples
+
+COUNT = 200
+LABELS = np.arange(COUNT) % 31
+SCALED = laspy.ExtraBytesParams("depth", "i2", scales=np.array([0.5]), offsets=np.array([9.0]))
+
+
+def point_bytes(path):
+    array = laspy.read(path).points.array
+    return array.view(np.uint8).reshape(len(array), -1)
+
+
+def survey(path, point_format=6):
+    return samples.las(
+        path,
+        point_format=point_format,
+        count=COUNT,
+        crs="EPSG:2154",
+        records=[laspy.VLR("someone", 1, "before the points", b"\x00\xff")],
+        extended=[laspy.VLR("someone", 2, "after them", b"\x01" * 3000)] * (point_format > 3),
+        extra=[SCALED],
+    )
+
+
+@pytest.fixture(autouse=True)
+def small_chunks(monkeypatch):
+    monkeypatch.setattr(source, "CHUNK_BYTES", 1000)
+    monkeypatch.setattr(relabel, "CHUNK_BYTES", 1000)
+
+
+@pytest.mark.parametrize("point_format", range(11))
+def test_only_the_class_bits_of_a_file_change(tmp_path, point_format):
+    original = survey(tmp_path / "a.las", point_format)
+    labelled = np.arange(COUNT) % 3 > 0
+    assert write_labels(original, tmp_path / "b.las", LABELS, labelled=labelled) == []
+
+    expected = bytearray(original.read_bytes())
+    start = laspy.read(original).header.offset_to_point_data
+    size = point_bytes(original).shape[1]
+    for row in np.flatnonzero(labelled):
+        place = start + row * size + (15 if point_format < 6 else 16)
+        expected[place] = LABELS[row] | (expected[place] & 0xE0 if point_format < 6 else 0)
+    assert (tmp_path / "b.las").read_bytes() == expected
+
+
+@pytest.mark.parametrize("point_format", [0, 1, 2, 3, 6, 7, 8])
+def test_compression_on_the_way_changes_nothing(tmp_path, point_format):
+    original = survey(tmp_path / "a.las", point_format)
+    write_labels(original, tmp_path / "direct.las", LABELS)
+    write_labels(original, tmp_path / "b.laz", LABELS[::-1])
+    write_labels(tmp_path / "b.laz", tmp_path / "c.LAZ", LABELS)
+    write_labels(tmp_path / "c.LAZ", tmp_path / "d.las", LABELS)
+    assert laspy.read(tmp_path / "c.LAZ").header.are_points_compressed
+    assert (tmp_path / "d.las").read_bytes() == (tmp_path / "direct.las").read_bytes()
+
+
+def test_las_1_0_stays_las_1_0(tmp_path):
+    original = samples.patch(survey(tmp_path / "a.las", 1), 25, "B", 0)
+    write_labels(original, tmp_path / "b.laz", LABELS)
+    assert laspy.read(tmp_path / "b.laz").header.version == "1.0"
+
+
+@pytest.mark.parametrize("undeclared", [0, 1, 8, 27])
+def test_a_new_field_comes_after_all_old_bytes(tmp_path, undeclared):
+    extra = [laspy.ExtraBytesParams(f"byte{index}", "u1") for index in range(undeclared)]
+    original = samples.las(tmp_path / "a.las", count=COUNT, extra=extra)
+    original.write_bytes(original.read_bytes().replace(b"LASF_Spec", b"LASF_Gone"))
+    write_labels(original, tmp_path / "b.laz", LABELS * 100, field="predicted")
+    np.testing.assert_array_equal(laspy.read(tmp_path / "b.laz").predicted, LABELS * 100)
+    np.testing.assert_array_equal(point_bytes(tmp_path / "b.laz")[:, :-4], point_bytes(original))
+
+    notes = write_labels(tmp_path / "b.laz", tmp_path / "c.laz", LABELS, field="predicted")
+    assert notes == ["the labels replace the values in field 'predicted'"]
+    np.testing.assert_array_equal(io.read(tmp_path / "c.laz").fields["predicted"], LABELS)
+
+
+def test_a_real_file_with_three_extra_bytes_records(real_data, tmp_path, monkeypatch):
+    monkeypatch.undo()
+    original = real_data / "lidar/test/s0563_suburb.laz"
+    before = point_bytes(original)
+    labels = np.arange(len(before)) % 7
+    write_labels(original, tmp_path / "a.las", labels, field="predicted")
+    np.testing.assert_array_equal(laspy.read(tmp_path / "a.las").predicted, labels)
+    assert np.array_equal(point_bytes(tmp_path / "a.las")[:, :-1], before)
+
+
+def test_copc_becomes_plain_laz(real_data, tmp_path, monkeypatch):
+    monkeypatch.undo()
+    original = real_data / "formats/ign_77050_627755_buildings.copc.laz"
+    before = laspy.read(original)
+    (note,) = write_labels(original, tmp_path / "a.laz", np.array(before.classification))
+    after = laspy.read(tmp_path / "a.laz")
+    assert "COPC" in note
+    assert "copc" not in [record.user_id for record in (*after.vlrs, *after.evlrs)]
+    assert after.header.parse_crs() == before.header.parse_crs()
+    assert after.points.array.tobytes() == before.points.array.tobytes()
+
+
+@pytest.mark.parametrize(
+    ("destination", "field", "codes", "cause"),
+    [
+        ("a.las", "classification", [2], "never overwritten"),
+        ("link.las", "classification", [2], "never overwritten"),
+        ("b.e57", "classification", [2], "not one that is written"),
+        ("b.laz", "classification", [2, 64], "format 3 holds 0 to 31, not class 64"),
+        ("b.laz", "user_data", [-1], "holds 0 to 255, not class -1"),
+        ("b.laz", "Z", [2], "cannot go in a field named 'Z'"),
+        ("b.laz", "depth", [2], "is scaled"),
+        ("b.laz", "n" * 32, [2], "at most 31 bytes"),
+    ],
+)
+def test_refusals_come_before_the_work(tmp_path, destination, field, codes, cause):
+    original = survey(tmp_path / "a.las", 3)
+    (tmp_path / "link.las").hardlink_to(original)
+    with pytest.raises(io.FileError, match=cause):
+        check_label_output(original, tmp_path / destination, field=field, codes=codes)
+
+
+def test_a_failure_leaves_the_old_output_and_nothing_else(tmp_path, monkeypatch):
+    original, output = survey(tmp_path / "a.laz"), tmp_path / "b.laz"
+    output.write_bytes(b"old")
+    with pytest.raises(io.FileError, match="200 points for 3 labels"):
+        write_labels(original, output, LABELS[:3])
+    monkeypatch.setattr(relabel, "_copy_extended_records", lambda source, file, _: file.truncate(9))
+    with pytest.raises(io.FileError, match=r"b\.laz: the written file does not read back"):
+        write_labels(original, output, LABELS)
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["a.laz", "b.laz"]
+    assert output.read_bytes() == b"old"
+
+
+@pytest.mark.parametrize("suffix", ["ply", "csv", "npz"])
+@pytest.mark.parametrize(("code", "unlabelled"), [(64, 0), (0, -1)])
+def test_other_formats_keep_fields_and_nan_rows(tmp_path, suffix, code, unlabelled):
+    original, output = tmp_path / "a.txt", tmp_path / f"b.{suffix}"
+    original.write_text("1.5 2 3 0.25\nnan nan nan 0.5\n")
+    write_labels(original, output, [code, -1], labelled=[True, False], columns="x,y,z,heat")
+    scan = io.read(output)
+    np.testing.assert_array_equal(scan.points, [[1.5, 2, 3], [np.nan] * 3])
+    assert scan.fields["classification"].tolist() == [code, unlabelled]
+    assert scan.fields["heat"].tolist() == [0.25, 0.5]
+    with pytest.raises(io.FileError, match="LAS cannot hold the 1 points"):
+        check_label_output(original, tmp_path / "b.laz", field="classification", codes=[2])
+
+
+def test_class_names_in_the_way_are_kept(tmp_path):
+    (tmp_path / "a.csv").write_text("x,y,z,class\n1,2,3,roof\n")
+    (note,) = write_labels(tmp_path / "a.csv", tmp_path / "b.csv", [6])
+    fields = io.read(tmp_path / "b.csv").fields
+    assert (fields["classification"][0], fields["source_classification"][0]) == (6, "roof")
+    assert "source_classification" in note
