@@ -2,6 +2,49 @@ import os
 from pathlib import Path
 
 import pytest
+import torch
+from hypothesis import HealthCheck, settings
+
+from tests.support import BACKENDS, using
+
+if not torch.cuda.is_available():
+    os.environ["TRITON_INTERPRET"] = "1"
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def _seeded():
+    torch.manual_seed(0)
+
+
+@pytest.fixture(params=BACKENDS)
+def device(request):
+    """Runs a test on the reference, the Numba kernels and the Triton kernels."""
+    with using(request.param) as device:
+        yield device
+
+
+@pytest.fixture(params=["cpu", "gpu"])
+def kernel_device(request):
+    """As `device`, for tests that compare with the reference or are too large for it."""
+    with using(request.param) as device:
+        yield device
+
+
+@pytest.fixture(params=["cpu", "cuda"])
+def real_device(request):
+    """For tests that are too large for Triton's interpreter."""
+    if request.param == "cuda" and not torch.cuda.is_available():
+        pytest.skip("needs a GPU")
+    return torch.device(request.param)
 
 
 @pytest.fixture(scope="session")

@@ -1,0 +1,118 @@
+"""Count, prefix-sum, fill. A tile is some queries by some consecutive candidates of each.
+
+Queries come in cell order, so a warp reads mostly the same candidates. One with very many would
+hold up its warp: those are set aside, and each gets a whole program of its own.
+"""
+
+import torch
+import triton.language as tl
+from torch import Tensor
+
+from pointcarlo.ops._triton import ceil_div, helper, kernel, launch
+from pointcarlo.ops.grid.gpu import RUN_BOUNDS, load_sorted, nearby_runs, squared_distance
+from pointcarlo.ops.grid.layout import SortedPoints
+from pointcarlo.ops.search.limits import check_candidates, check_pairs
+
+_CROWDED = tl.constexpr(4096)  # candidates
+_TILE = {"QUERIES": 32, "WIDTH": 1, "UNROLL": 4, "num_warps": 1}
+_CROWDED_TILE = {"QUERIES": 1, "WIDTH": 1024, "UNROLL": 1, "num_warps": 8}
+
+# The totals that the host reads, in one transfer.
+_PAIRS, _LONGEST, _SET_ASIDE, _THEIR_CANDIDATES = (tl.constexpr(slot) for slot in range(4))
+
+
+def search(source: SortedPoints, query: SortedPoints) -> tuple[Tensor, Tensor, int]:
+    count, runs = query.keys.shape[0], nearby_runs(source, query)
+    splits, totals = query.keys.new_zeros(count + 1), query.keys.new_zeros(4)
+    crowded = torch.empty_like(query.order)
+
+    def sweep(queries: int, set_aside: bool, indices: Tensor | None) -> None:
+        tile = _CROWDED_TILE if set_aside else _TILE
+        launch(
+            _search, ceil_div(queries, tile["QUERIES"]), source.coordinates, source.order,
+            query.coordinates, query.order, query.keys, source.layout.radii, runs, crowded, totals,
+            splits, indices, source.keys.shape[0], count, sum(source.layout.bits), set_aside,
+            **tile, enable_fp_fusion=False,
+        )  # fmt: skip
+
+    if source.keys.shape[0] == 0:
+        return splits, query.order.new_empty(0), 0
+    sweep(count, False, None)
+    pairs, longest, set_aside, their_candidates = totals.tolist()
+    if set_aside:
+        check_candidates(their_candidates)
+        sweep(set_aside, True, None)
+        pairs, longest, _, _ = totals.tolist()
+    check_pairs(pairs, splits.device)
+    indices = query.order.new_empty(pairs)
+    if pairs:
+        splits.cumsum_(0)
+        sweep(count, False, indices)
+        sweep(set_aside, True, indices)
+    return splits, indices, longest
+
+
+@kernel
+def _search(
+    coordinates: tl.tensor, order: tl.tensor, centres: tl.tensor, query_order: tl.tensor,
+    keys: tl.tensor, radii: tl.tensor, runs: tl.tensor, crowded: tl.tensor, totals: tl.tensor,
+    splits: tl.tensor, indices: tl.tensor, sources: tl.int32, count: tl.int32, cell_bits: tl.int32,
+    SET_ASIDE: tl.constexpr, QUERIES: tl.constexpr, WIDTH: tl.constexpr, UNROLL: tl.constexpr,
+) -> None:  # fmt: skip
+    """Without `indices`, writes each row's length to `splits[1:]`. With them, fills the rows."""
+    place = tl.program_id(0) * QUERIES + tl.arange(0, QUERIES)[:, None]
+    if SET_ASIDE:
+        place = tl.load(crowded + place)
+    active = place < count
+    place = tl.minimum(place, count - 1)
+    bounds = runs + place.to(tl.int64) * RUN_BOUNDS
+    if not SET_ASIDE:
+        active = _set_crowded_aside(bounds, place, active, crowded, totals, indices is None)
+    centre, row = load_sorted(centres, count, place), tl.load(query_order + place)
+    radius = tl.load(radii + (tl.load(keys + place) >> cell_bits)).to(centre[0].dtype)
+    if indices is not None:
+        row_start = indices + tl.load(splits + row)
+
+    found = tl.zeros([QUERIES, WIDTH], tl.int32)  # counting: per lane; filling: per query
+    for bound in range(0, RUN_BOUNDS, 2):
+        start, stop = tl.load(bounds + bound), tl.load(bounds + bound + 1, active, 0)
+        for step in range(0, tl.max(stop - start), WIDTH * UNROLL):
+            nears, names = (), ()
+            for part in tl.static_range(UNROLL):
+                candidate = start + step + part * WIDTH + tl.arange(0, WIDTH)[None, :]
+                safe = tl.minimum(candidate, sources - 1)
+                distance = squared_distance(load_sorted(coordinates, sources, safe), centre)
+                nears += ((distance < radius * radius) & (candidate < stop),)
+                if indices is not None:
+                    names += (tl.load(order + safe),)
+            for part in tl.static_range(UNROLL):
+                hits = nears[part].to(tl.int32)
+                if indices is not None:
+                    tl.store(row_start + (found + tl.cumsum(hits, 1) - hits), names[part], nears[part])
+                    found += tl.sum(hits, 1, keep_dims=True)
+                else:
+                    found += hits
+
+    if indices is None:
+        length = tl.sum(found, 1, keep_dims=True).to(tl.int64)
+        tl.store(splits + 1 + row, length, active)
+        tl.atomic_add(totals + _PAIRS, tl.sum(length), sem="relaxed")
+        tl.atomic_max(totals + _LONGEST, tl.max(length), sem="relaxed")
+
+
+@helper
+def _set_crowded_aside(
+    bounds: tl.tensor, place: tl.tensor, active: tl.tensor, crowded: tl.tensor, totals: tl.tensor,
+    RECORD: tl.constexpr,
+) -> tl.tensor:  # fmt: skip
+    """Returns which queries remain."""
+    candidates = tl.zeros_like(place)
+    for bound in tl.static_range(0, RUN_BOUNDS, 2):
+        candidates += tl.load(bounds + bound + 1) - tl.load(bounds + bound)
+    aside = active & (candidates > _CROWDED)
+    if RECORD:
+        each = totals + tl.zeros_like(place)
+        slot = tl.atomic_add(each + _SET_ASIDE, 1, aside, sem="relaxed")
+        tl.store(crowded + slot, place, aside)
+        tl.atomic_add(each + _THEIR_CANDIDATES, candidates.to(tl.int64), aside, sem="relaxed")
+    return active & ~aside

@@ -1,0 +1,143 @@
+"""Threads, processes, streams, start-up and compilation."""
+
+import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+import torch
+from torch.utils.data import DataLoader
+
+import pointcarlo as pc
+from pointcarlo.ops import _compiling, _numba
+from tests.support import needs_gpu, output_and_gradients, random_clouds
+
+
+def pipeline(clouds, layers):
+    """Every kernel, on enough points to be shared between threads."""
+    levels = pc.Hierarchy(clouds, [0.02], relative=True)
+    near = levels.neighbors(0, 1, 0.06)
+    results = [levels.indices(1), near.indices, pc.ops.neighbor_density(near)]
+    for layer in layers:
+        results += output_and_gradients(layer, clouds.points, near)
+    return results
+
+
+def assert_same_bits(results, expected):
+    for result, wanted in zip(results, expected, strict=True):
+        assert torch.equal(result.cpu(), wanted.cpu())
+
+
+def three_layers(device="cpu"):
+    return [layer.to(device) for layer in (pc.nn.MCConv(3), pc.nn.MCConv(3, 4), pc.nn.BasisConv(3, 4))]
+
+
+def run_python(*arguments, **environment):
+    variables = {k: v for k, v in os.environ.items() if k != "TRITON_INTERPRET"} | environment
+    root = Path(__file__).parents[2]
+    done = subprocess.run(
+        [sys.executable, *arguments], env=variables, cwd=root, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def test_two_runs_and_two_python_threads_give_the_same_bits(real_device):
+    clouds, layers = random_clouds(40_000, 2, real_device), three_layers(real_device)
+    expected = pipeline(clouds, layers)
+    with ThreadPoolExecutor(2) as pool:
+        for results in pool.map(pipeline, [clouds] * 2, [layers] * 2):
+            assert_same_bits(results, expected)
+
+
+def test_thread_counts_give_the_same_bits():
+    clouds, layers, results = random_clouds(60_000, 2), three_layers()[:2], []
+    before = torch.get_num_threads()
+    try:
+        for threads in (1, 2, 3):
+            torch.set_num_threads(threads)
+            results.append(pipeline(clouds, layers))
+            assert torch.get_num_threads() == threads
+    finally:
+        torch.set_num_threads(before)
+    assert_same_bits(results[1], results[0])
+    assert_same_bits(results[2], results[0])
+
+
+def sample(clouds):
+    return pc.ops.poisson_sample(clouds, 0.05)
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*multi-threaded.*fork")
+def test_forked_workers_after_the_parent():
+    clouds = random_clouds(50_000)
+    expected = sample(clouds)
+    loader = DataLoader(
+        [clouds] * 2, None, num_workers=2, collate_fn=sample, multiprocessing_context="fork", timeout=60
+    )
+    assert_same_bits(list(loader), [expected] * 2)
+
+
+@needs_gpu
+def test_a_side_stream():
+    clouds, layers = random_clouds(40_000, 2, "cuda"), three_layers("cuda")
+    expected, stream = pipeline(clouds, layers), torch.cuda.Stream()
+    torch.cuda.synchronize()
+    with torch.cuda.stream(stream):
+        torch.cuda._sleep(10**8)  # a kernel on any other stream would overtake the copy
+        late = pc.Clouds(clouds.points.clone(), clouds.batch)
+        results = pipeline(late, layers)
+    stream.synchronize()
+    assert_same_bits(results, expected)
+
+
+@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
+def test_a_gpu_that_is_not_the_current_one():
+    clouds, layers = random_clouds(5000, 2, "cuda:0"), three_layers("cuda:0")
+    expected = pipeline(clouds, layers)
+    assert_same_bits(pipeline(clouds.to("cuda:1"), [layer.to("cuda:1") for layer in layers]), expected)
+
+
+def test_new_sizes_compile_nothing(real_device, monkeypatch):
+    layers, compiled = three_layers(real_device), []
+    pipeline(random_clouds(100, 1, real_device), layers)
+    if real_device.type == "cuda":
+        listener = "triton.knobs.compilation.listener"
+        monkeypatch.setattr(listener, lambda **details: compiled.append(details["src"].name))
+    with _compiling.on_first_compilation(lambda: compiled.append("a Numba kernel")):
+        for count, num_clouds in ((137, 3), (1, 1), (16, 16), (4096, 2)):
+            pipeline(random_clouds(count, num_clouds, real_device), layers)
+    assert not compiled
+
+
+def test_a_compilation_is_announced_once():
+    heard = []
+    with _compiling.on_first_compilation(lambda: heard.append("wait")):
+        assert _numba.numba.njit(lambda: 1)() + _numba.numba.njit(lambda: 2)() == 3
+    assert heard == ["wait"]
+
+
+def test_importing_loads_neither_numba_nor_triton():
+    program = (
+        "import sys, torch; before = set(sys.modules); import pointcarlo as pc; "
+        "pc.ops, pc.nn, pc.mccnn, pc.Hierarchy, pc.models; "
+        "print({'numba', 'triton'} & (set(sys.modules) - before))"
+    )
+    assert run_python("-c", program).strip() == "set()"
+
+
+@pytest.mark.parametrize("capability", ["80", "90"])
+def test_every_triton_kernel_compiles(capability):
+    pytest.importorskip("triton")
+    listing = run_python("-m", "tests.compile_kernels", capability, CUDA_VISIBLE_DEVICES="")
+    compiled = {tuple(line.split()[:2]) for line in listing.splitlines()}
+    defined = {
+        (f"pointcarlo.ops.{path.parent.name}.gpu", text.split("(")[0])
+        for path in Path(pc.ops.__file__).parent.glob("*/gpu.py")
+        for text in path.read_text().split("@kernel\ndef ")[1:]
+    }
+    assert len(defined) > 10
+    assert compiled == defined
