@@ -33,7 +33,7 @@ def test_the_metadata_describes_the_model(saved):
     description = json.loads(metadata["description"])
     assert metadata["pointcarlo_format"] == "1"
     assert description["network"] == "UNet"
-    assert description["units"] == "metre"
+    assert description["setup"]["units"] == "metre"
     assert description["codes"] == [2, 5, 64]
     fields = description["inputs"]["fields"]
     assert [field["name"] for field in fields] == ["return_number", "number_of_returns"]

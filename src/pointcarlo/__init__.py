@@ -7,7 +7,7 @@ if TYPE_CHECKING:
     from pointcarlo import io, mccnn, models, nn, ops
     from pointcarlo.checkpoint import Model, load
     from pointcarlo.hierarchy import Hierarchy
-    from pointcarlo.inference import Prediction, Scores, evaluate, predict
+    from pointcarlo.inference import NormalScores, PartScores, Prediction, Scores, evaluate, predict
     from pointcarlo.structures import Clouds, Grid, Neighbors
     from pointcarlo.training import train
 
@@ -18,6 +18,8 @@ __all__ = [
     "Hierarchy",
     "Model",
     "Neighbors",
+    "NormalScores",
+    "PartScores",
     "Prediction",
     "Scores",
     "evaluate",
@@ -39,6 +41,8 @@ _HOMES = {
     "Hierarchy": "hierarchy",
     "Model": "checkpoint",
     "load": "checkpoint",
+    "NormalScores": "inference",
+    "PartScores": "inference",
     "Prediction": "inference",
     "Scores": "inference",
     "evaluate": "inference",

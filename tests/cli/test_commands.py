@@ -57,8 +57,8 @@ def test_evaluate_prints_the_named_classes(run):
     _, out, _ = run("evaluate data --model model.safetensors --classes 2,5")
     scores = pc.evaluate("data", model=village.model(), classes=[2, 5])
     assert [line.split() for line in out.splitlines()[1:4]] == [
-        ["2", "ground", f"{scores.points[2]:,}", f"{100 * scores.iou[2]:.1f}"],
-        ["5", "vegetation", f"{scores.points[5]:,}", f"{100 * scores.iou[5]:.1f}"],
+        ["2", "ground", f"{scores.counts[2]:,}", f"{100 * scores.iou[2]:.1f}"],
+        ["5", "vegetation", f"{scores.counts[5]:,}", f"{100 * scores.iou[5]:.1f}"],
         ["mean", "IoU", f"{100 * scores.mean_iou:.1f}"],
     ]
 
@@ -70,7 +70,7 @@ def test_one_bad_file_does_not_stop_the_rest(run):
     assert notes[-1].startswith(f"error: {Path('data/0-cut.laz')}")
     assert [path.name for path in Path("labelled").iterdir()] == ["a.laz"]
     assert {key: len(files) for key, files in json.loads(out).items()} == {
-        "written": 1,
+        "results": 1,
         "failed": 1,
     }
 
@@ -79,7 +79,7 @@ def test_one_bad_file_does_not_stop_the_rest(run):
     ("command", "cause"),
     [
         ("train segment data", "--out"),
-        ("train segment data --out data", "not an empty folder"),
+        ("train segment data --out data", "neither empty nor a run"),
         ("train segment data --out data/a.laz/run", "a.laz"),
         ("train segment missing --out run", "missing: no such file"),
         ("train segment data --out run --merge 3,4", "3,4=5"),
@@ -109,7 +109,7 @@ def test_the_demo_replaces_only_its_own_files(run):
     assert status == 0
     assert Path("pointcarlo-demo/model.safetensors").read_text() == "from before"
     assert pc.load(result["files"]["model"]).classes.keys() == {2, 5, 6}
-    points = sum(row["points"] for row in result["classes"])
+    points = sum(row["count"] for row in result["classes"])
     assert len(pc.io.read(result["files"]["labelled"])) == points
     assert imread(result["files"]["picture"]).std() > 0.1
 
@@ -124,10 +124,10 @@ def test_a_table_without_a_header_trains_and_is_labelled_with_its_nan_rows(run):
     assert run(f"train segment table.txt {columns} --label-field kind --out run {quick}")[0] == 0
 
     _, out, _ = run(f"evaluate table.txt {columns} --model run --json")
-    assert sum(row["points"] for row in json.loads(out)["classes"]) == len(scan) - 1
+    assert sum(row["count"] for row in json.loads(out)["classes"]) == len(scan) - 1
 
     _, out, _ = run(f"predict table.txt {columns} --model run --field guess --out t.ply --json")
-    assert json.loads(out)["written"][0]["labelled"] == len(scan) - 1
+    assert json.loads(out)["results"][0]["labelled"] == len(scan) - 1
     written = pc.io.read("t.ply")
     assert np.isnan(written.points[3]).all()
     assert set(np.delete(written.fields["guess"], 3)) <= {2, 5, 64}

@@ -36,7 +36,7 @@ def test_files_are_scored_as_the_model_was_trained(tmp_path):
 
     # The model merges 3 into 5, ignores 7, and has never met 9.
     scores = pc.evaluate(tmp_path, model=village.model())
-    assert scores.points == {
+    assert scores.counts == {
         code: np.sum(truth == old) for code, old in [(2, 2), (5, 3), (9, 9), (64, 64)]
     }
     is_true, is_said = (truth == 3)[truth != 7], (predicted == 5)[truth != 7]
@@ -44,7 +44,7 @@ def test_files_are_scored_as_the_model_was_trained(tmp_path):
     assert scores.iou[9] == 0
 
     further = pc.evaluate(tmp_path, model=village.model(), merge={9: 5, 64: 5}, ignore=[2])
-    assert further.points == {5: np.isin(truth, [3, 9, 64]).sum()}
+    assert further.counts == {5: np.isin(truth, [3, 9, 64]).sum()}
     assert further.iou[5] > 0.95
 
 

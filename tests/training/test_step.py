@@ -1,8 +1,7 @@
 import pytest
 import torch
 
-from pointcarlo.data._crops import Batch
-from pointcarlo.data._scenes import IGNORED
+from pointcarlo.data._batch import IGNORED, Batch
 from pointcarlo.models import UNet
 from pointcarlo.training._schedule import Schedule
 from pointcarlo.training._step import make_optimizer, train_step, weighted_loss

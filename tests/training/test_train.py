@@ -52,7 +52,6 @@ def test_the_saved_model_is_the_best_on_the_validation_files(data):
     held_out = village.write(data / "b.laz", village.scan(2))
     model = train(data, validation=held_out, steps=4)
     run = record(data)
-    assert run["options"]["data"] == [str(data / "a.laz")]
     assert [entry["steps"] for entry in run["history"]] == [1, 2, 3, 4]
     best = max(entry["validation"]["mean_iou"] for entry in run["history"])
     assert pc.evaluate(held_out, model=model, device="cpu").mean_iou == best
@@ -77,7 +76,7 @@ def test_an_existing_run_is_kept(data):
     kept = data.parent / "run" / "model.safetensors"
     kept.parent.mkdir()
     kept.write_text("precious")
-    with pytest.raises(FileExistsError, match="not an empty folder"):
+    with pytest.raises(FileExistsError, match="neither empty nor a run"):
         train(data)
     assert kept.read_text() == "precious"
 
@@ -85,13 +84,17 @@ def test_an_existing_run_is_kept(data):
 def test_divergence_stops_the_run_and_leaves_the_last_good_model(data, monkeypatch):
     real_step, factors = _loop.train_step, iter([1, np.nan])
 
-    def step(network, optimizer, batch, class_weights):
-        return real_step(network, optimizer, batch, class_weights * next(factors))
+    def step(network, optimizer, batch, class_weights, **options):
+        return real_step(network, optimizer, batch, class_weights * next(factors), **options)
 
     monkeypatch.setattr(_loop, "train_step", step)
     with pytest.raises(FloatingPointError, match="step 2"):
         train(data)
-    assert _loop._is_finite(pc.load(data.parent / "run").network)
+    weights = pc.load(data.parent / "run").network.state_dict().values()
+    assert all(tensor.isfinite().all() for tensor in weights)
+    monkeypatch.undo()
+    train(data, resume=True)
+    assert [entry["steps"] for entry in record(data)["history"]] == [1, 2]
 
 
 @pytest.mark.parametrize(

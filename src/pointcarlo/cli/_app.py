@@ -7,7 +7,7 @@ from typing import Annotated, Any, NoReturn
 import typer
 
 from pointcarlo import __version__
-from pointcarlo.cli import demo, evaluate, info, predict, train
+from pointcarlo.cli import compare, demo, evaluate, info, predict, train
 from pointcarlo.cli._console import USER_ERRORS, print_error
 
 # Typer does not export the base class of its usage errors.
@@ -16,9 +16,10 @@ _UsageError: Any = typer.BadParameter.__base__
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
 app.command()(demo.demo)
 app.command()(info.info)
-app.add_typer(train.app, name="train")
+app.command()(train.train)
 app.command()(evaluate.evaluate)
 app.command()(predict.predict)
+app.command()(compare.compare)
 
 
 @app.callback(invoke_without_command=True)

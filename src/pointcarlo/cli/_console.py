@@ -4,7 +4,7 @@ import logging
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
     import torch
@@ -17,9 +17,13 @@ class Work(NamedTuple):
     progress: Callable[[float, str], None]
 
 
+def printable(text: str) -> str:
+    """File, field and class names may hold anything, and must not steer the terminal."""
+    return "".join(c if c.isprintable() else " " for c in text)
+
+
 def print_note(text: str) -> None:
-    # File and field names may hold anything, and must not steer the terminal.
-    print("".join(c if c.isprintable() else " " for c in text), file=sys.stderr, flush=True)
+    print(printable(text), file=sys.stderr, flush=True)
 
 
 def print_error(error: BaseException | str) -> None:
@@ -34,7 +38,7 @@ class _NoteHandler(logging.Handler):
 
 
 @contextmanager
-def working(device_name: str | None) -> Iterator[Work]:
+def working(device_name: str | None, *, quiet: bool = False) -> Iterator[Work]:
     """Name the device, then show the library's notes and, on a terminal, a progress bar."""
     import torch
     from rich import progress
@@ -44,6 +48,9 @@ def working(device_name: str | None) -> Iterator[Work]:
     from pointcarlo.ops._compiling import on_first_compilation
 
     device = pick_device(device_name)
+    if quiet:
+        yield Work(device, lambda fraction, text: None)
+        return
     print_note(f"device: {describe_device(device)}")
     bar = progress.Progress(
         progress.BarColumn(bar_width=20),
@@ -60,6 +67,8 @@ def working(device_name: str | None) -> Iterator[Work]:
     task = bar.add_task("", total=1, visible=False)
 
     def report(fraction: float, text: str) -> None:
+        if fraction < bar.tasks[0].completed:  # a new stage, whose time left is its own
+            bar.reset(task)
         bar.update(task, completed=fraction, description=text, visible=True, refresh=True)
 
     log, handler = logging.getLogger("pointcarlo"), _NoteHandler()
@@ -75,12 +84,3 @@ def working(device_name: str | None) -> Iterator[Work]:
         ) from None
     finally:
         log.removeHandler(handler)
-
-
-def print_scores(scores: dict[str, Any]) -> None:
-    print(f"{'class':<26}{'points':>13}{'IoU':>8}")
-    for row in scores["classes"]:
-        label = f"{row['code']} {row['name']}"
-        print(f"{label:<26}{row['points']:>13,}{100 * row['iou']:>8.1f}")
-    print(f"{'mean IoU':<39}{100 * scores['mean_iou']:>8.1f}")
-    print(f"{'accuracy':<39}{100 * scores['accuracy']:>8.1f}")

@@ -39,6 +39,17 @@ TileSize = Annotated[
     float | None,
     typer.Option(metavar="METRES", help="A tile's longest side. Default: by the point count."),
 ]
+Config = Annotated[
+    Path | None,
+    typer.Option(metavar="FILE", help="A TOML file of training options. Flags win over it."),
+]
+Network = Annotated[
+    str | None,
+    typer.Option(metavar="NAME", help="A network of pointcarlo.models, as UNet or MCClassH."),
+]
+Width = Annotated[int | None, typer.Option(metavar="N", help="The finest level's channels.")]
+Steps = Annotated[int | None, typer.Option(metavar="N", help="Steps to train for. Default: 2000.")]
+BatchPoints = Annotated[int | None, typer.Option(metavar="N", help="The most points in one step.")]
 
 
 def parse_codes(texts: list[str] | None, option: str) -> list[int]:

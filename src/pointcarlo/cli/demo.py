@@ -7,7 +7,8 @@ from typing import Annotated
 from typer import Option
 
 from pointcarlo.cli import _options as options
-from pointcarlo.cli._console import print_scores, working
+from pointcarlo.cli._console import working
+from pointcarlo.cli._tables import print_scores
 
 
 def demo(
@@ -30,5 +31,5 @@ def demo(
         print(json.dumps({**scores._as_json(), "files": files._asdict()}, default=str))
         return
     print("On a simulated scan that the model has not seen:")
-    print_scores(scores._as_json())
+    print_scores("segment", scores._as_json())
     print(f"model:    {files.model}\nlabelled: {files.labelled}\npicture:  {files.picture}")

@@ -1,1 +1,1 @@
-"""From files to batches: reading labelled scans, cutting, cropping and augmenting them."""
+"""From files to batches: finding and reading scenes and shapes, sampling and augmenting them."""

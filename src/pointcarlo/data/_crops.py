@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 import torch
 
 from pointcarlo.data._augment import deform, sink_a_few
-from pointcarlo.data._scenes import IGNORED, Scene
+from pointcarlo.data._batch import IGNORED, Batch
+from pointcarlo.data._scenes import Scene
 from pointcarlo.models._inputs import Inputs, cell_keys, column_offsets
 
 # Lengths in spacings of the finest level.
@@ -27,14 +27,6 @@ _LEAST_KEPT = 0.04
 _THINNEST = 0.04
 _WITHOUT_OPTIONAL_FIELDS_SHARE = 0.2
 _WITH_STRAY_ECHOES_SHARE = 0.1
-
-
-class Batch(NamedTuple):
-    points: torch.Tensor
-    cloud_ids: torch.Tensor
-    features: torch.Tensor
-    targets: torch.Tensor
-    num_clouds: int
 
 
 class CropBatches(torch.utils.data.Dataset[Batch]):

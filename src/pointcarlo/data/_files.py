@@ -1,17 +1,14 @@
 """Taking from point files what a network needs: metres, input fields and class codes."""
 
 import logging
-import os
 from collections.abc import Iterable, Mapping, Sequence
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from pointcarlo import io
-from pointcarlo.io._discover import point_files
 from pointcarlo.io._errors import PathName
-from pointcarlo.io._fields import COLOURS, common_name, fits
+from pointcarlo.io._fields import COLOURS, NORMALS, common_name, fits
 from pointcarlo.io._units import metres_per_unit
 
 Paths = PathName | Iterable[PathName]
@@ -24,15 +21,6 @@ _MAX_STEPS = 1e11
 _log = logging.getLogger("pointcarlo")
 
 
-def files_in(paths: Paths) -> list[Path]:
-    """The point files that files and folders stand for, each once."""
-    listed = [paths] if isinstance(paths, str | os.PathLike) else paths
-    files = {file.resolve(): file for path in listed for file in point_files(path)}
-    if not files:
-        raise ValueError("no files were given")
-    return list(files.values())
-
-
 class Labels(NamedTuple):
     codes: np.ndarray
     known: np.ndarray
@@ -42,9 +30,11 @@ class Labels(NamedTuple):
 class Source:
     """A file or scan. Its methods return one row for each point that has finite coordinates."""
 
-    def __init__(self, source: PathName | io.Scan, columns: Columns = None) -> None:
+    def __init__(
+        self, source: PathName | io.Scan, columns: Columns = None, *, name: str = "the scan"
+    ) -> None:
         is_scan = isinstance(source, io.Scan)
-        self.name = "the scan" if is_scan else str(source)
+        self.name = name if is_scan else str(source)
         self.scan = source if isinstance(source, io.Scan) else io.read(source, columns=columns)
         self.finite = np.isfinite(self.scan.points).all(axis=1)
         for note in () if is_scan else self.scan.notes:
@@ -54,6 +44,31 @@ class Source:
 
     def note(self, text: str) -> None:
         _log.info("%s: %s", self.name, text)
+
+    def keep(self, rows: np.ndarray) -> None:
+        """From here on, pass over all but these rows."""
+        kept = np.flatnonzero(self.finite)[rows]
+        self.finite = np.zeros_like(self.finite)
+        self.finite[kept] = True
+
+    def faces(self) -> np.ndarray | None:
+        """The triangles whose corners are all finite; None for a file that is no mesh."""
+        faces = self.scan.faces
+        if faces is None or len(faces) == 0:
+            return None
+        return (self.finite.cumsum() - 1)[faces[self.finite[faces].all(axis=1)]]
+
+    def normals(self, *, required: bool) -> np.ndarray:
+        """float32 unit vectors, and zero for a point that has none."""
+        if not required and not self.scan.fields.keys() >= set(NORMALS):
+            return np.zeros((self.finite.sum(), 3), np.float32)
+        columns = [self._field(name, "for the normals") for name in NORMALS]
+        normals = np.stack(columns, axis=1, dtype=np.float64)
+        lengths = np.linalg.norm(normals, axis=1, keepdims=True)
+        usable = np.isfinite(lengths) & (lengths > 0)
+        if required and not usable.any():
+            raise self._error("its normals (nx, ny, nz) are all zero or NaN")
+        return np.divide(normals, lengths, np.zeros_like(normals), where=usable).astype(np.float32)
 
     def metres(self, decimals: int) -> np.ndarray:
         """float64 coordinates, rounded so that the file's unit leaves no trace in the sampling."""

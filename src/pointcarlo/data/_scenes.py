@@ -1,15 +1,15 @@
 """Labelled points in memory, ready for training."""
 
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from pointcarlo.data._files import Columns, Source
+from pointcarlo.data._batch import IGNORED
+from pointcarlo.data._entry import Entry
+from pointcarlo.data._files import Columns
 from pointcarlo.models._classes import Relabelling
 
-IGNORED = -100
 MAX_CLASSES = 256
 
 
@@ -34,7 +34,7 @@ class Survey(NamedTuple):
 
 
 def read_survey(
-    files: Sequence[Path],
+    files: Sequence[Entry],
     *,
     fields: Mapping[str, float | None],
     label_field: str | None,
@@ -45,7 +45,7 @@ def read_survey(
     """One scene per file. Without a `label_field`, the first file decides it for all."""
     parts = []
     for file in files:
-        source = Source(file, columns)
+        source = file.open(columns)
         label_field = label_field or source.label_field()
         labels = source.labels(label_field)
         kept = labels.known & relabelling.kept(labels.codes)

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from pointcarlo.data._scenes import IGNORED, Scene
+from pointcarlo.data._batch import IGNORED
+from pointcarlo.data._scenes import Scene
 from pointcarlo.data._tiles import cut_into_tiles
 
 _HELD_OUT_SHARE = 0.1

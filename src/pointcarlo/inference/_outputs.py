@@ -1,6 +1,6 @@
 """Where each of several inputs' labelled copies goes."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from pointcarlo.io import FileError
@@ -11,13 +11,15 @@ from pointcarlo.io._formats import FORMATS, format_of
 _SUFFIX_FOR_UNWRITTEN_FORMATS = ".ply"
 
 
-def plan_outputs(inputs: Sequence[Path], out: Path) -> dict[Path, Path]:
+def plan_outputs(inputs: Sequence[Path], out: Path | None) -> Mapping[Path, Path | None]:
     """Map each input file to its output: `out` itself if it names a file, else a place under it."""
     names = {
         file: file.relative_to(path) if path.is_dir() else Path(file.name)
         for path in inputs
         for file in point_files(path)
     }
+    if out is None:
+        return dict.fromkeys(names)
     if out.suffix.lower() in FORMATS and not out.is_dir():
         if len(names) > 1:
             raise FileError(out, f"one file cannot take {len(names)} inputs; name a folder")

@@ -14,15 +14,16 @@ class Scores:
 
     Attributes:
         classes: Code and name of each row and column of `confusion`, in order.
-        confusion: Point counts; the row is the true class and the column the predicted one.
+        confusion: Counts of points, or of shapes for a classifier. The row is the true
+            class and the column the predicted one.
     """
 
     classes: dict[int, str]
     confusion: np.ndarray
 
     @property
-    def points(self) -> dict[int, int]:
-        """The number of scored points of each class that has any."""
+    def counts(self) -> dict[int, int]:
+        """The number of scored points or shapes of each class that has any."""
         totals = self.confusion.sum(axis=1).tolist()
         return {code: total for code, total in zip(self.classes, totals, strict=True) if total}
 
@@ -31,12 +32,18 @@ class Scores:
         """Intersection over union of each class that has scored points."""
         hits = self.confusion.diagonal()
         unions = self.confusion.sum(axis=0) + self.confusion.sum(axis=1) - hits
-        present = self.points
+        present = self.counts
         return {
             code: float(hit / union)
             for code, hit, union in zip(self.classes, hits, unions, strict=True)
             if code in present
         }
+
+    @property
+    def recall(self) -> dict[int, float]:
+        """The share of each class's points or shapes that are right."""
+        hits = dict(zip(self.classes, self.confusion.diagonal().tolist(), strict=True))
+        return {code: hits[code] / count for code, count in self.counts.items()}
 
     @property
     def mean_iou(self) -> float:
@@ -47,15 +54,27 @@ class Scores:
         return float(self.confusion.trace() / self.confusion.sum())
 
     def _as_json(self) -> dict[str, Any]:
-        points = self.points
+        counts, recall = self.counts, self.recall
+        classes = [
+            {
+                "code": code,
+                "name": self.classes[code],
+                "count": counts[code],
+                "iou": iou,
+                "recall": recall[code],
+            }
+            for code, iou in self.iou.items()
+        ]
         return {
             "mean_iou": self.mean_iou,
+            "mean_recall": float(np.mean(list(recall.values()))),
             "accuracy": self.accuracy,
-            "classes": [
-                {"code": code, "name": self.classes[code], "points": points[code], "iou": iou}
-                for code, iou in self.iou.items()
-            ],
-            "confusion": {"codes": list(self.classes), "counts": self.confusion.tolist()},
+            "classes": classes,
+            "confusion": {
+                "codes": list(self.classes),
+                "names": list(self.classes.values()),
+                "counts": self.confusion.tolist(),
+            },
         }
 
 

@@ -7,11 +7,10 @@ from collections.abc import Callable
 import numpy as np
 import torch
 
-from pointcarlo.checkpoint import Model, load
+from pointcarlo.checkpoint import Model
 from pointcarlo.data._files import Source
 from pointcarlo.data._tiles import cut_into_tiles
 from pointcarlo.inference._device import Device, pick_device
-from pointcarlo.io._errors import PathName
 from pointcarlo.structures import Clouds
 
 # Called with the fraction done and a line of text about it.
@@ -24,13 +23,10 @@ MAX_TILE_POINTS = 10_000_000
 class Segmenter:
     """A copy of a model on a device. The caller's model keeps its own device and mode."""
 
-    def __init__(
-        self, model: Model | PathName, device: Device, tile_size: float | None = None
-    ) -> None:
-        model = model if isinstance(model, Model) else load(model)
+    def __init__(self, model: Model, device: Device, tile_size: float | None = None) -> None:
         self.description = model._description
         # Below this, nearly all of the work would go into margins.
-        least = self.description.margin / 4
+        least = self.description.scenes.margin / 4
         if tile_size is not None and not tile_size >= least:
             raise ValueError(f"the tile size must be at least {least:g} m, not {tile_size:g}")
         self._tile_size = tile_size
@@ -40,7 +36,7 @@ class Segmenter:
     def label(self, source: Source, progress: Progress | None = None) -> np.ndarray:
         """The class code of each point of `source` that has a finite position."""
         values = source.values(self.description.inputs.defaults)
-        points = source.metres(self.description.decimals)
+        points = source.metres(self.description.scenes.decimals)
         report = progress and (lambda fraction, text: progress(fraction, f"{source.name}: {text}"))
         return np.array(self.description.codes, np.int32)[self.indices(points, values, report)]
 
@@ -50,7 +46,7 @@ class Segmenter:
         """The index of the best class for each point, from coordinates in the model's units."""
         tiles = cut_into_tiles(
             points,
-            margin=self.description.margin,
+            margin=self.description.scenes.margin,
             max_side=self._tile_size or math.inf,
             max_points=math.inf if self._tile_size else _TILE_POINTS[self._device.type],
         )

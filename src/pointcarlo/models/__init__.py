@@ -5,11 +5,13 @@ Sampled Point Clouds" (Hermosilla, Ritschel, Vázquez, Vinacua and Ropinski, 201
 """
 
 from pointcarlo.models._classification import MCClass, MCClassH, MCClassS
+from pointcarlo.models._encoder import Encoder
 from pointcarlo.models._normals import MCNorm, MCNormS
 from pointcarlo.models._segmentation import MCSeg, MCSegScanNet
 from pointcarlo.models._unet import UNet
 
 __all__ = [
+    "Encoder",
     "MCClass",
     "MCClassH",
     "MCClassS",

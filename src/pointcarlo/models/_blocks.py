@@ -1,7 +1,13 @@
-"""Per-point layers that the networks share."""
+"""Layers that the networks share."""
+
+from collections.abc import Sequence
+from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
+
+from pointcarlo.nn import BasisConv
+from pointcarlo.structures import Neighbors
 
 
 class BatchNorm(nn.BatchNorm1d):
@@ -18,6 +24,27 @@ class BatchNorm(nn.BatchNorm1d):
 def activation(channels: int, dropout: float = 0.0) -> nn.Sequential:
     """Batch norm, ReLU and dropout."""
     return nn.Sequential(BatchNorm(channels), nn.ReLU(inplace=True), nn.Dropout(dropout))
+
+
+def dense(in_channels: int, out_channels: int) -> nn.Sequential:
+    return nn.Sequential(nn.Linear(in_channels, out_channels, bias=False), activation(out_channels))
+
+
+class ConvBlock(nn.Module):
+    def __init__(self, in_channels: int, out_channels: int, weighting: str) -> None:
+        super().__init__()
+        self.conv = BasisConv(in_channels, out_channels, weighting=weighting)
+        self.activation = activation(out_channels)
+
+    def forward(self, features: Tensor, neighbors: Neighbors) -> Tensor:
+        return self.activation(self.conv(features, neighbors))
+
+
+def check_levels(spacings: Sequence[float], width: int) -> None:
+    if not spacings or not all(fine < coarse for fine, coarse in pairwise([0, *spacings])):
+        raise ValueError(f"spacings must be positive and increasing, got {spacings}")
+    if width < 2 or width % 2:
+        raise ValueError(f"width must be a positive even number, got {width}")
 
 
 def head(in_channels: int, hidden: int, num_classes: int, dropout: float) -> nn.Sequential:

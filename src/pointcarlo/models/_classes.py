@@ -58,6 +58,9 @@ class Relabelling:
         return ~np.isin(codes, self.ignore)
 
 
+AS_THEY_ARE = Relabelling()
+
+
 def class_name(code: int, label_field: str, relabelling: Relabelling) -> str:
     """The standard name of a LAS class. Codes in other fields have no agreed meaning."""
     if label_field != "classification":

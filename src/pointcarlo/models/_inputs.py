@@ -1,4 +1,4 @@
-"""What a segmentation network is told about each point."""
+"""What a network is told about each point."""
 
 from dataclasses import dataclass
 

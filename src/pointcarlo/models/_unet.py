@@ -7,8 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from pointcarlo.hierarchy import Hierarchy
-from pointcarlo.models._blocks import activation
-from pointcarlo.nn import BasisConv
+from pointcarlo.models._blocks import ConvBlock, check_levels, dense
 from pointcarlo.structures import Clouds, Neighbors
 
 # Radii, in spacings of the coarser of the two levels. Every point has a coarser point within one
@@ -41,28 +40,25 @@ class UNet(nn.Module):
         weighting: str = "normalized",
     ) -> None:
         super().__init__()
-        if not spacings or not all(fine < coarse for fine, coarse in pairwise([0, *spacings])):
-            raise ValueError(f"spacings must be positive and increasing, got {spacings}")
-        if width < 2 or width % 2:
-            raise ValueError(f"width must be a positive even number, got {width}")
+        check_levels(spacings, width)
         self.spacings = tuple(spacings)
         half = width // 2
         widths = [width + half * level for level in range(len(spacings))]
         steps = list(pairwise(widths))
 
-        self.embed = _dense(in_channels, half)
+        self.embed = dense(in_channels, half)
         self.down = nn.ModuleList(
-            [_Conv(half, width, "average"), *(_Conv(*step, weighting) for step in steps)]
+            [ConvBlock(half, width, "average"), *(ConvBlock(*step, weighting) for step in steps)]
         )
-        self.encode = nn.ModuleList(_Conv(channels, channels, weighting) for channels in widths)
+        self.encode = nn.ModuleList(ConvBlock(channels, channels, weighting) for channels in widths)
         self.up = nn.ModuleList(
             [
                 _Up(width, half, width, weighting),
                 *(_Up(coarse, fine, fine, weighting) for fine, coarse in steps),
             ]
         )
-        self.decode = nn.ModuleList(_Conv(fine, fine, weighting) for fine, _ in steps)
-        self.head = nn.Sequential(_dense(width, width), nn.Linear(width, num_classes))
+        self.decode = nn.ModuleList(ConvBlock(fine, fine, weighting) for fine, _ in steps)
+        self.head = nn.Sequential(dense(width, width), nn.Linear(width, num_classes))
 
     def forward(self, features: Tensor, clouds: Clouds) -> Tensor:
         # A search waits for the GPU, so all of them come before any layer is queued.
@@ -87,29 +83,15 @@ class UNet(nn.Module):
         return self.head(features)
 
 
-def _dense(in_channels: int, out_channels: int) -> nn.Sequential:
-    return nn.Sequential(nn.Linear(in_channels, out_channels, bias=False), activation(out_channels))
-
-
-class _Conv(nn.Module):
-    def __init__(self, in_channels: int, out_channels: int, weighting: str) -> None:
-        super().__init__()
-        self.conv = BasisConv(in_channels, out_channels, weighting=weighting)
-        self.activation = activation(out_channels)
-
-    def forward(self, features: Tensor, neighbors: Neighbors) -> Tensor:
-        return self.activation(self.conv(features, neighbors))
-
-
 class _Up(nn.Module):
     """Carries coarse features to the finer level and mixes them with that level's own."""
 
     def __init__(self, coarse: int, skip: int, out_channels: int, weighting: str) -> None:
         super().__init__()
         # The convolution pays per fine point, so the channels are cut on the coarse ones.
-        self.narrow = _dense(coarse, skip)
-        self.conv = _Conv(skip, out_channels, weighting)
-        self.mix = _dense(out_channels + skip, out_channels)
+        self.narrow = dense(coarse, skip)
+        self.conv = ConvBlock(skip, out_channels, weighting)
+        self.mix = dense(out_channels + skip, out_channels)
 
     def forward(self, coarse: Tensor, skip: Tensor, neighbors: Neighbors) -> Tensor:
         return self.mix(torch.cat([self.conv(self.narrow(coarse), neighbors), skip], dim=1))

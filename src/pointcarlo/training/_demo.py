@@ -56,9 +56,9 @@ def run_demo(
     model.save(files.model)
 
     truth = scan.fields["classification"]
-    labels = predict(
-        files.truth, model=model, out=files.labelled, overwrite=True, device=device
-    ).labels
+    result = predict(files.truth, model=model, out=files.labelled, overwrite=True, device=device)
+    labels = result.labels
+    assert labels is not None
     panels = {"Simulated classes": truth, "Predicted classes": labels}
     draw_classes(files.picture, scan.points, panels, _LEGEND)
     tally = Tally()

@@ -4,86 +4,109 @@ import itertools
 import math
 import time
 from collections.abc import Iterator
-from typing import NamedTuple
 
+import numpy as np
 import torch
 
-from pointcarlo.data._crops import CropBatches
+from pointcarlo.data._protocols import mixed_seed
+from pointcarlo.inference._metrics import METRICS
 from pointcarlo.inference._segment import Progress
+from pointcarlo.training._options import Options
+from pointcarlo.training._problem import Problem, balanced_weights
 from pointcarlo.training._schedule import Schedule
-from pointcarlo.training._step import make_optimizer, train_step
+from pointcarlo.training._state import Position, State
+from pointcarlo.training._step import train_step
+from pointcarlo.training._team import Team
 
 _ROUNDS = 10
+_SECONDS_BETWEEN_CHECKPOINTS = 60.0
 # Reading the loss waits for the GPU, so it is not done at every step.
 _SECONDS_BETWEEN_REPORTS = 1.0
+# Whole shapes are few and soon memorised; softened targets keep their gradients alive.
+_SMOOTHING = {"classify": 0.2}
 
 
-class Round(NamedTuple):
-    """Totals since the start, and the mean loss since the round before."""
+def train_with_pauses(
+    state: State, problem: Problem, options: Options, team: Team, progress: Progress | None
+) -> Iterator[bool]:
+    """Train on from `state`, and pause for each checkpoint, when the weights are sure to be finite.
 
-    steps: int
-    seconds: float
-    points: int
-    loss: float
-
-
-def run_rounds(
-    network: torch.nn.Module,
-    batches: CropBatches,
-    class_weights: torch.Tensor,
-    schedule: Schedule,
-    *,
-    workers: int,
-    progress: Progress | None,
-) -> Iterator[Round]:
-    """Train, and pause after each tenth of the run, when the weights are sure to be finite.
-
-    The clock leaves out the pauses, and the first step, which compiles the kernels.
+    Yields whether a validation is due too, as it is after each tenth of the run. The clock leaves
+    out the pauses, and the first step, which compiles the kernels.
     """
-    loader = torch.utils.data.DataLoader(
-        batches,
-        batch_size=None,
-        sampler=itertools.count(),
-        num_workers=workers,
-        pin_memory=class_weights.is_cuda,
-        # Its own generator, so that the loader leaves the caller's random state alone.
-        generator=torch.Generator(),
-    )
-    optimizer = make_optimizer(network.train())
+    schedule = Schedule(options.steps, options.minutes, options.learning_rate)
+    position, task = state.position, problem.description.task
+    fraction = schedule.fraction(position.steps, position.seconds)
+    if fraction == 1:
+        return
+    network = team.shared(state.model.network.train())
+    class_weights = _class_weights(problem, options, team.device)
+    numbers = itertools.count(position.steps * team.size + team.rank, team.size)
     losses: list[torch.Tensor] = []
-    seconds = reported_at = fraction = 0.0
-    points = rounds_done = 0
-    resumed_at = None
-    for steps, batch in enumerate(loader, start=1):
-        for group in optimizer.param_groups:
+    reported_at = paused_at = position.seconds
+    clock = None
+    for batch in problem.batches(numbers, team.device):
+        seed_torch(mixed_seed(options.seed, position.steps, team.rank, 1), team.device)
+        for group in state.optimizer.param_groups:
             group["lr"] = schedule.learning_rate(fraction)
-        losses.append(train_step(network, optimizer, batch, class_weights))
-        points += len(batch.points)
+        loss = train_step(
+            network,
+            state.optimizer,
+            batch,
+            class_weights,
+            smoothing=_SMOOTHING.get(task, 0.0),
+            mixed_precision=options.precision == "mixed",
+        )
+        losses.append(loss)
         now = time.perf_counter()
-        seconds += now - (resumed_at or now)
-        resumed_at = now
+        # One clock for the whole team, so that all its members pause and stop at the same step.
+        seconds, points = team.sums(now - (clock or now), len(batch.points))
+        clock = now
+        position.steps += 1
+        position.seconds += seconds / team.size
+        position.points += int(points)
 
-        fraction = schedule.fraction(steps, seconds)
-        ends_round = int(fraction * _ROUNDS) > rounds_done
-        if not ends_round and seconds < reported_at + _SECONDS_BETWEEN_REPORTS:
+        before, fraction = fraction, schedule.fraction(position.steps, position.seconds)
+        ends_round = int(fraction * _ROUNDS) > int(before * _ROUNDS)
+        pauses = ends_round or position.seconds >= paused_at + _SECONDS_BETWEEN_CHECKPOINTS
+        if not pauses and position.seconds < reported_at + _SECONDS_BETWEEN_REPORTS:
             continue
-        reported_at = seconds
-        loss = torch.stack(losses).mean().item()
-        if not math.isfinite(loss) or (ends_round and not _is_finite(network)):
+        reported_at = position.seconds
+        position.loss_sum += team.sums(torch.stack(losses).double().sum().item())[0] / team.size
+        losses.clear()
+        if not math.isfinite(position.loss_sum) or (pauses and not state.is_finite()):
             raise FloatingPointError(
-                f"training diverged by step {steps}: try a lower --learning-rate"
+                f"training diverged by step {position.steps}: try a lower --learning-rate"
             )
         if progress:
-            speed = f", {points / seconds:,.0f} points/s" if seconds else ""
-            progress(fraction, f"step {steps:,}, loss {loss:.3f}{speed}")
-        if ends_round:
-            yield Round(steps, seconds, points, loss)
+            progress(fraction, _status(position, task))
+        if pauses:
+            yield ends_round
             if fraction == 1:
                 return
-            rounds_done = int(fraction * _ROUNDS)
-            losses.clear()
-            resumed_at = time.perf_counter()
+            paused_at, clock = position.seconds, time.perf_counter()
 
 
-def _is_finite(network: torch.nn.Module) -> bool:
-    return all(tensor.isfinite().all() for tensor in network.state_dict().values())
+def seed_torch(seed: int, device: torch.device) -> None:
+    """For first weights and dropout. `torch.manual_seed` would seed the caller's other GPUs too."""
+    torch.default_generator.manual_seed(seed)
+    if device.type == "cuda":
+        with torch.cuda.device(device):
+            torch.cuda.manual_seed(seed)
+
+
+def _class_weights(problem: Problem, options: Options, device: torch.device) -> torch.Tensor:
+    is_balanced = options.class_weights == "balanced"
+    equal = np.ones(len(problem.description.codes))
+    weights = balanced_weights(problem.class_counts()) if is_balanced else equal
+    return torch.tensor(weights, dtype=torch.float32, device=device)
+
+
+def _status(position: Position, task: str) -> str:
+    parts = [f"step {position.steps:,}", f"loss {position.mean_loss():.3f}"]
+    if position.history:
+        metric = METRICS[task]
+        parts.append(f"{metric.label} {metric.shown(position.history[-1]['validation']):.1f}")
+    if position.seconds:
+        parts.append(f"{position.points / position.seconds:,.0f} points/s")
+    return ", ".join(parts)

@@ -1,46 +1,143 @@
-"""A run's folder: its best model, and a record of its options and scores."""
+"""A run's folder.
+
+The checkpoint is written first, and the models, the record and the pictures follow from it. So
+wherever a run is killed, resuming writes them again and they agree.
+"""
 
 import json
+import shutil
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from pointcarlo.checkpoint import FILE_IN_RUN, Model
-from pointcarlo.inference._scores import Scores
+import filelock
+
+from pointcarlo.checkpoint import FILE_IN_RUN
+from pointcarlo.inference._metrics import METRICS
 from pointcarlo.io._atomic import replacing
-from pointcarlo.training._loop import Round
+from pointcarlo.training._options import as_toml, read_toml
+from pointcarlo.training._pictures import draw_confusion, draw_curves
+from pointcarlo.training._state import State
+from pointcarlo.training._tensorboard import write_events
 
-RECORD = "run.json"
+_FORMAT_KEY, _FORMAT_VERSION = "pointcarlo_run_format", 1
+_RECORD, _OPTIONS, _LOCK = "run.json", "options.toml", ".lock"
+_CHECKPOINT, _LAST = "checkpoint.safetensors", "last.safetensors"
+_CURVES, _CONFUSION, _EVENTS = "curves.png", "confusion.png", "tensorboard"
+_RESULTS = (_CHECKPOINT, FILE_IN_RUN, _LAST, _CURVES, _CONFUSION)
+# The loader processes of a killed run hold its lock until they notice, within five seconds.
+_LOCK_SECONDS = 8
 
 
-def check_unused(folder: Path) -> None:
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise FileExistsError(f"{folder}: exists and is not an empty folder; choose another --out")
-
-
-def read_record(folder: Path) -> dict[str, Any]:
-    return json.loads((folder / RECORD).read_text())
+def best_entry(history: Sequence[dict[str, Any]], task: str) -> dict[str, Any] | None:
+    """Of equals, the later."""
+    return max(reversed(history), key=lambda e: METRICS[task].merit(e["validation"]), default=None)
 
 
 class Run:
-    def __init__(self, folder: Path, options: dict[str, Any]) -> None:
-        check_unused(folder)
-        self._folder = folder
-        self._record: dict[str, Any] = {"options": options, "best": None, "history": []}
-        # At once, so that a folder that cannot be written is found before any training.
-        self._write_record()
+    def __init__(self, folder: Path, task: str, *, tensorboard: bool = False) -> None:
+        self.folder, self.checkpoint = folder, folder / _CHECKPOINT
+        self.last_model = folder / _LAST
+        self._task, self._tensorboard = task, tensorboard
+        self._logged = 0
 
-    def add(self, totals: Round, model: Model, scores: Scores) -> bool:
-        """Record a round, and keep its model if it is the best so far. Returns whether it is."""
-        entry = {**totals._asdict(), "validation": scores._as_json()}
-        best = self._record["best"]
-        is_best = best is None or scores.mean_iou >= best["validation"]["mean_iou"]
-        if is_best:
-            model.save(self._folder / FILE_IN_RUN)
-            self._record["best"] = entry
-        self._record["history"].append(entry)
-        self._write_record()
-        return is_best
+    def record(self) -> dict[str, Any]:
+        """Empty where the folder is not a run."""
+        try:
+            record = json.loads((self.folder / _RECORD).read_bytes())
+            version = int(record[_FORMAT_KEY])
+        except (FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError):
+            return {}
+        if version > _FORMAT_VERSION:
+            raise ValueError(f"{self.folder}: the run is from a newer version; upgrade pointcarlo")
+        return record
 
-    def _write_record(self) -> None:
-        with replacing(self._folder / RECORD) as temporary:
-            temporary.write_text(json.dumps(self._record, indent=2, default=str) + "\n")
+    def check_usable(self, *, resume: bool, overwrite: bool) -> None:
+        """A run that stopped before its first checkpoint has nothing to lose, and starts again."""
+        folder, record = self.folder, self.record()
+        if folder.exists() and not record and not self._is_empty():
+            raise FileExistsError(f"{folder}: is neither empty nor a run; choose another --out")
+        if overwrite or not any((folder / name).exists() for name in _RESULTS):
+            return
+        if not resume:
+            raise FileExistsError(
+                f"{folder}: holds a run; --resume it, --overwrite it or choose another --out"
+            )
+        if not self.checkpoint.exists():
+            raise FileNotFoundError(f"{self.checkpoint}: is gone, so the run cannot be resumed")
+        if record["task"] != self._task:
+            raise ValueError(f"{folder}: is a run of the task {record['task']}, not {self._task}")
+
+    def resumed_options(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        saved = read_toml(self.folder / _OPTIONS)
+        for name, value in given.items():
+            if value != saved.get(name):
+                was = f"{name} = {saved[name]}" if name in saved else f"no {name}"
+                raise ValueError(
+                    f"{self.folder}: the run was started with {was}, and cannot go on with "
+                    f"{value}; to change it, fine-tune with --start-from and a new --out"
+                )
+        return saved
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        self.folder.mkdir(parents=True, exist_ok=True)
+        try:
+            lock = filelock.FileLock(self.folder / _LOCK).acquire(_LOCK_SECONDS)
+        except filelock.Timeout:
+            raise FileExistsError(f"{self.folder}: another process is training there") from None
+        with lock:
+            for unfinished in self.folder.glob(".*.part"):
+                unfinished.unlink()
+            yield
+
+    def begin(self, options: Mapping[str, Any]) -> None:
+        """Clear away an earlier run's files, and no others."""
+        for name in _RESULTS:
+            (self.folder / name).unlink(missing_ok=True)
+        self._remove_events()
+        self._write_record([])
+        self._write_text(_OPTIONS, as_toml(options))
+
+    def save(self, state: State) -> None:
+        state.save(self.checkpoint)
+        self.publish(state)
+
+    def publish(self, state: State) -> None:
+        history = state.position.history
+        best = best_entry(history, self._task)
+        if best and best["steps"] == state.position.steps:
+            state.model.save(self.folder / FILE_IN_RUN)
+        state.model.save(self.last_model)
+        self._write_record(history)
+        if best is None or len(history) == self._logged:
+            return
+        draw_curves(self.folder / _CURVES, history, METRICS[self._task])
+        if self._task != "normals":
+            draw_confusion(self.folder / _CONFUSION, best["validation"])
+        if self._tensorboard:
+            if self._logged == 0:
+                self._remove_events()
+            write_events(self.folder / _EVENTS, history[self._logged :])
+        self._logged = len(history)
+
+    def _is_empty(self) -> bool:
+        return self.folder.is_dir() and all(p.name.startswith(".") for p in self.folder.iterdir())
+
+    def _remove_events(self) -> None:
+        if (self.folder / _EVENTS).exists():
+            shutil.rmtree(self.folder / _EVENTS)
+
+    def _write_record(self, history: Sequence[dict[str, Any]]) -> None:
+        record = {
+            _FORMAT_KEY: _FORMAT_VERSION,
+            "task": self._task,
+            "best": best_entry(history, self._task),
+            "history": history,
+        }
+        self._write_text(_RECORD, json.dumps(record, indent=2) + "\n")
+
+    def _write_text(self, name: str, text: str) -> None:
+        with replacing(self.folder / name) as temporary:
+            temporary.write_text(text, encoding="utf-8")

@@ -5,9 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from pointcarlo.data._crops import Batch
-from pointcarlo.data._scenes import IGNORED
-from pointcarlo.structures import Clouds
+from pointcarlo.data._batch import IGNORED, Batch
 
 _WEIGHT_DECAY = 0.05
 _MAX_GRADIENT_NORM = 2.0
@@ -21,19 +19,24 @@ def make_optimizer(network: nn.Module) -> torch.optim.Optimizer:
 
 
 def train_step(
-    network: nn.Module, optimizer: torch.optim.Optimizer, batch: Batch, class_weights: Tensor
+    network: nn.Module,
+    optimizer: torch.optim.Optimizer,
+    batch: Batch,
+    class_weights: Tensor,
+    *,
+    smoothing: float = 0.0,
+    mixed_precision: bool = True,
 ) -> Tensor:
     """Update the network from a batch, on the device of `class_weights`, and return the loss."""
     device = class_weights.device
-    points, cloud_ids, features, targets = (
-        tensor.to(device, non_blocking=True)
-        for tensor in (batch.points, batch.cloud_ids, batch.features, batch.targets)
-    )
-    clouds = Clouds(points, cloud_ids, num_clouds=batch.num_clouds)
+    targets = batch.targets.to(device, non_blocking=True)
     has_bfloat16 = device.type == "cuda" and torch.cuda.get_device_capability(device) >= (8, 0)
-    with torch.autocast(device.type, torch.bfloat16, enabled=has_bfloat16):
-        scores = network(features, clouds)
-    loss = weighted_loss(scores.float(), targets, class_weights)
+    with torch.autocast(device.type, torch.bfloat16, enabled=mixed_precision and has_bfloat16):
+        outputs = batch.through(network, device)
+    if targets.is_floating_point():
+        loss = direction_loss(outputs.float(), targets)
+    else:
+        loss = weighted_loss(outputs.float(), targets, class_weights, smoothing)
 
     optimizer.zero_grad()
     loss.backward()
@@ -42,8 +45,25 @@ def train_step(
     return loss.detach()
 
 
-def weighted_loss(scores: Tensor, targets: Tensor, class_weights: Tensor) -> Tensor:
+def weighted_loss(
+    scores: Tensor, targets: Tensor, class_weights: Tensor, smoothing: float = 0.0
+) -> Tensor:
     """The weighted mean cross-entropy. Zero, where torch's is NaN, if every target is ignored."""
-    losses = nn.functional.cross_entropy(scores, targets, ignore_index=IGNORED, reduction="none")
-    weights = class_weights[targets.clamp(min=0)] * (targets != IGNORED)
+    losses = nn.functional.cross_entropy(
+        scores, targets, ignore_index=IGNORED, reduction="none", label_smoothing=smoothing
+    )
+    return _mean(losses, class_weights[targets.clamp(min=0)] * (targets != IGNORED))
+
+
+def direction_loss(directions: Tensor, normals: Tensor) -> Tensor:
+    """The mean distance between unit vectors, leaving out normals that are zero.
+
+    It grows with the angle, as the score does. 1 - cos grows with its square, and so stops caring
+    once a normal is roughly right.
+    """
+    distances = (nn.functional.normalize(directions, dim=1, eps=1e-6) - normals).norm(dim=1)
+    return _mean(distances, (normals != 0).any(dim=1).float())
+
+
+def _mean(losses: Tensor, weights: Tensor) -> Tensor:
     return (losses * weights).sum() / weights.sum().clamp(min=1e-6)

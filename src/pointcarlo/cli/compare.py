@@ -1,0 +1,61 @@
+"""`pointcarlo compare`."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from pointcarlo.cli import _options as options
+from pointcarlo.cli._console import working
+from pointcarlo.cli._tables import print_table
+
+
+def compare(
+    task: Annotated[str, Argument(metavar="TASK", help="classify, parts or normals.")],
+    data: options.Data,
+    out: Annotated[
+        Path, Option(metavar="FOLDER", help="Where the runs go. Those already there are resumed.")
+    ],
+    weightings: Annotated[
+        str, Option(metavar="NAMES", help="The pair weightings to compare.")
+    ] = "mc,normalized,average",
+    seeds: Annotated[int, Option(min=2, max=100, metavar="N", help="Runs of each.")] = 3,
+    config: options.Config = None,
+    network: options.Network = None,
+    width: options.Width = None,
+    steps: options.Steps = None,
+    batch_points: options.BatchPoints = None,
+    device: options.Device = None,
+    as_json: options.Json = False,
+) -> None:
+    """Compare pair weightings under uneven sampling.
+
+    Trains a small network on evenly sampled shapes with each weighting, and scores the validation
+    shapes under every sampling protocol.
+    """
+    from pointcarlo.training._compare import compare_weightings
+    from pointcarlo.training._options import given_options
+
+    flags = {"network": network, "width": width, "steps": steps, "batch_points": batch_points}
+    with working(device) as work:
+        result = compare_weightings(
+            task,
+            data,
+            out,
+            given_options(flags, config),
+            weightings=weightings.replace(",", " ").split(),
+            seeds=seeds,
+            device=work.device,
+            progress=work.progress,
+        )
+    if as_json:
+        print(json.dumps(result))
+        return
+    print(f"{result['network']}, {result['metric']}: mean and standard deviation of {seeds} seeds")
+    table = result["weightings"]
+    rows = [
+        [name, *(f"{cell['mean']:.1f} ({cell['deviation']:.1f})" for cell in row.values())]
+        for name, row in table.items()
+    ]
+    print_table([["weighting", *next(iter(table.values()))], *rows])
