@@ -59,7 +59,7 @@ def test_the_default_unet_is_under_four_megabytes():
     assert sum(t.nbytes for t in models.UNet(8, 20).state_dict().values()) < 3_900_000
 
 
-@pytest.mark.parametrize("network", CLASSIFIERS)
+@pytest.mark.parametrize("network", [*CLASSIFIERS, models.Encoder])
 def test_classifiers_overfit(network):
     points = sphere_and_disc()[0].points
     clouds = pc.Clouds.from_list(points.chunk(6))
@@ -113,7 +113,9 @@ def test_scores_come_in_the_order_of_the_clouds(network):
     assert not swapped[[1, 3]].any()
 
 
-@pytest.mark.parametrize("network", [*CLASSIFIERS, models.MCSeg, models.MCSegScanNet, models.UNet])
+@pytest.mark.parametrize(
+    "network", [*CLASSIFIERS, models.Encoder, models.MCSeg, models.MCSegScanNet, models.UNet]
+)
 @pytest.mark.parametrize("size", [0, 1, 50])
 def test_a_batch_of_one_cloud_trains_without_nan(network, size):
     model = network(1, 2, width=8)

@@ -8,6 +8,7 @@ from pyproj import CRS
 import pointcarlo as pc
 from pointcarlo.training import _loop
 from tests import village
+from tests.shapes import same_weights
 
 
 @pytest.fixture
@@ -21,11 +22,6 @@ def train(data, run="run", **options):
 
 def record(data):
     return json.loads((data.parent / "run" / "run.json").read_text())
-
-
-def same_weights(first, second):
-    weights = second.network.state_dict()
-    return all(torch.equal(t, weights[name]) for name, t in first.network.state_dict().items())
 
 
 def test_the_model_learns_to_label_another_scan(tmp_path):

@@ -1,0 +1,156 @@
+import itertools
+import json
+import signal
+import subprocess
+import sys
+from contextlib import contextmanager
+from pathlib import Path
+
+import filelock
+import pytest
+from matplotlib.image import imread
+
+import pointcarlo as pc
+from pointcarlo.training import _loop, _run
+from tests import shapes, village
+
+# Dropout, and a branch drawn at each step.
+RANDOM = shapes.QUICK | {"network": "MCClassH", "width": 2, "sampling": "uniform,lambert"}
+
+
+@pytest.fixture
+def data(tmp_path):
+    return shapes.write_folder(tmp_path / "data", test=0)
+
+
+@pytest.fixture
+def no_pictures(monkeypatch):
+    """They take most of the time of a run this small."""
+    for name in ("draw_curves", "draw_confusion"):
+        monkeypatch.setattr(_run, name, lambda *_: None)
+
+
+@contextmanager
+def interrupted(owner, name, call):
+    """Ctrl-C just before the given call, from 0, of a function."""
+    real, calls = getattr(owner, name), itertools.count()
+
+    def interrupting(*arguments, **options):
+        if next(calls) == call:
+            raise KeyboardInterrupt
+        return real(*arguments, **options)
+
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):  # noqa: PT012
+        patch.setattr(owner, name, interrupting)
+        yield
+
+
+def assert_same_runs(first, second):
+    for name in ("model.safetensors", "last.safetensors"):
+        assert shapes.same_weights(pc.load(first / name), pc.load(second / name))
+    histories = [json.loads((run / "run.json").read_text())["history"] for run in (first, second)]
+    for one, other in zip(*histories, strict=True):
+        assert one["loss"] == pytest.approx(other["loss"], rel=1e-12)
+        assert all(one[key] == other[key] for key in ("steps", "points", "validation"))
+
+
+@pytest.mark.usefixtures("no_pictures")
+def test_a_run_stopped_before_any_of_its_writes_ends_as_an_unbroken_one(data, tmp_path):
+    pc.train("classify", data, out=tmp_path / "whole", **RANDOM)
+    for write in range(9):
+        run = tmp_path / f"run{write}"
+        with interrupted(Path, "replace", write):
+            pc.train("classify", data, out=run, **RANDOM)
+        pc.train("classify", data, out=run, resume=True, **RANDOM)
+        assert_same_runs(run, tmp_path / "whole")
+
+
+@pytest.mark.usefixtures("no_pictures")
+def test_a_scene_run_resumes_between_validations_with_its_saved_options(tmp_path, monkeypatch):
+    data, options = village.write(tmp_path / "a.laz"), village.QUICK | {"steps": 4}
+    monkeypatch.setattr(_loop, "_ROUNDS", 2)
+    pc.train("segment", data, out=tmp_path / "whole", **options)
+    monkeypatch.setattr(_loop, "_SECONDS_BETWEEN_CHECKPOINTS", 0)
+    with interrupted(_loop, "train_step", 3):
+        pc.train("segment", data, out=tmp_path / "run", **options)
+    statuses = []
+    report = {"progress": lambda _, text: statuses.append(text), "device": "cpu"}
+    pc.train("segment", data, out=tmp_path / "run", resume=True, **report)
+    assert [text.split(",")[0] for text in statuses] == ["step 4"]
+    assert all(word in statuses[0] for word in ("loss", "mIoU", "points/s"))
+    assert_same_runs(tmp_path / "run", tmp_path / "whole")
+
+
+@pytest.mark.usefixtures("no_pictures")
+def test_a_killed_process_resumes_to_the_same_weights(data, tmp_path):
+    options = RANDOM | {"steps": 10}
+    flags = [f"--{name.replace('_', '-')}={value}" for name, value in options.items()]
+    command = [sys.executable, "-m", "pointcarlo", "train", "classify", data, *flags]
+    with subprocess.Popen([*command, "--out", tmp_path / "run"], stderr=subprocess.PIPE) as process:
+        next(line for line in process.stderr if line.startswith(b"step 1:"))
+        process.kill()
+    assert process.returncode == -signal.SIGKILL
+    (tmp_path / "run" / ".checkpoint.safetensors.1234.part").write_text("half")
+    pc.train("classify", data, out=tmp_path / "run", resume=True, device="cpu")
+    pc.train("classify", data, out=tmp_path / "whole", **options)
+    assert_same_runs(tmp_path / "run", tmp_path / "whole")
+    assert not list((tmp_path / "run").glob(".*.part"))
+
+
+@pytest.mark.usefixtures("no_pictures")
+def test_a_run_is_replaced_only_on_request_unless_it_never_got_started(data, tmp_path):
+    def train(task="classify", **options):
+        return pc.train(task, data, out=tmp_path / "run", **shapes.QUICK | options)
+
+    with interrupted(_loop, "train_step", 0):
+        train()
+    first = train()
+    (tmp_path / "run" / "notes.txt").write_text("mine")
+    with pytest.raises(FileExistsError, match="--resume it, --overwrite it"):
+        train()
+    with pytest.raises(ValueError, match="no field"):
+        train("parts", overwrite=True, label_field="missing")
+    assert shapes.same_weights(first, train(resume=True))
+    assert train("normals", overwrite=True).task == "normals"
+    assert (tmp_path / "run" / "notes.txt").read_text() == "mine"
+    with pytest.raises(FileExistsError, match="neither empty nor a run"):
+        pc.train("normals", data, out=data, overwrite=True)
+
+
+@pytest.mark.usefixtures("no_pictures")
+def test_what_cannot_be_resumed_is_refused(data, tmp_path, monkeypatch):
+    def refused(cause, task="classify", **options):
+        with pytest.raises((ValueError, OSError), match=cause):
+            pc.train(task, data, out=run, resume=True, device="cpu", **options)
+
+    run = tmp_path / "run"
+    pc.train("classify", data, out=run, **shapes.QUICK)
+    refused("started with steps = 2", steps=3)
+    refused("task classify, not parts", "parts")
+    monkeypatch.setattr(_run, "_LOCK_SECONDS", 0)
+    with filelock.FileLock(run / ".lock"):
+        refused("another process")
+    (data / "box" / "train" / "0.ply").unlink()
+    refused("other data")
+    checkpoint = run / "checkpoint.safetensors"
+    checkpoint.write_bytes(checkpoint.read_bytes()[:-1])
+    refused(r"checkpoint\.safetensors: damaged")
+    checkpoint.unlink()
+    refused("is gone")
+    assert pc.load(run).task == "classify"
+
+
+def test_curves_and_confusion_are_drawn_and_logged_once_across_a_resume(tmp_path):
+    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+    data = shapes.write_folder(tmp_path / "data", [r"$\bad$", "箱"], test=0)
+    run, options = tmp_path / "run", shapes.QUICK | {"tensorboard": True}
+    with interrupted(_loop, "train_step", 1):
+        pc.train("classify", data, out=run, **options)
+    pc.train("classify", data, out=run, resume=True, **options)
+    history = json.loads((run / "run.json").read_text())["history"]
+    events = EventAccumulator(str(run / "tensorboard")).Reload()
+    assert [event.step for event in events.Scalars("validation/accuracy")] == [1, 2]
+    losses = [event.value for event in events.Scalars("training/loss")]
+    assert losses == pytest.approx([entry["loss"] for entry in history])
+    assert all(imread(run / name).std() > 0.05 for name in ("curves.png", "confusion.png"))

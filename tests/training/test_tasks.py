@@ -1,0 +1,144 @@
+import math
+import tomllib
+
+import pytest
+import torch
+
+import pointcarlo as pc
+from pointcarlo.data._protocols import PROTOCOLS
+from pointcarlo.inference._metrics import METRICS
+from pointcarlo.models._description import NETWORKS
+from tests import shapes, village
+
+FROZEN = {"steps": 1, "learning_rate": 1e-12, "batch_points": 512, "device": "cpu"}
+
+
+@pytest.fixture
+def data(tmp_path):
+    return shapes.write_folder(tmp_path / "data", test=1)
+
+
+def train(task, data, run="run", **options):
+    return pc.train(task, data, out=data.parent / run, **shapes.QUICK | options)
+
+
+@pytest.mark.parametrize(
+    ("task", "network"),
+    [(task, name) for task, names in NETWORKS.items() for name in names if task != "segment"],
+)
+def test_every_network_trains_on_uneven_shapes_and_loads(data, task, network, real_device):
+    options = {"sampling": PROTOCOLS, "rotate": "y", "steps": 1, "device": real_device}
+    model = train(task, data, network=network, **options)
+    assert type(model.network).__name__ == network
+    scores = pc.evaluate(data, model=model, protocol="occlusion", device=real_device)
+    assert math.isfinite(METRICS[task].shown(scores._as_json()))
+
+
+def test_the_test_split_is_never_read(data):
+    (data / "ball" / "test" / "4.ply").write_text("not a point file")
+    assert train("classify", data, steps=1).classes == {0: "ball", 1: "box"}
+
+
+def test_parts_are_merged_and_inputs_chosen_by_name(data):
+    model = train("parts", data, merge={64: 3}, ignore=[2], inputs="normal_x,ny,nz", steps=1)
+    assert model.parts == {"ball": [1], "box": [1, 3]}
+    with pytest.raises(ValueError, match="no field 'nx'"):
+        pc.predict(pc.io.Scan(shapes.scan("box").points), model=model, category="box")
+
+
+def test_options_come_from_a_file_and_the_saved_ones_repeat_the_run(data):
+    config = data.parent / "settings" / "mine.toml"
+    config.parent.mkdir()
+    text = (
+        'learning-rate = 0.05\r\nwidth = 99\r\nmerge = {64 = 3}\r\nvalidation = "../data/box/test"'
+    )
+    config.write_text(text, encoding="utf-8-sig")
+    first = train("parts", data, config=config, steps=1)
+    saved = data.parent / "run" / "options.toml"
+    options = tomllib.loads(saved.read_text())
+    assert (options["learning_rate"], options["width"], options["merge"]) == (0.05, 4, {"64": 3})
+    again = pc.train("parts", data, out=data.parent / "again", config=saved, device="cpu")
+    assert shapes.same_weights(first, again)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("step = 3", "did you mean steps"),
+        ("steps = '3'", "steps must be a whole number"),
+        ("steps = true", "steps must be a whole number"),
+        ("jitter = nan", "jitter must be a number"),
+        ("merge = '3,4=5'", "such as"),
+        ("network = UNet", "line 1"),
+        ("batch-points = 200\nbatch_points = 300", "twice"),
+    ],
+)
+def test_a_bad_options_file_is_named(tmp_path, text, cause):
+    (tmp_path / "bad.toml").write_text(text)
+    with pytest.raises(ValueError, match=rf"bad\.toml: .*{cause}"):
+        pc.train("parts", tmp_path, out=tmp_path / "run", config=tmp_path / "bad.toml")
+
+
+@pytest.mark.parametrize(
+    ("task", "options", "cause"),
+    [
+        ("detect", {}, "task must be one of"),
+        ("classify", {"network": "MCSeg"}, "MCClassH for classify"),
+        ("classify", {"merge": {1: 2}}, "merge does not apply"),
+        ("classify", {"inputs": "z"}, "all of x, y, z"),
+        ("classify", {"sampling": "even"}, "one of uniform"),
+        ("normals", {"inputs": "nx,ny,nz"}, "cannot be an input"),
+        ("parts", {"inputs": "label"}, "cannot be an input"),
+        ("parts", {"label_field": "part"}, r"\.ply: it has no field 'part'"),
+        ("parts", {"ignore": [1, 2, 64]}, "gives 0"),
+        ("parts", {"start_from": "model"}, "width cannot be chosen"),
+        ("parts", {"resume": True, "overwrite": True}, "not both"),
+    ],
+)
+def test_a_mistake_is_named_and_leaves_no_run(data, task, options, cause):
+    with pytest.raises(ValueError, match=cause):
+        train(task, data, **options)
+    assert not (data.parent / "run").exists()
+
+
+def test_one_class_cannot_be_classified(data):
+    with pytest.raises(ValueError, match="needs two classes"):
+        train("classify", data / "box")
+
+
+def test_fine_tuning_keeps_what_was_learnt_of_each_class_beside_new_ones(data, tmp_path):
+    start = shapes.model("classify")
+    start.save(tmp_path / "start.safetensors")
+    shapes.write_folder(data, ["apple"])
+    options = FROZEN | {"start_from": tmp_path / "start.safetensors"}
+    tuned = pc.train("classify", data, out=tmp_path / "run", **options)
+    assert tuned.classes == {0: "apple", 1: "ball", 2: "box"}
+    for old, new in zip(start.network.parameters(), tuned.network.parameters(), strict=True):
+        torch.testing.assert_close(new[-len(old) :], old)
+    with pytest.raises(ValueError, match="for the task classify, not parts"):
+        pc.train("parts", data, out=tmp_path / "other", **options)
+    with pytest.raises(ValueError, match="would be lost"):
+        pc.train(
+            "classify", data, out=tmp_path / "run", overwrite=True, start_from=tmp_path / "run"
+        )
+
+
+def test_fine_tuning_moves_the_weights_of_categories(data, tmp_path):
+    old = train("parts", data, "start", network="MCSeg", steps=1).network.head
+    shapes.write_folder(data, ["apple"])
+    tuned = pc.train("parts", data, out=tmp_path / "run", start_from=tmp_path / "start", **FROZEN)
+    torch.testing.assert_close(tuned.network.head[0].weight[:, 1:], old[0].weight)
+    torch.testing.assert_close(tuned.network.head[-1].weight[2:], old[-1].weight)
+
+
+def test_a_scene_model_is_fine_tuned_with_its_own_inputs_and_merges(tmp_path):
+    village.model().save(tmp_path / "start.safetensors")
+    scan = village.scan()
+    codes = scan.fields["classification"]
+    codes[codes == 5], codes[:300] = 3, 1
+    data = village.write(tmp_path / "a.ply", pc.io.Scan(scan.points, {"classification": codes}))
+    start_from = tmp_path / "start.safetensors"
+    tuned = pc.train("segment", data, out=tmp_path / "run", start_from=start_from, **FROZEN)
+    assert list(tuned.classes) == [1, 2, 5, 64]
+    old, new = (model.network.head[-1].weight for model in (village.model(), tuned))
+    torch.testing.assert_close(new[1:], old)
