@@ -7,7 +7,7 @@ one line per compiled kernel. Results come from the CPU kernels, so the tour tak
 """
 
 import sys
-from functools import partial
+from functools import partial, partialmethod
 
 import torch
 import triton
@@ -16,7 +16,7 @@ from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 
 import pointcarlo as pc
-from pointcarlo.ops import _backend, _triton
+from pointcarlo.ops import _backend, _balance, _triton
 
 POINTERS = {
     torch.int8: "*i8",
@@ -32,12 +32,13 @@ SCALARS = {"int32": "i32", "int64": "i64", "fp32": "fp32", "fp64": "fp64"}
 compiled = {}
 
 
-def compile_instead(capability, function, programs, *arguments, **options):
+def compile_instead(kernel, capability, programs, *arguments, **options):
+    function = kernel.function
     values = dict(zip(function.arg_names, arguments, strict=False))
     values |= {name: options.pop(name) for name in function.arg_names if name in options}
     signature, constants, alignment = {}, {}, {}
     for place, name in enumerate(function.arg_names):
-        value, kind = values[name], function.fn.__annotations__[name]
+        value, kind = values[name], kernel.kinds[name]
         if kind is tl.constexpr or value is None:
             signature[name], constants[name] = "constexpr", value
         elif isinstance(value, torch.Tensor):
@@ -65,8 +66,7 @@ class BothBackends:
             return getattr(self.gpu, name)
 
         def call(*arguments):
-            if name != "transpose":  # it only calls other operators' kernels
-                getattr(self.gpu, name)(*arguments)
+            getattr(self.gpu, name)(*arguments)
             return getattr(self.cpu, name)(*arguments)
 
         return call
@@ -85,7 +85,9 @@ def tour(coordinates, features):
 
 
 def main(capability):
-    _triton.launch = partial(compile_instead, capability)
+    _triton.Kernel.launch = partialmethod(compile_instead, capability)
+    _backend.load("basisconv", "gpu").SLAB_BYTES = 2**16
+    _balance._FEWEST_ROWS = 0
     _backend.name_for = lambda tensor: "gpu"
     _backend.load = partial(BothBackends, _backend.load)
     tour(torch.float32, torch.float32)

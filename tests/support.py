@@ -22,8 +22,9 @@ def using(backend):
         return
     if backend == "gpu":
         pytest.importorskip("triton")
+    forced = mock.patch.object(_backend, "name_for", return_value=backend)
     # The interpreter computes masked lanes too, on which NumPy would warn.
-    with mock.patch.object(_backend, "name_for", lambda _: backend), np.errstate(all="ignore"):
+    with forced, np.errstate(all="ignore"):
         yield torch.device("cpu")
 
 

@@ -27,14 +27,17 @@ def load_case(name, device="cpu"):
 
 
 def sort(case, features):
-    inputs, grid = (case.points, case.batch[:, None]), (*case.boxes, case.size, case.radius, case.relative)
+    inputs, grid = (
+        (case.points, case.batch[:, None]),
+        (*case.boxes, case.size, case.radius, case.relative),
+    )
     keys, places = mccnn.sort_points_step1(*inputs, *grid)
     return keys, places, *mccnn.sort_points_step2(*inputs, features, keys, places, *grid)
 
 
 def skip_if_slow(name, device):
-    if name == "relative_single" and interpreted(device):
-        pytest.skip("the largest case takes minutes in Triton's interpreter")
+    if name != "absolute_single" and interpreted(device):
+        pytest.skip("Triton's interpreter takes about a minute a case, so it runs the smallest")
 
 
 def assert_pairs_and_pdf(case, pairs, pdf):
@@ -54,9 +57,13 @@ def test_vectors_through_the_adapters(device, name):
     keys, places, points, batch, features, cells = sort(case, case.features.requires_grad_())
     assert torch.equal(keys, case.keys)
     assert torch.equal(cells, case.cell_ranges)
-    np.testing.assert_array_equal(places.cpu(), np.argsort(np.argsort(keys.cpu().numpy(), kind="stable")))
+    np.testing.assert_array_equal(
+        places.cpu(), np.argsort(np.argsort(keys.cpu().numpy(), kind="stable"))
+    )
 
-    starts, packed = mccnn.find_neighbors(case.queries, case.query_batch, points, cells, *case.boxes, *case.scale)
+    starts, packed = mccnn.find_neighbors(
+        case.queries, case.query_batch, points, cells, *case.boxes, *case.scale
+    )
     pdfs = mccnn.compute_pdf(points, batch, *case.boxes, starts, packed, case.window, *case.scale)
     assert {t.dtype for t in (keys, places, batch, cells, starts, packed)} == {torch.int32}
     assert (starts.shape, batch.shape) == ((len(case.queries), 1), (len(points), 1))
@@ -101,7 +108,9 @@ def test_vectors_through_the_native_api(real_device, name):
 def test_poisson_sampling(real_device, name):
     case = load_case(name, real_device)
     _, places, points, batch, features, cells = sort(case, case.features)
-    sampled, sampled_batch, kept = mccnn.poisson_sampling(points, batch, cells, *case.boxes, *case.scale)
+    sampled, sampled_batch, kept = mccnn.poisson_sampling(
+        points, batch, cells, *case.boxes, *case.scale
+    )
     rows = mccnn.transform_indexs(kept, places).long()
     assert torch.equal(sampled, case.points[rows])
     assert torch.equal(sampled_batch[:, 0], case.batch[rows])

@@ -2,7 +2,7 @@
 
 import math
 import numbers
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 
 import torch
 from torch import Tensor
@@ -79,20 +79,29 @@ def within(name: str, indices: Tensor, limit: int) -> None:
         raise ValueError(f"{name} holds {culprit}, which is out of range [0, {limit})")
 
 
-def row_splits(name: str, splits: Tensor, total: int) -> int:
+def summarise_splits(splits: Tensor) -> list[int]:
+    """The first and last entry, and the least and greatest length, where 0 counts as a length."""
+    lengths = splits.diff(prepend=splits[:1])
+    return torch.stack([splits[0], splits[-1], *torch.aminmax(lengths)]).tolist()
+
+
+def row_splits(
+    name: str,
+    splits: Tensor,
+    total: int,
+    summarise: Callable[[Tensor], list[int]] = summarise_splits,
+) -> int:
     """Checks splits that cut `total` items into rows, and returns the longest row's length."""
     instance(name, splits, Tensor)
     if splits.dtype != torch.int64:
         raise ValueError(f"{name} must be int64, not {splits.dtype}")
     if splits.ndim != 1 or len(splits) == 0:
         raise ValueError(f"{name} must be a non-empty vector, not of shape {list(splits.shape)}")
-    lengths = splits.diff() if len(splits) > 1 else torch.zeros_like(splits)
-    summary = torch.stack([splits[0], splits[-1], *torch.aminmax(lengths)])
-    first, last, shortest, longest = summary.tolist()
+    first, last, shortest, longest = summarise(splits.contiguous())
     if first != 0:
         raise ValueError(f"{name} must start at 0, not {first}")
     # A difference can wrap round to a positive one, but then some row is too long to be true.
-    if shortest < 0 or longest > last:
+    if shortest < 0 or longest > last >= 0:
         position = int((splits[1:] < splits[:-1]).nonzero()[0]) + 1
         raise ValueError(f"{name} must never decrease, but does at position {position}")
     if last != total:

@@ -1,5 +1,6 @@
 """Ever sparser levels of a batch of clouds, and the searches between them."""
 
+import math
 from collections.abc import Iterable, Iterator
 
 from torch import Tensor
@@ -35,6 +36,7 @@ class Hierarchy:
         lengths = [check.length(f"spacings[{i}]", spacing) for i, spacing in enumerate(spacings)]
         seed = check.integer("seed", seed)
         self._ruler = Ruler.measure(clouds, relative)
+        self._spacings = lengths
         self._levels = [clouds]
         self._indices: list[Tensor] = []
         self._layouts: dict[float, Layout] = {}
@@ -75,6 +77,9 @@ class Hierarchy:
         if (source, query, radius) not in self._searches:
             placed = self._sort(source, radius), self._sort(query, radius)
             found = search_sorted(self._levels[source], self._levels[query], *placed)
+            if query > 0:  # balls of half the spacing round its points do not overlap
+                packed = (2 * radius / self._spacings[query - 1] + 1) ** 3
+                found._derived["queries per ball"] = math.ceil(packed)
             self._searches[source, query, radius] = found
         return self._searches[source, query, radius]
 

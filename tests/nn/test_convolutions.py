@@ -11,7 +11,6 @@ from pointcarlo.ops.mcconv import api as mcconv_api
 from tests.support import (
     assert_near,
     interpreted,
-    needs_gpu,
     output_and_gradients,
     pairs_of,
     random_clouds,
@@ -28,7 +27,10 @@ each_layer = pytest.mark.parametrize("make", LAYERS.values(), ids=LAYERS)
 
 def search(device, dtype=torch.float32, sources=24, queries=6):
     """The last cloud has queries but no sources."""
-    source, query = random_clouds(sources, 2, device, dtype), random_clouds(queries, 3, device, dtype)
+    source, query = (
+        random_clouds(sources, 2, device, dtype),
+        random_clouds(queries, 3, device, dtype),
+    )
     return pc.ops.radius_search(source, 0.6, query, relative=True)
 
 
@@ -38,7 +40,9 @@ def in_float64(layer, features, neighbors):
     lists = neighbors.row_splits.cpu(), neighbors.indices.cpu()
     with using("reference"):
         near = pc.Neighbors(*lists, source=source, query=query, radius=neighbors.radius)
-        return output_and_gradients(copy.deepcopy(layer).cpu().double(), features.cpu().double(), near)
+        return output_and_gradients(
+            copy.deepcopy(layer).cpu().double(), features.cpu().double(), near
+        )
 
 
 def assert_equals_reference(layer, features, neighbors, tolerance=1e-5):
@@ -54,7 +58,10 @@ def kernel_matrix(layer, offset):
         return sum(base * layer.weight[:, k] for k, base in enumerate(bases))
     blocks = zip(layer.w1, layer.b1, layer.w2, layer.b2, layer.w3, layer.b3, strict=True)
     g = torch.cat(
-        [w3 @ (w2 @ (w1 @ offset + b1).relu() + b2).relu() + b3 for w1, b1, w2, b2, w3, b3 in blocks]
+        [
+            w3 @ (w2 @ (w1 @ offset + b1).relu() + b2).relu() + b3
+            for w1, b1, w2, b2, w3, b3 in blocks
+        ]
     )
     if layer.out_channels is None:
         return g[: layer.in_channels].diag()
@@ -68,7 +75,9 @@ def test_equals_the_formula_pair_by_pair(device, make, weighting):
     features = torch.randn(24, 3, device=device)
     out = layer(features, near)
     expected = torch.zeros_like(out)
-    for (i, j), weight in zip(pairs_of(near), pc.ops.pair_weights(near, weighting, 0.3), strict=True):
+    for (i, j), weight in zip(
+        pairs_of(near), pc.ops.pair_weights(near, weighting, 0.3), strict=True
+    ):
         offset = (near.source.points[j] - near.query.points[i]) / near.radius[near.query.batch[i]]
         expected[i] += weight * kernel_matrix(layer, offset.float()) @ features[j]
     assert_near(out, expected)
@@ -98,10 +107,14 @@ def test_32_bases_and_wide_outputs(kernel_device):
 @each_layer
 def test_work_in_several_parts(kernel_device, make, monkeypatch):
     monkeypatch.setattr(mcconv_api, "_MOST_REPEATED", 1)
-    for backend in {"cpu", _backend.name_for(torch.empty(0, device=kernel_device))}:
-        monkeypatch.setattr(_backend.load("basisconv", backend), "SLAB_BYTES", 4096)
+    backend = _backend.name_for(torch.empty(0, device=kernel_device))
+    monkeypatch.setattr(_backend.load("basisconv", backend), "SLAB_BYTES", 4096)
+    if backend == "gpu":
+        monkeypatch.setattr("pointcarlo.ops._balance._FEWEST_ROWS", 0)
     near = search(kernel_device, sources=11, queries=9)
-    assert_equals_reference(make(4).to(kernel_device), torch.randn(11, 4, device=kernel_device), near)
+    assert_equals_reference(
+        make(4).to(kernel_device), torch.randn(11, 4, device=kernel_device), near
+    )
 
 
 @each_layer
@@ -109,14 +122,29 @@ def test_work_in_several_parts(kernel_device, make, monkeypatch):
 def test_long_rows_in_either_direction(real_device, make, sources, queries):
     source, query = random_clouds(sources, 2, real_device), random_clouds(queries, 2, real_device)
     near, layer = pc.ops.radius_search(source, 2.5, query), make(4, weighting="average")
-    assert_equals_reference(layer.to(real_device), torch.randn(sources, 4, device=real_device), near)
+    assert_equals_reference(
+        layer.to(real_device), torch.randn(sources, 4, device=real_device), near
+    )
+
+
+@each_layer
+def test_features_that_need_no_gradient(kernel_device, make):
+    near, layer = search(kernel_device, sources=12), make(2).to(kernel_device)
+    features = torch.randn(12, 2, device=kernel_device)
+    out = layer(features, near)
+    grad = torch.randn(out.shape, generator=torch.Generator().manual_seed(1)).to(kernel_device)
+    grads = torch.autograd.grad(out, list(layer.parameters()), grad)
+    for result, expected in zip(grads, in_float64(layer, features, near)[2:], strict=True):
+        assert_near(result, expected)
 
 
 @each_layer
 def test_float64_coordinates_far_from_the_origin(kernel_device, make):
     points = torch.rand(14, 3, dtype=torch.float64, device=kernel_device) + 6_860_000
     near = pc.ops.radius_search(pc.Clouds(points), 0.5)
-    assert_equals_reference(make(2).to(kernel_device), torch.randn(14, 2, device=kernel_device), near)
+    assert_equals_reference(
+        make(2).to(kernel_device), torch.randn(14, 2, device=kernel_device), near
+    )
 
 
 @each_layer
@@ -156,7 +184,7 @@ def test_unreached_points_do_not_leak(kernel_device, make):
 
 @each_layer
 def test_strided_tensors(kernel_device, make):
-    points = torch.rand(3, 24, device=kernel_device).T[::2]
+    points = torch.rand(3, 24, device=kernel_device).mul(2).T[::2]
     layer = make(8).to(kernel_device)
     strided, compact = (pc.ops.radius_search(pc.Clouds(p), 0.5) for p in (points, points.clone()))
     pool = torch.randn(200, device=kernel_device)
@@ -192,17 +220,20 @@ def test_70000_neighbors_in_float16(real_device, make):
     assert_near(out, layer(ones, near), 5e-3)
 
 
-@needs_gpu
-def test_tf32_follows_torch():
-    near, layer = search("cuda", sources=200, queries=50), pc.nn.BasisConv(32, 32).cuda()
-    features = torch.randn(200, 32, device="cuda")
-    exact = layer(features, near)
-    torch.set_float32_matmul_precision("high")
-    try:
-        assert not torch.equal(layer(features, near), exact)
-        assert_equals_reference(layer, features, near, 3e-3)
-    finally:
-        torch.set_float32_matmul_precision("highest")
+@pytest.mark.parametrize("kind", [pc.nn.MCConv, partial(pc.nn.BasisConv, out_channels=32)])
+@pytest.mark.parametrize("channels", [5, 40, 64, 88])
+def test_tf32_follows_torch(kind, channels, request):
+    with using("gpu") as device:
+        near, layer = search(device, sources=12, queries=18), kind(channels).to(device)
+        features = torch.randn(12, channels, device=device)
+        expected = in_float64(layer, features, near)[0]
+        torch.set_float32_matmul_precision("high")
+        request.addfinalizer(lambda: torch.set_float32_matmul_precision("highest"))
+        assert _backend.load("mcconv", "gpu").may_round(torch.float32)
+        out = layer(features, near)
+    assert_near(out, expected, 3e-3)
+    if device.type == "cuda":  # the interpreter does not round
+        assert (out.cpu() - expected).norm() > 1e-5 * expected.norm()
 
 
 @each_layer
@@ -235,7 +266,8 @@ def test_bad_calls(make):
 
 
 @pytest.mark.parametrize(
-    "option", [{"in_channels": 0}, {"out_channels": 1.5}, {"weighting": "max"}, {"window": 0}, {"bases": 8}]
+    "option",
+    [{"in_channels": 0}, {"out_channels": 1.5}, {"weighting": "max"}, {"window": 0}, {"bases": 8}],
 )
 def test_bad_options(option):
     for kind in (pc.nn.MCConv, pc.nn.BasisConv):

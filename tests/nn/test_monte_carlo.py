@@ -15,7 +15,9 @@ def on_surface(xy):
 
 def convolve(layer, points, queries):
     features = torch.column_stack([torch.ones(len(points)), torch.sin(4 * points[:, :2])])
-    return layer(features, pc.ops.radius_search(pc.Clouds(points), 0.3, pc.Clouds(queries))).detach()
+    return layer(
+        features, pc.ops.radius_search(pc.Clouds(points), 0.3, pc.Clouds(queries))
+    ).detach()
 
 
 @pytest.mark.parametrize("kind", KINDS)

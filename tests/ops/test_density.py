@@ -16,7 +16,9 @@ def scipy_density(neighbors, window):
     rows = np.split(neighbors.indices.cpu().numpy(), neighbors.row_splits[1:-1].cpu().numpy())
     gaussian = norm(scale=window)
     return [
-        gaussian.pdf(cdist(points[row], points[row]) / radius).sum(1) * gaussian.pdf(0) ** 2 / max(len(row), 1)
+        gaussian.pdf(cdist(points[row], points[row]) / radius).sum(1)
+        * gaussian.pdf(0) ** 2
+        / max(len(row), 1)
         for row, radius in zip(rows, radii, strict=True)
     ]
 
@@ -49,7 +51,9 @@ def test_one_long_row_is_shared_out(real_device):
     ],
 )
 def test_weightings(device, weighting, formula):
-    neighbors = pc.ops.radius_search(random_clouds(60, 1, device), 0.3, random_clouds(20, 2, device))
+    neighbors = pc.ops.radius_search(
+        random_clouds(60, 1, device), 0.3, random_clouds(20, 2, device)
+    )
     expected = np.concatenate([formula(p) for p in scipy_density(neighbors, 0.2)])
     assert_near(pc.ops.pair_weights(neighbors, weighting, 0.2), expected, 2e-6)
 
@@ -57,7 +61,9 @@ def test_weightings(device, weighting, formula):
 def test_survey_coordinates_lose_nothing(kernel_device):
     points = torch.rand(60, 3, dtype=torch.float64, device=kernel_device) + 6_860_000
     neighbors = pc.ops.radius_search(pc.Clouds(points), 0.4)
-    assert_near(pc.ops.neighbor_density(neighbors), np.concatenate(scipy_density(neighbors, 0.25)), 1e-13)
+    assert_near(
+        pc.ops.neighbor_density(neighbors), np.concatenate(scipy_density(neighbors, 0.25)), 1e-13
+    )
 
 
 def test_too_many_terms_are_refused(real_device):

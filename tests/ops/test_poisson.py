@@ -27,7 +27,12 @@ def test_equals_the_reference(kernel_device, dtype, relative):
 
 
 @pytest.mark.parametrize(
-    "draw", [lambda: torch.randn(50), lambda: torch.randint(3, (50,)), lambda: torch.zeros(50) * torch.randn(50)]
+    "draw",
+    [
+        lambda: torch.randn(50),
+        lambda: torch.randint(3, (50,)),
+        lambda: torch.zeros(50) * torch.randn(50),
+    ],
 )
 def test_equals_a_greedy_pass_on_given_priorities(device, draw):
     clouds, priority = random_clouds(50, 2, device), draw()

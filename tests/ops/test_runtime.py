@@ -31,7 +31,9 @@ def assert_same_bits(results, expected):
 
 
 def three_layers(device="cpu"):
-    return [layer.to(device) for layer in (pc.nn.MCConv(3), pc.nn.MCConv(3, 4), pc.nn.BasisConv(3, 4))]
+    return [
+        layer.to(device) for layer in (pc.nn.MCConv(3), pc.nn.MCConv(3, 4), pc.nn.BasisConv(3, 4))
+    ]
 
 
 def run_python(*arguments, **environment):
@@ -76,7 +78,12 @@ def test_forked_workers_after_the_parent():
     clouds = random_clouds(50_000)
     expected = sample(clouds)
     loader = DataLoader(
-        [clouds] * 2, None, num_workers=2, collate_fn=sample, multiprocessing_context="fork", timeout=60
+        [clouds] * 2,
+        None,
+        num_workers=2,
+        collate_fn=sample,
+        multiprocessing_context="fork",
+        timeout=60,
     )
     assert_same_bits(list(loader), [expected] * 2)
 
@@ -98,7 +105,9 @@ def test_a_side_stream():
 def test_a_gpu_that_is_not_the_current_one():
     clouds, layers = random_clouds(5000, 2, "cuda:0"), three_layers("cuda:0")
     expected = pipeline(clouds, layers)
-    assert_same_bits(pipeline(clouds.to("cuda:1"), [layer.to("cuda:1") for layer in layers]), expected)
+    assert_same_bits(
+        pipeline(clouds.to("cuda:1"), [layer.to("cuda:1") for layer in layers]), expected
+    )
 
 
 def test_new_sizes_compile_nothing(real_device, monkeypatch):
@@ -134,10 +143,12 @@ def test_every_triton_kernel_compiles(capability):
     pytest.importorskip("triton")
     listing = run_python("-m", "tests.compile_kernels", capability, CUDA_VISIBLE_DEVICES="")
     compiled = {tuple(line.split()[:2]) for line in listing.splitlines()}
+    root = Path(pc.__file__).parents[1]
     defined = {
-        (f"pointcarlo.ops.{path.parent.name}.gpu", text.split("(")[0])
-        for path in Path(pc.ops.__file__).parent.glob("*/gpu.py")
-        for text in path.read_text().split("@kernel\ndef ")[1:]
+        (".".join(path.relative_to(root).with_suffix("").parts), text.split("(")[0])
+        for path in root.glob("pointcarlo/**/*.py")
+        if "import triton" in (source := path.read_text())
+        for text in source.split("@kernel\ndef ")[1:]
     }
     assert len(defined) > 10
     assert compiled == defined

@@ -159,7 +159,9 @@ def test_transpose(device, sources, queries):
     transposed, pairs = pc.ops.transpose_neighbors(neighbors)
     assert (transposed.source, transposed.query) == (query, source)
     assert_pairs(transposed, brute_force(source, 0.4, query).T)
-    np.testing.assert_array_equal(pairs_of(transposed)[:, ::-1], pairs_of(neighbors)[pairs.cpu().numpy()])
+    np.testing.assert_array_equal(
+        pairs_of(transposed)[:, ::-1], pairs_of(neighbors)[pairs.cpu().numpy()]
+    )
 
 
 def test_transpose_of_a_large_search(real_device):
@@ -167,4 +169,6 @@ def test_transpose_of_a_large_search(real_device):
     transposed, pairs = pc.ops.transpose_neighbors(neighbors)
     assert torch.equal(transposed.row_splits, neighbors.row_splits)
     assert torch.equal(pairs.sort().values.cpu(), torch.arange(len(pairs)))
-    np.testing.assert_array_equal(pairs_of(transposed)[:, ::-1], pairs_of(neighbors)[pairs.cpu().numpy()])
+    np.testing.assert_array_equal(
+        pairs_of(transposed)[:, ::-1], pairs_of(neighbors)[pairs.cpu().numpy()]
+    )

@@ -1,3 +1,5 @@
+from itertools import pairwise
+
 import numpy as np
 import pytest
 import torch
@@ -16,7 +18,7 @@ def splits_for(lengths, device):
 
 def sliced_sums(values, splits):
     bounds = splits.tolist()
-    return torch.stack([values[a:b].double().sum(0) for a, b in zip(bounds, bounds[1:], strict=False)])
+    return torch.stack([values[a:b].double().sum(0) for a, b in pairwise(bounds)])
 
 
 @pytest.mark.parametrize("dtype", [torch.int32, torch.int64, *FLOATS])
@@ -42,7 +44,10 @@ def test_sum_and_gradient_of_any_rows(real_device, lengths):
 
 def test_halves_are_summed_in_float32(device):
     values = torch.full((3000,), 0.25, dtype=torch.float16, device=device)
-    assert pc.ops.reduce_subarrays_sum(values, splits_for([1000, 2000], device)).tolist() == [250, 500]
+    assert pc.ops.reduce_subarrays_sum(values, splits_for([1000, 2000], device)).tolist() == [
+        250,
+        500,
+    ]
 
 
 def test_a_row_of_rows_of_pieces(real_device):
@@ -62,7 +67,9 @@ def test_nan_stays_in_its_row_and_int64_is_exact(device):
 
 @pytest.mark.parametrize(("shape", "lengths"), [((0,), [0, 0]), ((0, 4), []), ((3, 0), [1, 2])])
 def test_sum_of_nothing(device, shape, lengths):
-    sums = pc.ops.reduce_subarrays_sum(torch.ones(shape, device=device), splits_for(lengths, device))
+    sums = pc.ops.reduce_subarrays_sum(
+        torch.ones(shape, device=device), splits_for(lengths, device)
+    )
     assert torch.equal(sums.cpu(), torch.zeros(len(lengths), *shape[1:]))
 
 
@@ -123,7 +130,17 @@ def test_bad_permutations(real_device, p, error, words):
 
 @pytest.mark.parametrize(
     "dtype",
-    [*FLOATS, torch.int8, torch.int16, torch.int32, torch.int64, torch.uint8, torch.uint16, torch.uint32, torch.uint64],
+    [
+        *FLOATS,
+        torch.int8,
+        torch.int16,
+        torch.int32,
+        torch.int64,
+        torch.uint8,
+        torch.uint16,
+        torch.uint32,
+        torch.uint64,
+    ],
 )
 @pytest.mark.parametrize("shape", [(3,), (3, 3), (2, 0, 3)])
 def test_cross_equals_numpy(real_device, dtype, shape):
@@ -134,7 +151,9 @@ def test_cross_equals_numpy(real_device, dtype, shape):
 
 
 def test_cross_gradcheck(real_device):
-    inputs = [torch.randn(4, 3, dtype=torch.float64, device=real_device, requires_grad=True) for _ in "ab"]
+    inputs = [
+        torch.randn(4, 3, dtype=torch.float64, device=real_device, requires_grad=True) for _ in "ab"
+    ]
     assert torch.autograd.gradcheck(pc.ops.cross, inputs)
 
 

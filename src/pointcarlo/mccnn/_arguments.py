@@ -52,11 +52,11 @@ def boxes(aabb_min: Tensor, aabb_max: Tensor, source: Clouds) -> tuple[Tensor, T
         check.same_device(name, corners, "the points", source.points)
     if not (aabb_min.isfinite() & aabb_max.isfinite() & (aabb_min <= aabb_max)).all():
         raise ValueError("aabb_min and aabb_max must be finite, and aabb_min at most aabb_max")
-    return aabb_min.detach(), aabb_max.detach().contiguous()
+    return aabb_min.detach(), aabb_max.detach()
 
 
 def ruler(aabb_min: Tensor, aabb_max: Tensor, source: Clouds, scale_inv: bool) -> Ruler:
     lower, upper = boxes(aabb_min, aabb_max, source)
     if flag("scale_inv", scale_inv):
-        return Ruler.of_boxes(lower.contiguous(), upper)
+        return Ruler.of_boxes(lower, upper)
     return Ruler.measure(source, relative=False)

@@ -67,8 +67,10 @@ def compute_pdf(
 ) -> Tensor:
     """Each pair's density, [E, 1], as in `ops.neighbor_density`."""
     source = _sorted_clouds(sorted_points, sorted_batch_ids, batch_size)
-    units = arguments.ruler(aabb_min, aabb_max, source, scale_inv).units
-    near = _neighbors(source, None, start_indexs, packed, units * check.length("radius", radius))
+    radii = arguments.ruler(aabb_min, aabb_max, source, scale_inv).radii(
+        check.length("radius", radius)
+    )
+    near = _neighbors(source, None, start_indexs, packed, radii)
     return neighbor_density(near, window)[:, None]
 
 
@@ -124,9 +126,11 @@ def spatial_conv(
     flow to the features and the six parameters.
     """
     source = _sorted_clouds(sorted_points, sorted_batch_ids, batch_size)
-    units = arguments.ruler(aabb_min, aabb_max, source, scale_inv).units
+    radii = arguments.ruler(aabb_min, aabb_max, source, scale_inv).radii(
+        check.length("radius", radius)
+    )
     arguments.coordinates("queries", queries)
-    near = _neighbors(source, queries, start_indexs, packed, units * check.length("radius", radius))
+    near = _neighbors(source, queries, start_indexs, packed, radii)
 
     check.tensor("sorted_features", sorted_features, check.FLOATS)
     check.shape("sorted_features", sorted_features, len(source), "C")

@@ -125,7 +125,7 @@ def _checked_order(index_new_pos: Tensor, features: Tensor) -> tuple[Tensor, Ten
 def _cells_per_axis(lower: Tensor, upper: Tensor, cell_size: float, scale_inv: bool) -> int:
     size = np.float32(check.length("cell_size", cell_size))
     longest = 1.0 if arguments.flag("scale_inv", scale_inv) else (upper - lower).max().item()
-    across = max(1, int(min(np.float32(longest) / size, MAX_CELLS)))
+    across = max(1, int(min(float(np.float32(longest) / size), MAX_CELLS)))
     if len(lower) * across**3 > MAX_CELLS:
         raise ValueError(
             f"cell_size {cell_size:g} needs a dense table of {len(lower)} x {across}^3 cells, and "

@@ -67,20 +67,25 @@ def convolution_kernels(operator: str, features: Tensor) -> tuple[ModuleType, to
     return _backend.load(operator, backend), features.dtype
 
 
-def padded(matrix: Tensor, multiple: int) -> Tensor:
+def packed(tensor: Tensor, dtype: torch.dtype) -> Tensor:
+    # The test is quicker than a conversion that does nothing, and small batches feel it.
+    return (tensor if tensor.dtype is dtype else tensor.to(dtype)).contiguous()
+
+
+def padded(matrix: Tensor, dtype: torch.dtype, multiple: int) -> Tensor:
     """Contiguous, with zero columns up to a multiple, and aligned for 16-byte loads."""
     if missing := -matrix.shape[1] % multiple:
         matrix = torch.nn.functional.pad(matrix, (0, missing))
-    matrix = matrix.contiguous()
+    matrix = packed(matrix, dtype)
     return matrix.clone() if matrix.data_ptr() % 16 else matrix
 
 
 def over_short_rows(
-    rows: Rows, dtype: torch.dtype, compute: Callable[[Rows, Tensor | slice, torch.dtype], Tensor]
+    rows: Rows, dtype: torch.dtype, compute: Callable[[Rows, Tensor | None, torch.dtype], Tensor]
 ) -> Tensor:
-    """One result per row, from `compute(short rows, the row that owns each, result type)`."""
+    """One result per row, from `compute(short rows, each one's row or None, result type)`."""
     if rows.longest <= LONGEST_ROW:
-        return compute(rows, slice(None), dtype)
+        return compute(rows, None, dtype)
     pieces, owners, ranges = rows.pieces
     parts = compute(pieces, owners, summing_type(dtype))
     return sum_rows(parts, ranges, rows.longest // PIECE + 1).to(dtype)

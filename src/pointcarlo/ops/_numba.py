@@ -72,7 +72,7 @@ def balanced_chunks(work_splits: Array, grain: int, item_splits: Array | None = 
 
 
 def run(function: Callable[..., Any], bounds: Sequence[int], *arguments: Any) -> list[Any]:
-    """Calls `function(*arguments, first, stop)` for each chunk, and returns the results in order."""
+    """Calls `function(*arguments, first, stop)` for each chunk, and lists the results."""
     arrays = [as_array(argument) for argument in arguments]
     results: list[Any] = [None] * (len(bounds) - 1)
     waiting = list(enumerate(pairwise(bounds)))[::-1]

@@ -1,6 +1,6 @@
 """A neighbour list as the density and convolution kernels see it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import torch
@@ -30,6 +30,7 @@ class Rows:
     radii: Tensor  # [num_clouds] float64
     sign: float
     longest: int  # no row is longer
+    derived: dict[str, Tensor] = field(default_factory=dict)  # what a back end keeps for them
 
     @property
     def count(self) -> int:

@@ -23,11 +23,15 @@ from pointcarlo.ops._tiles import (
     row_chunks,
     store_rows,
 )
+from pointcarlo.ops.basisconv import reference
 from pointcarlo.ops.basisconv.gelu import BELL_EXPONENT, BELL_PEAK, T_SCALE, TAIL_POLYNOMIAL
 
 CHANNEL_MULTIPLE = LANES
+BASES_LAST = True
 SLAB_BYTES = 24 * 2**20  # within a last-level cache, and what the allocator reuses without faults
 _GRAIN = 2**23  # multiply-adds
+
+take_rows, put_rows = reference.take_rows, reference.put_rows
 
 
 def project(

@@ -1,5 +1,9 @@
-"""One warp to a row and a tile of channels. Every 16 pairs are one product on the tensor cores:
-[bases, pairs] @ [pairs, channels]."""
+"""A warp takes up to 32 rows and a tile of channels. Every 16 pairs of a row are one product on
+the tensor cores: [bases, pairs] @ [pairs, channels].
+
+The tiles of all its rows form one loop, so that Triton can fetch the next ones' features while it
+multiplies. What a tile needs to know of its row waits in one lane's registers.
+"""
 
 import torch
 import triton
@@ -8,25 +12,28 @@ from torch import Tensor
 
 from pointcarlo.ops._rows import Rows
 from pointcarlo.ops._triton import (
+    WARP,
     ceil_div,
     helper,
     kernel,
-    launch,
     load_point,
+    may_round,
     processors,
     scaled_offset,
 )
-from pointcarlo.ops.basisconv import gelu
+from pointcarlo.ops.basisconv import gelu, gpu_rows
 
 CHANNEL_MULTIPLE = 16
-SLAB_BYTES = 2**29
-_TILE = {"PAIRS": 16, "num_warps": 1, "num_stages": 1}
+BASES_LAST = False
+SLAB_BYTES = 2**30
 _WIDEST_TILE = 64
-_PROGRAMS_PER_PROCESSOR = 128
+_PROGRAMS_PER_PROCESSOR = 96  # enough to even out dense places, and no more: each fills a pipeline
 
-_MULTIPLE = tl.constexpr(CHANNEL_MULTIPLE)
+_LANES, _PAIRS, _MULTIPLE = tl.constexpr(WARP), tl.constexpr(16), tl.constexpr(CHANNEL_MULTIPLE)
 _T_SCALE, _TAIL = tl.constexpr(gelu.T_SCALE), tl.constexpr(gelu.TAIL_POLYNOMIAL)
 _BELL_EXPONENT, _BELL_PEAK = tl.constexpr(gelu.BELL_EXPONENT), tl.constexpr(gelu.BELL_PEAK)
+
+take_rows, put_rows = gpu_rows.take_rows, gpu_rows.put_rows
 
 
 def project(
@@ -51,19 +58,22 @@ def _launch(
     backward: bool,
 ) -> Tensor:
     """Returns each program's share of the basis's gradient, where there is one."""
+    if rows.indices.shape[0] == 0:
+        slab.zero_()
+        return torch.zeros_like(basis)[None]
     count, channels = slab.shape[0], features.shape[1]
     tile = min(triton.next_power_of_2(channels), _WIDEST_TILE)
     across = ceil_div(channels, tile)
-    turns = max(count * across // (processors(slab.device) * _PROGRAMS_PER_PROCESSOR), 1)
+    turns = min(ceil_div(count * across, processors(slab.device) * _PROGRAMS_PER_PROCESSOR), WARP)
     programs = ceil_div(count, turns) * across
     partial = basis.new_empty(programs, *basis.shape) if backward else basis
     # Three TF32 products on split operands are as accurate as one in float32.
-    rounded = features.dtype != torch.float32 or torch.backends.cuda.matmul.fp32_precision == "tf32"
-    launch(
-        _project, programs, rows.order, *rows.geometry, weights, features, basis, slab, partial,
-        0 if visits is None else visits.start, count, turns, channels // CHANNEL_MULTIPLE,
-        int(visits is None), backward, "tf32" if rounded else "tf32x3", basis.shape[1], tile,
-        **_TILE,
+    precision = "tf32" if may_round(features.dtype) else "tf32x3"
+    stages = 3 if features.dtype == torch.float32 else 5  # as many as shared memory takes
+    _project.launch(
+        programs, rows.order if visits is None else rows.order[visits], *rows.geometry, weights,
+        features, basis, slab, partial, count, turns, channels // CHANNEL_MULTIPLE,
+        int(visits is None), backward, precision, basis.shape[1], tile, stages, num_warps=1,
     )  # fmt: skip
     return partial
 
@@ -72,52 +82,70 @@ def _launch(
 def _project(
     order: tl.tensor, splits: tl.tensor, indices: tl.tensor, points: tl.tensor, centres: tl.tensor,
     batch: tl.tensor, radii: tl.tensor, sign: tl.float32, weights: tl.tensor, features: tl.tensor,
-    basis: tl.tensor, slab: tl.tensor, partial: tl.tensor, first_visit: tl.int32, count: tl.int32,
-    turns: tl.int32, channel_groups: tl.int32, in_row_order: tl.int32, BACKWARD: tl.constexpr,
-    PRECISION: tl.constexpr, BASES: tl.constexpr, TILE: tl.constexpr, PAIRS: tl.constexpr,
+    basis: tl.tensor, slab: tl.tensor, partial: tl.tensor, count: tl.int32, turns: tl.int32,
+    width: tl.int32, in_row_order: tl.int32, BACKWARD: tl.constexpr, PRECISION: tl.constexpr,
+    BASES: tl.constexpr, TILE: tl.constexpr, STAGES: tl.constexpr,
 ) -> None:  # fmt: skip
-    channels = channel_groups * _MULTIPLE
+    """`width` counts groups of 16 channels, which tells the compiler that rows are aligned."""
+    channels = width * _MULTIPLE
     across = tl.cdiv(channels, TILE)
     channel = tl.program_id(0) % across * TILE + tl.arange(0, TILE)[None, :]
     base = tl.arange(0, BASES)[:, None]
     along_x, along_y = tl.load(basis + base), tl.load(basis + BASES + base)
     along_z, bias = tl.load(basis + 2 * BASES + base), tl.load(basis + 3 * BASES + base)
-    nothing = tl.zeros([BASES, PAIRS], tl.float32)
-    grads = nothing, nothing, nothing, nothing
 
-    first = tl.program_id(0) // across * turns
-    for visit in range(first, tl.minimum(first + turns, count)):
-        row = tl.load(order + first_visit + visit)
-        start = tl.load(splits + row)
-        length = (tl.load(splits + row + 1) - start).to(tl.int32)
-        centre = load_point(centres, row)
-        scale = sign / tl.load(radii + tl.load(batch + row)).to(tl.float32)
-        slab_row = tl.where(in_row_order != 0, row, visit).to(tl.int64)
-        target = slab + slab_row * channels * BASES + channel * BASES + base
+    visits = tl.program_id(0) // across * turns + tl.arange(0, _LANES)
+    own = (tl.arange(0, _LANES) < turns) & (visits < count)
+    rows = tl.load(order + visits, own, 0)
+    starts = tl.load(splits + rows)
+    lengths = (tl.load(splits + rows + 1) - starts).to(tl.int32)
+    # Past its end a row repeats its last pair with weight 0, and an empty row the first of all.
+    starts = tl.where(lengths > 0, starts, 0)
+    scales = sign / tl.load(radii + tl.load(batch + rows)).to(tl.float32)
+    scales = tl.where(lengths > 0, scales, 0.0)
+    xs, ys, zs = load_point(centres, rows)
+    slab_rows = tl.where(in_row_order != 0, rows, visits)
+    tiles = tl.where(own, tl.maximum(tl.cdiv(lengths, _PAIRS), 1), 0)
+    ends = tl.cumsum(tiles)
+
+    sums, nothing = tl.zeros([BASES, TILE], tl.float32), tl.zeros([BASES, _PAIRS], tl.float32)
+    grads = nothing, nothing, nothing, nothing
+    for tile in tl.range(tl.max(ends), num_stages=STAGES):
+        turn = tl.sum((ends <= tile).to(tl.int32))
+        length, step = _pick(lengths, turn), (tile - _pick(ends - tiles, turn)) * _PAIRS
+        pair = step + tl.arange(0, _PAIRS)
+        place = _pick(starts, turn) + tl.minimum(pair, tl.maximum(length - 1, 0))
+        index = tl.load(indices + place).to(tl.uint32)
+        weight = tl.where(pair < length, tl.load(weights + place), 0.0)[None, :]
+        lines = (index[:, None] * width).to(tl.int64) * _MULTIPLE
+        values = tl.load(features + channel + lines, channel < channels, 0.0)
+        centre = _pick(xs, turn), _pick(ys, turn), _pick(zs, turn)
+        x, y, z = scaled_offset(load_point(points, index[None, :]), centre, _pick(scales, turn))
+        activated, slope = _gelu(bias + x * along_x + y * along_y + z * along_z)
+        sums = tl.dot((weight * activated).to(values.dtype), values, sums, PRECISION)
+
+        target = slab + _pick(slab_rows, turn).to(tl.int64) * channels * BASES
+        target += base * channels + channel
         if BACKWARD:
             grad_sums = tl.load(target, channel < channels, 0.0)
-
-        sums = tl.zeros([BASES, TILE], tl.float32)
-        for step in range(0, length, PAIRS):
-            pair = step + tl.arange(0, PAIRS)
-            # Past its end a row repeats its last pair, with weight 0.
-            index = tl.load(indices + start + tl.minimum(pair, length - 1)).to(tl.uint32)
-            weight = tl.load(weights + start + pair, pair < length, 0.0)[None, :]
-            lines = (index[:, None] * channel_groups).to(tl.int64) * _MULTIPLE
-            values = tl.load(features + channel + lines, channel < channels, 0.0)
-            x, y, z = scaled_offset(load_point(points, index[None, :]), centre, scale)
-            activated, slope = _gelu(bias + x * along_x + y * along_y + z * along_z)
-            bases = (weight * activated).to(values.dtype)
-            sums = tl.dot(bases, values, sums, PRECISION)
-            if BACKWARD:
-                grad = tl.dot(grad_sums, tl.trans(values), input_precision=PRECISION) * (weight * slope)
-                grads = grads[0] + x * grad, grads[1] + y * grad, grads[2] + z * grad, grads[3] + grad
-        tl.store(target, sums, channel < channels)
+            grad = tl.dot(grad_sums, values.T, input_precision=PRECISION) * (weight * slope)
+            grads = grads[0] + x * grad, grads[1] + y * grad, grads[2] + z * grad, grads[3] + grad
+        if step + _PAIRS >= length:
+            if length == 0:
+                sums = tl.zeros_like(sums)
+            tl.store(target, sums, channel < channels)
+            sums = tl.zeros_like(sums)
 
     if BACKWARD:
         for axis in tl.static_range(4):
             share = partial + (tl.program_id(0) * 4 + axis) * BASES + base
             tl.store(share, tl.sum(grads[axis], 1, keep_dims=True))
+
+
+@helper
+def _pick(lanes: tl.tensor, lane: tl.tensor) -> tl.tensor:
+    """One lane's value, by a shuffle."""
+    return tl.sum(tl.gather(lanes, tl.zeros([1], tl.int32) + lane, 0))
 
 
 @helper

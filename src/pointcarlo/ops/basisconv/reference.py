@@ -5,13 +5,14 @@ from pointcarlo.ops._reference import pair_offsets, with_gradients
 from pointcarlo.ops._rows import Rows
 
 CHANNEL_MULTIPLE = 1
+BASES_LAST = False  # whether a slab's row is [channels, bases], and not [bases, channels]
 SLAB_BYTES = 2**62
 
 
 def project(
     rows: Rows, weights: Tensor, features: Tensor, basis: Tensor, visits: slice | None, slab: Tensor
 ) -> None:
-    """Fills `slab` with each visited row's sum of `weight * outer(features[j], basis(offset))`."""
+    """Fills `slab` with each visited row's sum of `weight * outer(basis(offset), features[j])`."""
     slab.copy_(_projections(rows, weights, features, basis, visits))
 
 
@@ -31,6 +32,14 @@ def _projections(
 ) -> Tensor:
     row, offsets = pair_offsets(rows, weights.dtype)
     bases = weights[:, None] * torch.nn.functional.gelu(offsets @ basis[:3] + basis[3])
-    terms = (features[rows.indices, :, None] * bases[:, None, :]).flatten(1)
+    terms = (bases[:, :, None] * features[rows.indices, None, :]).flatten(1)
     sums = terms.new_zeros(rows.count, terms.shape[1]).index_add(0, row, terms)
     return sums if visits is None else sums[rows.order[visits]]
+
+
+def take_rows(matrix: Tensor, rows: Tensor) -> Tensor:
+    return matrix.index_select(0, rows)
+
+
+def put_rows(matrix: Tensor, rows: Tensor, values: Tensor) -> None:
+    matrix.index_copy_(0, rows.long(), values.to(matrix.dtype))

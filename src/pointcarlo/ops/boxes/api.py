@@ -9,12 +9,13 @@ from pointcarlo.structures import Clouds
 def bounding_boxes(clouds: Clouds) -> tuple[Tensor, Tensor]:
     """Each cloud's lower and upper corner, both [num_clouds, 3]. An empty cloud's are zero."""
     check.instance("clouds", clouds, Clouds)
-    lower, upper = measure_boxes(clouds, clouds.num_clouds)
+    points = clouds.points.detach()
+    lower, upper = kernels("boxes", points).boxes(points, clouds.batch, clouds.num_clouds)
     occupied = lower <= upper
     return torch.where(occupied, lower, 0), torch.where(occupied, upper, 0)
 
 
-def measure_boxes(clouds: Clouds, num_clouds: int) -> tuple[Tensor, Tensor]:
-    """The corners as the kernels leave them: an empty cloud's lower one is above its upper one."""
-    points = clouds.points.detach()
-    return kernels("boxes", points).boxes(points, clouds.batch, num_clouds)
+def measure(lower: Tensor, upper: Tensor) -> tuple[Tensor, Tensor]:
+    """The lower corners and the longest sides, in float64. A box of no size counts as size 1."""
+    corners = lower.double().contiguous()
+    return corners, torch.threshold((upper - corners).amax(dim=1), check.SHORTEST_LENGTH, 1.0)

@@ -3,12 +3,17 @@ import torch
 from torch import Tensor
 
 from pointcarlo.ops._numba import Array, even_chunks, kernel, run
+from pointcarlo.ops.boxes.api import measure
 
 
 def boxes(points: Tensor, batch: Tensor, num_clouds: int) -> tuple[Tensor, Tensor]:
     chunks = even_chunks(len(points), max(2**17, 16 * num_clouds))
     lowers, uppers = zip(*run(_boxes, chunks, points, batch, num_clouds), strict=True)
     return torch.from_numpy(np.min(lowers, axis=0)), torch.from_numpy(np.max(uppers, axis=0))
+
+
+def corners_and_sides(points: Tensor, batch: Tensor, num_clouds: int) -> tuple[Tensor, Tensor]:
+    return measure(*boxes(points, batch, num_clouds))
 
 
 @kernel

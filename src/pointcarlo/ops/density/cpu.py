@@ -4,14 +4,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pointcarlo.ops._numba import Array, as_array, balanced_chunks, empty, kernel, run
+from pointcarlo.ops._numba import Array, as_array, balanced_chunks, empty, helper, kernel, run
 from pointcarlo.ops._rows import Rows, splits_of
-from pointcarlo.ops._simd import LANES, exp2, fma, load, splat, store, zeros
+from pointcarlo.ops._simd import LANES, Vector, exp2, fma, load, splat, store, zeros
 from pointcarlo.ops.density.gaussian import peak, stretch
 
 _GRAIN = 2**20  # terms
+_FAR = 1e18  # a member placed here adds nothing
 _PAIR_COST = 16  # in terms
-_STRETCH_OF_SUM = 1024  # terms added before a flush, which keeps the sums of long rows accurate
+_TERMS_PER_SUM = 1024  # summing in two stages keeps long rows accurate
 
 
 def density(rows: Rows, window: float, dtype: torch.dtype, as_weights: bool) -> Tensor:
@@ -43,20 +44,37 @@ def _density(
                 offset = points[indices[start + member], axis] - points[indices[start], axis]
                 members[axis, member] = offset * scale
 
+        for member in range(length, length + 3):
+            members[0, member] = _FAR
+
         end = min(length, stop - visited_splits[visit])
         for at in range(first - visited_splits[visit], end, LANES):
             x, y, z = load(members, (0, at)), load(members, (1, at)), load(members, (2, at))
             running = zeros(out)
-            for begin in range(0, length, _STRETCH_OF_SUM):
-                part = zeros(out)
-                for member in range(begin, min(begin + _STRETCH_OF_SUM, length)):
-                    dx = x - splat(members, (0, member))
-                    dy = y - splat(members, (1, member))
-                    dz = z - splat(members, (2, member))
-                    part = part + exp2(fma(dz, dz, fma(dy, dy, dx * dx)) * -1)
-                running = running + part
+            for begin in range(0, length, _TERMS_PER_SUM):
+                running = running + _sum_terms(
+                    members, begin, min(begin + _TERMS_PER_SUM, length), x, y, z
+                )
             store(sums, 0, 1 / (running * peak) if as_weights else running * (peak / length))
             for lane in range(min(LANES, end - at)):
                 out[start + at + lane] = sums[lane]
         visit += 1
         first = visited_splits[visit]
+
+
+@helper
+def _sum_terms(members: Array, first: int, stop: int, x: Vector, y: Vector, z: Vector) -> Vector:
+    """Four members a step, stage by stage: one exponential is a long chain of dependent steps."""
+    total = zeros(members)
+    for at in range(first, stop, 4):
+        a, b = _exponent(members, at, x, y, z), _exponent(members, at + 1, x, y, z)
+        c, d = _exponent(members, at + 2, x, y, z), _exponent(members, at + 3, x, y, z)
+        total = total + ((exp2(a) + exp2(b)) + (exp2(c) + exp2(d)))
+    return total
+
+
+@helper
+def _exponent(members: Array, member: int, x: Vector, y: Vector, z: Vector) -> Vector:
+    dx, dy = x - splat(members, (0, member)), y - splat(members, (1, member))
+    dz = z - splat(members, (2, member))
+    return fma(dz, dz, fma(dy, dy, dx * dx)) * -1

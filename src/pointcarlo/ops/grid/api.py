@@ -40,8 +40,4 @@ def grid_sort(clouds: Clouds, cell_size: float, *, relative: bool = False) -> Gr
 
 def sort_points(clouds: Clouds, layout: Layout) -> SortedPoints:
     points = clouds.points.detach()
-    backend = kernels("grid", points)
-    keys, order = backend.sort_keys(
-        backend.cell_keys(points, clouds.batch, layout), layout.key_bits
-    )
-    return backend.arrange(points, keys, order, layout)
+    return kernels("grid", points).sort_points(points, clouds.batch, layout)

@@ -14,14 +14,15 @@ _END = np.iinfo(np.int64).max
 Bits = tuple[int, int, int]
 
 
-def cell_keys(points: Tensor, batch: Tensor, layout: Layout) -> Tensor:
-    keys = empty(len(points), torch.int64)
+def sort_points(points: Tensor, batch: Tensor, layout: Layout) -> SortedPoints:
+    count, chunks = len(points), even_chunks(len(points), _GRAIN)
+    keys, coordinates = empty(count, torch.int64), empty((3, count), points.dtype)
     sizes = layout.radii * layout.margin
     corners = (layout.corners / sizes[:, None]).floor().clamp(-FARTHEST_CELL, FARTHEST_CELL).long()
-    run(
-        _cell_keys, even_chunks(len(keys), _GRAIN), points, batch, sizes, corners, layout.bits, keys
-    )
-    return keys
+    run(_cell_keys, chunks, points, batch, sizes, corners, layout.bits, keys)
+    keys, order = sort_keys(keys, layout.key_bits)
+    run(_gather, chunks, points, order, coordinates)
+    return SortedPoints(keys, order, coordinates, layout)
 
 
 @kernel
@@ -75,12 +76,6 @@ def _move(
         cursors[digit] = place + 1
         moved_keys[place] = keys[point]
         moved_order[place] = order[point]
-
-
-def arrange(points: Tensor, keys: Tensor, order: Tensor, layout: Layout) -> SortedPoints:
-    coordinates = empty((3, len(points)), points.dtype)
-    run(_gather, even_chunks(len(points), _GRAIN), points, order, coordinates)
-    return SortedPoints(keys, order, coordinates, layout)
 
 
 @kernel

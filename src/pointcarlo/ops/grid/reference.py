@@ -4,7 +4,12 @@ from torch import Tensor
 from pointcarlo.ops.grid.layout import FARTHEST_CELL, Layout, SortedPoints
 
 
-def cell_keys(points: Tensor, batch: Tensor, layout: Layout) -> Tensor:
+def sort_points(points: Tensor, batch: Tensor, layout: Layout) -> SortedPoints:
+    keys, order = sort_keys(_cell_keys(points, batch, layout), layout.key_bits)
+    return SortedPoints(keys, order.int(), points[order].T.contiguous(), layout)
+
+
+def _cell_keys(points: Tensor, batch: Tensor, layout: Layout) -> Tensor:
     sizes = layout.radii[batch, None] * layout.margin
 
     def cells(positions: Tensor) -> Tensor:
@@ -20,7 +25,3 @@ def sort_keys(keys: Tensor, key_bits: int) -> tuple[Tensor, Tensor]:
     """The sorted keys and their order, each in any integer type."""
     keys, order = torch.sort(keys, stable=True)
     return keys, order
-
-
-def arrange(points: Tensor, keys: Tensor, order: Tensor, layout: Layout) -> SortedPoints:
-    return SortedPoints(keys.long(), order.int(), points[order].T.contiguous(), layout)

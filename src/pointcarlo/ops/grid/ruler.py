@@ -3,11 +3,13 @@
 import warnings
 from typing import NamedTuple, Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from pointcarlo import _checks as check
-from pointcarlo.ops.boxes.api import measure_boxes
+from pointcarlo.ops._backend import kernels
+from pointcarlo.ops.boxes.api import measure
 from pointcarlo.ops.grid.layout import SEARCH_MARGIN, Layout, axis_bits, fit_bits
 from pointcarlo.structures import Clouds
 
@@ -16,37 +18,41 @@ class Ruler(NamedTuple):
     """The boxes of a batch. A hierarchy measures them once, for all its levels."""
 
     corners: Tensor  # [num_clouds, 3] float64
-    units: Tensor  # [num_clouds] float64: what a length of 1 is in the data's units
-    extent: list[float]  # of the boxes along each axis, in those units; known without the device
-    relative: bool
+    sides: Tensor | None  # [num_clouds] float64: the unit of relative lengths, or None
+    extent: list[float]  # along each axis, in the lengths' units; known without the device
 
     @classmethod
     def measure(cls, clouds: Clouds, relative: bool, num_clouds: int = 0) -> Self:
         check.instance("relative", relative, bool)
         num_clouds = max(num_clouds, clouds.num_clouds)
+        points = clouds.points.detach()
         if relative:
-            return cls.of_boxes(*measure_boxes(clouds, num_clouds))
-        corner = torch.tensor(clouds._lower, dtype=torch.float64)
-        corners = corner.to(clouds.points.device, non_blocking=True).expand(num_clouds, 3)
-        return cls(corners.contiguous(), corners.new_ones(num_clouds), _extent(clouds), False)
+            backend = kernels("boxes", points)
+            corners, sides = backend.corners_and_sides(points, clouds.batch, num_clouds)
+            return cls(corners, sides, [1.0] * 3)
+        corners = torch.from_numpy(np.tile(clouds._lower, (num_clouds, 1)))
+        return cls(corners.to(points.device, non_blocking=True), None, _extent(clouds))
 
     @classmethod
     def of_boxes(cls, lower: Tensor, upper: Tensor) -> Self:
-        """Lengths are relative to each box's longest side. A box of no size counts as size 1."""
-        corners = lower.double()
-        sides = (upper - corners).amax(dim=1)
-        return cls(corners, torch.threshold(sides, check.SHORTEST_LENGTH, 1.0), [1.0] * 3, True)
+        """For lengths relative to boxes that the caller has measured."""
+        return cls(*measure(lower, upper), [1.0] * 3)
+
+    def radii(self, radius: float) -> Tensor:
+        if self.sides is None:
+            return self.corners.new_full(self.corners.shape[:1], radius)
+        return self.sides * radius
 
     def wanted_bits(self, size: float) -> list[int]:
         return [axis_bits(extent, size) for extent in self.extent]
 
     def layout(self, radius: float, margin: float = SEARCH_MARGIN) -> Layout:
-        bits = fit_bits(self.wanted_bits(radius * margin), self.units.shape[0])
-        return Layout(self.corners, self.units * radius, margin, bits)
+        bits = fit_bits(self.wanted_bits(radius * margin), self.corners.shape[0])
+        return Layout(self.corners, self.radii(radius), margin, bits)
 
     def warn_if_coarse(self, clouds: Clouds, radius: float) -> None:
         """Warns when most coordinates are rounded to more than 1% of the radius."""
-        if self.relative:
+        if self.sides is not None:
             radius *= max(_extent(clouds)) or 1.0
         largest_safe = radius / 100 / torch.finfo(clouds.points.dtype).eps
         if len(clouds) == 0 or max(map(abs, clouds._lower + clouds._upper)) <= largest_safe:

@@ -12,7 +12,13 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from pointcarlo.ops._convolution import PairWeights, convolution_kernels, over_short_rows, padded
+from pointcarlo.ops._convolution import (
+    PairWeights,
+    convolution_kernels,
+    over_short_rows,
+    packed,
+    padded,
+)
 from pointcarlo.ops._rows import Rows, rows_of
 from pointcarlo.ops.ragged.api import summing_type
 from pointcarlo.structures import Neighbors
@@ -59,11 +65,10 @@ class _MCConv(torch.autograd.Function):
         pairs, dtype = (rows_of(neighbors), weights.values), features.dtype
         if out_channels is None:
             return _forward(*pairs, features, parameters, dtype)
-        parts = []
-        for outputs, blocks in _output_groups(features, neighbors, out_channels):
-            repeated = features.repeat(1, len(outputs))
-            terms = _forward(*pairs, repeated, [p[blocks] for p in parameters], summing_type(dtype))
-            parts.append(terms.unflatten(1, (len(outputs), -1)).sum(2))
+        parts, channels = [], features.shape[1]
+        for outputs, mlp in _output_groups(features, neighbors, out_channels, parameters):
+            terms = _forward(*pairs, _repeated(features, len(outputs)), mlp, summing_type(dtype))
+            parts.append(terms.unflatten(1, (-1, channels)).sum(2) if channels > 1 else terms)
         return (torch.cat(parts, 1) if len(parts) > 1 else parts[0]).to(dtype)
 
     @staticmethod
@@ -71,49 +76,66 @@ class _MCConv(torch.autograd.Function):
     def backward(ctx: Any, grad_out: Tensor) -> tuple[Tensor | None, ...]:
         features, *parameters = ctx.saved_tensors
         neighbors, weights = ctx.pairs
-        pairs, dtype = weights.transposed(neighbors), features.dtype
+        wanted, dtype, channels = ctx.needs_input_grad[0], features.dtype, features.shape[1]
+
+        def gradients(
+            features: Tensor, grad_out: Tensor, mlp: Sequence[Tensor], dtype: torch.dtype
+        ) -> list[Tensor]:
+            if wanted:
+                rows, values = weights.transposed(neighbors)
+                return _backward(rows, values, features, grad_out, mlp, dtype)
+            # The parameters' gradients are symmetric in the two, and so need no transposed list.
+            return _backward(rows_of(neighbors), weights.values, grad_out, features, mlp, dtype)
+
         if not ctx.multi_feature:
-            grad_features, *grads = _backward(*pairs, features, grad_out, parameters, dtype)
-            return grad_features, None, None, None, *grads
-        channels = features.shape[1]
-        grad_features = torch.zeros_like(features, dtype=summing_type(dtype))
-        parts = []
-        for outputs, blocks in _output_groups(features, neighbors, grad_out.shape[1]):
-            repeated = features.repeat(1, len(outputs))
-            grad_terms = grad_out[:, outputs.start : outputs.stop].repeat_interleave(channels, 1)
-            grad_repeated, *grads = _backward(
-                *pairs, repeated, grad_terms, [p[blocks] for p in parameters], grad_features.dtype
+            grad_features, *grads = gradients(features, grad_out, parameters, dtype)
+            return grad_features if wanted else None, None, None, None, *grads
+        total, parts = None, []
+        for outputs, mlp in _output_groups(features, neighbors, grad_out.shape[1], parameters):
+            grad_terms = grad_out[:, outputs.start : outputs.stop, None].expand(-1, -1, channels)
+            grad_repeated, *grads = gradients(
+                _repeated(features, len(outputs)), grad_terms.flatten(1), mlp, summing_type(dtype)
             )
-            grad_features += grad_repeated.unflatten(1, (len(outputs), -1)).sum(1)
             parts.append(grads)
+            if wanted:
+                share = grad_repeated.unflatten(1, (-1, channels)).sum(1)
+                total = share if total is None else total + share
         if len(parts) > 1:
             grads = [torch.cat(part) for part in zip(*parts, strict=True)]
-        return grad_features, None, None, None, *grads
+        return total, None, None, None, *grads
+
+
+def _repeated(features: Tensor, times: int) -> Tensor:
+    return features[:, None].expand(-1, times, -1).flatten(1)
 
 
 def _output_groups(
-    features: Tensor, neighbors: Neighbors, out_channels: int
-) -> Iterator[tuple[range, slice]]:
-    """Ranges of output channels that start on a block's edge, and their blocks."""
-    channels = features.shape[1]
+    features: Tensor, neighbors: Neighbors, out_channels: int, parameters: Sequence[Tensor]
+) -> Iterator[tuple[range, Sequence[Tensor]]]:
+    """Ranges of output channels that start on a block's edge, and their blocks' parameters."""
+    sources, channels = features.shape
     aligned = BLOCK // math.gcd(BLOCK, channels)
-    values_per_output = max(len(features), len(neighbors.query), 1) * channels
+    values_per_output = max(sources, len(neighbors.query), 1) * channels
     step = max(_MOST_REPEATED // values_per_output // aligned, 1) * aligned
     for first in range(0, out_channels, step):
         stop = min(first + step, out_channels)
-        yield range(first, stop), slice(first * channels // BLOCK, count_blocks(channels, stop))
+        blocks = slice(first * channels // BLOCK, count_blocks(channels, stop))
+        yield (
+            range(first, stop),
+            parameters if step >= out_channels else [p[blocks] for p in parameters],
+        )
 
 
 def _forward(
     rows: Rows, weights: Tensor, features: Tensor, parameters: Sequence[Tensor], dtype: torch.dtype
 ) -> Tensor:
     backend, kernel_type = convolution_kernels("mcconv", features)
-    wide = padded(features.to(kernel_type), BLOCK)
-    mlp = [parameter.to(weights.dtype).contiguous() for parameter in parameters]
+    wide = padded(features, kernel_type, backend.CHANNEL_MULTIPLE)
+    mlp = [packed(parameter, weights.dtype) for parameter in parameters]
     out = over_short_rows(
         rows, dtype, lambda short, _, dtype: backend.forward(short, weights, wide, mlp, dtype)
     )
-    return out[:, : features.shape[1]].contiguous() if out.shape[1] > features.shape[1] else out
+    return _unpadded(out, features)
 
 
 def _backward(
@@ -126,12 +148,18 @@ def _backward(
 ) -> list[Tensor]:
     """One pass over the transposed rows gives the gradients of the features and the parameters."""
     backend, kernel_type = convolution_kernels("mcconv", features)
-    wide, wide_grad = (padded(matrix.to(kernel_type), BLOCK) for matrix in (features, grad_out))
-    mlp = [parameter.to(weights.dtype).contiguous() for parameter in parameters]
+    wide = padded(features, kernel_type, backend.CHANNEL_MULTIPLE)
+    wide_grad = padded(grad_out, kernel_type, backend.CHANNEL_MULTIPLE)
+    mlp = [packed(parameter, weights.dtype) for parameter in parameters]
     grads: list[Tensor] = []
 
-    def compute(short: Rows, owners: Tensor | slice, dtype: torch.dtype) -> Tensor:
-        grad, *grads[:] = backend.backward(short, weights, wide[owners], wide_grad, mlp, dtype)
+    def compute(short: Rows, owners: Tensor | None, dtype: torch.dtype) -> Tensor:
+        own = wide if owners is None else wide[owners]
+        grad, *grads[:] = backend.backward(short, weights, own, wide_grad, mlp, dtype)
         return grad
 
-    return [over_short_rows(rows, dtype, compute)[:, : features.shape[1]], *grads]
+    return [_unpadded(over_short_rows(rows, dtype, compute), features), *grads]
+
+
+def _unpadded(wide: Tensor, like: Tensor) -> Tensor:
+    return wide if wide.shape[1] == like.shape[1] else wide[:, : like.shape[1]].contiguous()

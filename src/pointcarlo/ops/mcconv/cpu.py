@@ -26,6 +26,7 @@ from pointcarlo.ops._tiles import (
 # The packed parameters are one matrix with a column per unit. These rows start its sections; a
 # layer's weights have a row per input, and its bias follows them.
 _W1, _W2, _B2, _W3, _B3 = 0, 4, 12, 13, 21
+CHANNEL_MULTIPLE = LANES
 _GRAIN = 2**16  # pairs times blocks
 
 

@@ -6,6 +6,8 @@ from torch import Tensor
 from pointcarlo.ops._reference import pair_offsets, with_gradients
 from pointcarlo.ops._rows import Rows
 
+CHANNEL_MULTIPLE = 8
+
 
 def forward(
     rows: Rows, weights: Tensor, features: Tensor, mlp: Sequence[Tensor], dtype: torch.dtype

@@ -31,7 +31,7 @@ def _hash(coordinates: Array, seed: int, priority: Array, first: int, stop: int)
     for point in range(first, stop):
         state = seed
         for axis in range(3):
-            state ^= np.float64(coordinates[axis, point] + 0.0).view(np.int64)
+            state ^= int(np.float64(coordinates[axis, point] + 0.0).view(np.int64))
             for multiplier in MULTIPLIERS:
                 state *= multiplier
                 state ^= state >> 32 & LOW_HALF

@@ -10,13 +10,13 @@ import torch
 import triton.language as tl
 from torch import Tensor
 
-from pointcarlo.ops._triton import ceil_div, helper, kernel, launch
+from pointcarlo.ops._triton import ceil_div, helper, kernel
 from pointcarlo.ops.grid.gpu import RUN_BOUNDS, load_sorted, nearby_runs, squared_distance
 from pointcarlo.ops.grid.layout import SortedPoints
 from pointcarlo.ops.poisson.priority import LOW_HALF, MULTIPLIERS
 
 _BLOCK = 512
-_TILE = {"POINTS": 32, "LANES": 64}
+_TILE = {"POINTS": 64, "LANES": 64}
 _LONGEST_WALK = tl.constexpr(24)
 _UNDECIDED, _KEPT, _DROPPED = (tl.constexpr(state) for state in range(3))
 _FIRST_MULTIPLIER, _SECOND_MULTIPLIER = map(tl.constexpr, MULTIPLIERS)
@@ -26,13 +26,14 @@ _LOW_HALF, _LATEST = tl.constexpr(LOW_HALF), tl.constexpr(2**63 - 1)
 def hash_points(coordinates: Tensor, seed: int) -> Tensor:
     count = coordinates.shape[1]
     priority = coordinates.new_empty(count, dtype=torch.int64)
-    launch(_hash, ceil_div(count, _BLOCK), coordinates, priority, count, seed, _BLOCK)
+    _hash.launch(ceil_div(count, _BLOCK), coordinates, priority, count, seed, _BLOCK)
     return priority
 
 
 @kernel
 def _hash(
-    coordinates: tl.tensor, priority: tl.tensor, count: tl.int32, seed: tl.int64, BLOCK: tl.constexpr
+    coordinates: tl.tensor, priority: tl.tensor, count: tl.int32, seed: tl.int64,
+    BLOCK: tl.constexpr,
 ) -> None:  # fmt: skip
     place = tl.minimum(tl.program_id(0) * BLOCK + tl.arange(0, BLOCK), count - 1)
     position = load_sorted(coordinates, count, place)
@@ -47,17 +48,17 @@ def _hash(
 
 def sample(points: SortedPoints, priority: Tensor) -> Tensor:
     count, runs = priority.shape[0], nearby_runs(points, points)
-    states, kept = torch.zeros_like(points.order), torch.zeros_like(points.order, dtype=torch.int8)
-    size, unfinished = 0, True
-    while unfinished:
-        tally = states.new_zeros(2)
-        launch(
-            _sample, ceil_div(count, _TILE["POINTS"]), points.coordinates, points.order, points.keys,
+    room = ceil_div(count, 4) * 4  # keeps each part aligned, whatever the count
+    states, kept, tally = points.order.new_zeros(2 * room + 2).split_with_sizes([room, room, 2])
+    size, given_up, given_up_before = 0, 0, -1
+    while given_up != given_up_before:
+        given_up_before = given_up
+        _sample.launch(
+            ceil_div(count, _TILE["POINTS"]), points.coordinates, points.order, points.keys,
             points.layout.radii, runs, priority, states, kept, tally, count,
             sum(points.layout.bits), **_TILE, num_warps=1, enable_fp_fusion=False,
         )  # fmt: skip
-        newly_kept, unfinished = tally.tolist()
-        size += newly_kept
+        size, given_up = tally.tolist()
     return torch.nonzero_static(kept, size=size)[:, 0]
 
 
@@ -84,13 +85,15 @@ def _sample(
         if earliest == point:
             _drop_neighbors(ball, point, states, WIDTH)
             # Several warps may reach the same point, but only one counts it.
-            newly_kept += (tl.atomic_xchg(states + point, _KEPT, sem="relaxed") != _KEPT).to(tl.int32)
+            newly_kept += (tl.atomic_xchg(states + point, _KEPT, sem="relaxed") != _KEPT).to(
+                tl.int32
+            )
             tl.store(kept + tl.load(order + point), 1)
             tl.debug_barrier()
             origin = _next_undecided(states, own, origin, count)
             point, walked = origin, 0
         elif walked == _LONGEST_WALK:
-            tl.store(tally + 1, 1)
+            tl.atomic_add(tally + 1, 1, sem="relaxed")
             origin = _next_undecided(states, own, origin + 1, count)
             point, walked = origin, 0
         else:
@@ -119,7 +122,7 @@ def _earliest_neighbor(
     ball: tl.tuple, point: tl.tensor, priority: tl.tensor, order: tl.tensor, states: tl.tensor,
     WIDTH: tl.constexpr,
 ) -> tl.tensor:  # fmt: skip
-    """Among `point` and its undropped neighbours. A tag is the index that breaks ties, and the place."""
+    """Of `point` and its undropped neighbours. A tag packs the tie-breaking index and the place."""
     lanes = tl.zeros_like(ball[4]).to(tl.int64)
     least = lanes + tl.load(priority + point)
     least_tag = lanes + (tl.load(order + point).to(tl.int64) << 32 | point)
@@ -133,7 +136,9 @@ def _earliest_neighbor(
 
 
 @helper
-def _drop_neighbors(ball: tl.tuple, point: tl.tensor, states: tl.tensor, WIDTH: tl.constexpr) -> None:
+def _drop_neighbors(
+    ball: tl.tuple, point: tl.tensor, states: tl.tensor, WIDTH: tl.constexpr
+) -> None:
     for step in range(0, ball[6], WIDTH):
         place, near = _candidates(ball, step)
         tl.store(states + place, _DROPPED, near & (place != point))

@@ -22,8 +22,10 @@ def reduce_subarrays_sum(values: Tensor, row_splits: Tensor) -> Tensor:
     check.tensor("values", values, check.INDICES + check.FLOATS)
     if values.ndim == 0:
         raise ValueError("values must have at least one dimension")
-    longest = check.row_splits("row_splits", row_splits, len(values))
+    check.instance("row_splits", row_splits, Tensor)
     check.same_device("row_splits", row_splits, "values", values)
+    summarise = kernels("ragged", values).summarise_splits
+    longest = check.row_splits("row_splits", row_splits, len(values), summarise)
     flat = values.reshape(len(values), math.prod(values.shape[1:]))
     sums = _Sum.apply(flat, row_splits.contiguous(), longest)
     return sums.view(len(sums), *values.shape[1:])

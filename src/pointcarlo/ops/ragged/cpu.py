@@ -28,6 +28,19 @@ def repeat_rows(values: Tensor, splits: Tensor, total: int) -> Tensor:
     return repeated.to(values.dtype)
 
 
+def summarise_splits(splits: Tensor) -> list[int]:
+    return list(_summarise(as_array(splits)))
+
+
+@kernel
+def _summarise(splits: Array) -> tuple[int, int, int, int]:
+    shortest = longest = 0
+    for row in range(len(splits) - 1):
+        length = splits[row + 1] - splits[row]
+        shortest, longest = min(shortest, length), max(longest, length)
+    return splits[0], splits[-1], shortest, longest
+
+
 def _chunks(splits: Tensor, width: int) -> list[int]:
     return balanced_chunks(as_array(splits), _GRAIN // max(width, 1) + 1)
 

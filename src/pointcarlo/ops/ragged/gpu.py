@@ -5,9 +5,10 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from pointcarlo.ops._triton import ceil_div, helper, kernel, launch
+from pointcarlo.ops._triton import Kernel, ceil_div, helper, kernel
 
-_VECTOR_TILE = {"ROWS": 32, "ITEMS": 16, "COLUMNS": 1, "num_warps": 2}
+_BLOCK = 1024
+_VECTOR_TILE = {"ROWS": 16, "ITEMS": 16, "COLUMNS": 1, "num_warps": 1}
 
 
 def sum_rows(values: Tensor, splits: Tensor, dtype: torch.dtype) -> Tensor:
@@ -22,14 +23,31 @@ def repeat_rows(values: Tensor, splits: Tensor, total: int) -> Tensor:
     return repeated
 
 
-def _launch(function: object, items: Tensor, splits: Tensor, per_row: Tensor) -> None:
+def summarise_splits(splits: Tensor) -> list[int]:
+    summary, count = splits.new_zeros(4), splits.shape[0]
+    _summarise.launch(ceil_div(count, _BLOCK), splits, summary, count, _BLOCK)
+    return summary.tolist()
+
+
+@kernel
+def _summarise(splits: tl.tensor, summary: tl.tensor, count: tl.int64, BLOCK: tl.constexpr) -> None:
+    place = tl.minimum(tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK), count - 1)
+    lengths = tl.load(splits + place) - tl.load(splits + tl.maximum(place - 1, 0))
+    tl.atomic_min(summary + 2, tl.min(lengths), sem="relaxed")
+    tl.atomic_max(summary + 3, tl.max(lengths), sem="relaxed")
+    if tl.program_id(0) == 0:
+        tl.store(summary, tl.load(splits))
+        tl.store(summary + 1, tl.load(splits + count - 1))
+
+
+def _launch(function: Kernel, items: Tensor, splits: Tensor, per_row: Tensor) -> None:
     rows, width = per_row.shape
     tile = _VECTOR_TILE
     if width != 1:
         columns = min(max(triton.next_power_of_2(width), 4), 64)
         tile = {"ROWS": 128 // columns, "ITEMS": 4, "COLUMNS": columns, "num_warps": 2}
     programs = ceil_div(rows, tile["ROWS"]) * ceil_div(width, tile["COLUMNS"])
-    launch(function, programs, items, splits, per_row, rows, width, **tile)
+    function.launch(programs, items, splits, per_row, rows, width, **tile)
 
 
 @kernel

@@ -1,7 +1,10 @@
 import torch
 from torch import Tensor
 
+from pointcarlo import _checks
 from pointcarlo.ops._rows import row_of_each
+
+summarise_splits = _checks.summarise_splits
 
 
 def sum_rows(values: Tensor, splits: Tensor, dtype: torch.dtype) -> Tensor:

@@ -8,14 +8,14 @@ import torch
 import triton.language as tl
 from torch import Tensor
 
-from pointcarlo.ops._triton import ceil_div, helper, kernel, launch
+from pointcarlo.ops._triton import ceil_div, helper, kernel
 from pointcarlo.ops.grid.gpu import RUN_BOUNDS, load_sorted, nearby_runs, squared_distance
 from pointcarlo.ops.grid.layout import SortedPoints
 from pointcarlo.ops.search.limits import check_candidates, check_pairs
 
 _CROWDED = tl.constexpr(4096)  # candidates
-_TILE = {"QUERIES": 32, "WIDTH": 1, "UNROLL": 4, "num_warps": 1}
-_CROWDED_TILE = {"QUERIES": 1, "WIDTH": 1024, "UNROLL": 1, "num_warps": 8}
+_TILE = {"QUERIES": 8, "WIDTH": 8, "num_warps": 1}
+_CROWDED_TILE = {"QUERIES": 1, "WIDTH": 1024, "num_warps": 8}
 
 # The totals that the host reads, in one transfer.
 _PAIRS, _LONGEST, _SET_ASIDE, _THEIR_CANDIDATES = (tl.constexpr(slot) for slot in range(4))
@@ -23,13 +23,13 @@ _PAIRS, _LONGEST, _SET_ASIDE, _THEIR_CANDIDATES = (tl.constexpr(slot) for slot i
 
 def search(source: SortedPoints, query: SortedPoints) -> tuple[Tensor, Tensor, int]:
     count, runs = query.keys.shape[0], nearby_runs(source, query)
-    splits, totals = query.keys.new_zeros(count + 1), query.keys.new_zeros(4)
+    totals, splits = query.keys.new_zeros(4 + count + 1).split_with_sizes([4, count + 1])
     crowded = torch.empty_like(query.order)
 
     def sweep(queries: int, set_aside: bool, indices: Tensor | None) -> None:
         tile = _CROWDED_TILE if set_aside else _TILE
-        launch(
-            _search, ceil_div(queries, tile["QUERIES"]), source.coordinates, source.order,
+        _search.launch(
+            ceil_div(queries, tile["QUERIES"]), source.coordinates, source.order,
             query.coordinates, query.order, query.keys, source.layout.radii, runs, crowded, totals,
             splits, indices, source.keys.shape[0], count, sum(source.layout.bits), set_aside,
             **tile, enable_fp_fusion=False,
@@ -57,7 +57,7 @@ def _search(
     coordinates: tl.tensor, order: tl.tensor, centres: tl.tensor, query_order: tl.tensor,
     keys: tl.tensor, radii: tl.tensor, runs: tl.tensor, crowded: tl.tensor, totals: tl.tensor,
     splits: tl.tensor, indices: tl.tensor, sources: tl.int32, count: tl.int32, cell_bits: tl.int32,
-    SET_ASIDE: tl.constexpr, QUERIES: tl.constexpr, WIDTH: tl.constexpr, UNROLL: tl.constexpr,
+    SET_ASIDE: tl.constexpr, QUERIES: tl.constexpr, WIDTH: tl.constexpr,
 ) -> None:  # fmt: skip
     """Without `indices`, writes each row's length to `splits[1:]`. With them, fills the rows."""
     place = tl.program_id(0) * QUERIES + tl.arange(0, QUERIES)[:, None]
@@ -76,22 +76,18 @@ def _search(
     found = tl.zeros([QUERIES, WIDTH], tl.int32)  # counting: per lane; filling: per query
     for bound in range(0, RUN_BOUNDS, 2):
         start, stop = tl.load(bounds + bound), tl.load(bounds + bound + 1, active, 0)
-        for step in range(0, tl.max(stop - start), WIDTH * UNROLL):
-            nears, names = (), ()
-            for part in tl.static_range(UNROLL):
-                candidate = start + step + part * WIDTH + tl.arange(0, WIDTH)[None, :]
-                safe = tl.minimum(candidate, sources - 1)
-                distance = squared_distance(load_sorted(coordinates, sources, safe), centre)
-                nears += ((distance < radius * radius) & (candidate < stop),)
-                if indices is not None:
-                    names += (tl.load(order + safe),)
-            for part in tl.static_range(UNROLL):
-                hits = nears[part].to(tl.int32)
-                if indices is not None:
-                    tl.store(row_start + (found + tl.cumsum(hits, 1) - hits), names[part], nears[part])
-                    found += tl.sum(hits, 1, keep_dims=True)
-                else:
-                    found += hits
+        for step in range(0, tl.max(stop - start), WIDTH):
+            candidate = start + step + tl.arange(0, WIDTH)[None, :]
+            safe = tl.minimum(candidate, sources - 1)
+            distance = squared_distance(load_sorted(coordinates, sources, safe), centre)
+            near = (distance < radius * radius) & (candidate < stop)
+            hits = near.to(tl.int32)
+            if indices is None:
+                found += hits
+            else:
+                before = found + tl.cumsum(hits, 1) - hits
+                tl.store(row_start + before, tl.load(order + safe), near)
+                found += tl.sum(hits, 1, keep_dims=True)
 
     if indices is None:
         length = tl.sum(found, 1, keep_dims=True).to(tl.int64)

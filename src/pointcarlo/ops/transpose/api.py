@@ -2,7 +2,7 @@ from torch import Tensor
 
 from pointcarlo import _checks as check
 from pointcarlo.ops._backend import kernels
-from pointcarlo.ops._rows import Rows, rows_of, visiting_order
+from pointcarlo.ops._rows import LONGEST_ROW, Rows, rows_of, visiting_order
 from pointcarlo.structures import Neighbors
 
 
@@ -35,8 +35,12 @@ def transposed_rows(neighbors: Neighbors) -> tuple[Rows, Tensor]:
 
 
 def _longest(neighbors: Neighbors, splits: Tensor) -> int:
-    """Avoids a wait for the device where the search already tells."""
-    searched = neighbors._source_order is not None
-    if len(neighbors.indices) == 0 or (searched and neighbors.source is neighbors.query):
-        return neighbors._longest
+    """A bound on the transposed rows. Where one is known to be low, the GPU need not be awaited."""
+    if neighbors._source_order is not None and neighbors.source is neighbors.query:
+        return neighbors._longest  # a search within one set is its own transpose
+    bound = min(len(neighbors.query), len(neighbors.indices))
+    if splits.is_cuda:
+        bound = min(bound, neighbors._derived.get("queries per ball", bound))
+    if bound <= LONGEST_ROW:
+        return bound
     return int(splits.diff().max())

@@ -1,25 +1,50 @@
 """A stable radix sort of the pairs by source: atomics would fill the rows in a changing order."""
 
 import torch
+import triton.language as tl
 from torch import Tensor
 
 from pointcarlo.ops._rows import Rows
-from pointcarlo.ops.grid.gpu import sort_keys
+from pointcarlo.ops._triton import ceil_div, kernel
 from pointcarlo.ops.ragged.api import repeat_rows
 
 MAX_PAIRS = 2**31 - 1  # what torch.sort takes
+_BLOCK = 512
 
 
 def transpose(rows: Rows, num_points: int) -> tuple[Tensor, Tensor, Tensor]:
-    total, device = rows.indices.shape[0], rows.indices.device
+    total = rows.indices.shape[0]
     if total > MAX_PAIRS:
         raise ValueError(
             f"neighbors has {total:,} pairs; on a GPU, the transposed list that a backward pass "
             f"needs holds at most {MAX_PAIRS:,}. Use a smaller radius or batch."
         )
-    sources, pairs = sort_keys(rows.indices, num_points.bit_length())
-    pairs = pairs.int()
-    splits = torch.searchsorted(sources, torch.arange(num_points + 1, device=device).to(sources.dtype))
-    numbers = torch.arange(rows.count, dtype=torch.int32, device=device)
-    owners = repeat_rows(numbers[:, None], rows.splits, total, rows.longest)[:, 0]
-    return splits, owners.index_select(0, pairs), pairs
+    sources, wide_pairs = torch.sort(rows.indices, stable=True)
+    numbers = torch.arange(rows.count, dtype=torch.int32, device=sources.device)
+    owners = repeat_rows(numbers[:, None], rows.splits, total, rows.longest)
+    splits = wide_pairs.new_empty(num_points + 1)
+    indices, pairs = torch.empty_like(sources), torch.empty_like(sources)
+    _arrange.launch(
+        ceil_div(max(total, num_points + 1), _BLOCK), splits, sources, wide_pairs, owners, indices,
+        pairs, num_points, total, total.bit_length(), _BLOCK,
+    )  # fmt: skip
+    return splits, indices, pairs
+
+
+@kernel
+def _arrange(
+    splits: tl.tensor, sources: tl.tensor, wide_pairs: tl.tensor, owners: tl.tensor,
+    indices: tl.tensor, pairs: tl.tensor, num_points: tl.int32, total: tl.int32, steps: tl.int32,
+    BLOCK: tl.constexpr,
+) -> None:  # fmt: skip
+    """Lane i moves sorted pair i, and bisects for the start of row i."""
+    place = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    pair = tl.load(wide_pairs + place, place < total, 0)
+    tl.store(pairs + place, pair.to(tl.int32), place < total)
+    tl.store(indices + place, tl.load(owners + pair, place < total), place < total)
+    if tl.program_id(0) * BLOCK <= num_points:
+        before = tl.zeros([BLOCK], tl.int32)
+        for step in range(steps):
+            trial = tl.minimum(before + (1 << steps - 1 - step), total)
+            before = tl.where(tl.load(sources + trial - 1) < place, trial, before)
+        tl.store(splits + place, before, place <= num_points)

@@ -1,0 +1,32 @@
+PYTHON ?= python3
+# The release that the checks run on. Set TORCH=torch to take the newest.
+TORCH ?= torch==2.13.0
+BIN := .venv/bin
+
+.PHONY: demo test bench
+
+demo: .venv/.core
+	$(BIN)/pointcarlo demo
+
+test: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto --maxprocesses 8 --dist worksteal
+
+# make bench FILES=tile.laz also runs on your own files.
+bench: .venv/.bench
+	$(BIN)/python -m benchmarks $(FILES)
+	$(BIN)/python -m benchmarks.report
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/.core: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install -q "$(TORCH)" -e .
+	touch $@
+
+.venv/.dev .venv/.bench: .venv/.%: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install -q "$(TORCH)" -e ".[$*]"
+	touch $@

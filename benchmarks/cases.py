@@ -1,0 +1,121 @@
+"""The table of cases."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+
+from benchmarks import inputs, trials
+from benchmarks.measure import Trial
+from pointcarlo.nn import BasisConv, MCConv
+
+LAYERS = {
+    "MCConv 64": partial(MCConv, 64),
+    "MCConv 3→16": partial(MCConv, 3, 16),
+    "BasisConv 64→64": partial(BasisConv, 64, 64),
+}
+_PARTS = {"forward": "forward", "backward": "backward", "both": "forward and backward"}
+
+
+class Case(NamedTuple):
+    group: str
+    name: str
+    prepare: Callable[[], Trial]
+    target_ms: float | None = None  # on an H100
+
+
+def _case(
+    group: str, cloud: Callable[[], inputs.Cloud], name: str, trial: Callable[..., Trial],
+    target_ms: float | None = None, **options: object,
+) -> Case:  # fmt: skip
+    return Case(group, name, lambda: trial(cloud(), **options), target_ms)
+
+
+def _convolution(
+    group: str, cloud: Callable[[], inputs.Cloud], layer: str, part: str,
+    precision: str = "float32", target_ms: float | None = None, with_peers: bool = True,
+) -> Case:  # fmt: skip
+    def prepare() -> Trial:
+        return trials.convolution(cloud(), LAYERS[layer](), part, precision, with_peers)
+
+    return Case(group, f"{layer}, {_PARTS[part]}, {precision}", prepare, target_ms)
+
+
+def cases(device: torch.device, files: Sequence[Path]) -> Iterator[Case]:
+    gpu = device.type == "cuda"
+    million = partial(inputs.scene, device, 1_000_000)
+    case = partial(_case, "Scene, 1M points", million)
+    yield case("Box, sort and search", trials.search, 1.5)
+    yield case("Density", trials.density, 0.8)
+    yield case("Poisson sampling, with the sort", trials.poisson)
+    yield case("Poisson sampling, grid given", trials.poisson_on_a_grid, 1.2)
+    yield case("Ragged sum", trials.ragged_sum)
+    yield case("Ragged sum, without validation", trials.ragged_sum, 0.09, validated=False)
+    yield case("One whole MCConv 64 layer, float32", trials.whole_layer, 20)
+    if gpu:
+        layer = partial(_convolution, "Scene, 1M points", million)
+        yield layer("MCConv 64", "forward", "float32", 4.5)
+        yield layer("MCConv 64", "forward", "tf32", 3.0)
+        yield layer("MCConv 64", "forward", "bfloat16", 2.2)
+        yield layer("MCConv 64", "backward", "float32", 25, with_peers=False)
+        yield layer("MCConv 64", "backward", "tf32", 12, with_peers=False)
+        yield layer("MCConv 64", "backward", "bfloat16", 8, with_peers=False)
+        yield layer("MCConv 64", "both", "tf32")
+        yield layer("MCConv 3→16", "forward", "tf32", 3)
+        yield layer("MCConv 3→16", "backward", "tf32", 12, with_peers=False)
+        yield layer("BasisConv 64→64", "forward", "tf32", 3.5)
+        yield layer("BasisConv 64→64", "forward", "bfloat16", 2.2, with_peers=False)
+        yield layer("BasisConv 64→64", "both", "bfloat16", 9, with_peers=False)
+        yield _case(
+            "Scene, 30k points",
+            partial(inputs.scene, device, 30_000),
+            "Box, sort and search",
+            trials.search,
+        )
+    else:
+        layer = partial(_convolution, "Scene, 100k points", partial(inputs.scene, device, 100_000))
+        yield layer("MCConv 64", "forward")
+        yield layer("MCConv 64", "both")
+        yield layer("MCConv 3→16", "both")
+        yield layer("BasisConv 64→64", "forward")
+        yield layer("BasisConv 64→64", "both", with_peers=False)
+
+    group, batch = "32 objects of 1,024 points", partial(inputs.objects, device)
+    yield _case(group, batch, "Box, sort, search and density", trials.search_and_density, 0.5)
+    yield _case(group, batch, "Poisson sampling", trials.poisson, 0.7, with_peers=False)
+    yield _convolution(group, batch, "MCConv 64", "both", target_ms=0.7)
+    yield _case(group, batch, "One MCClassS training step", trials.classifier_step, 10)
+
+    for path in files:
+        group, cloud = f"File {path.name}", partial(inputs.from_file, device, path)
+        yield _case(group, cloud, "Box, sort and search", trials.search)
+        yield _case(group, cloud, "Density", trials.density)
+        yield _case(group, cloud, "Poisson sampling, with the sort", trials.poisson)
+        yield _case(group, cloud, "One whole MCConv 64 layer, float32", trials.whole_layer)
+
+    group = "Skewed clouds, 1M points"
+    case = partial(_case, group, lambda: inputs.with_outlier(million()))
+    yield case("Far outlier: search", trials.search, with_peers=False)
+    yield case("Far outlier: Poisson sampling", trials.poisson, with_peers=False)
+    for name, change in (
+        ("10 neighbours each", inputs.sparse),
+        ("Four with 100,000", inputs.skewed),
+    ):
+        case = partial(_case, group, lambda change=change: change(million()))
+        yield case(f"{name}: search", trials.search, with_peers=False)
+        yield case(f"{name}: whole layer, `average`", trials.whole_layer, weighting="average")
+        yield case(f"{name}: density", trials.density)
+
+    for name, trial in (
+        ("Search", partial(trials.search, with_peers=False)),
+        ("Poisson sampling", partial(trials.poisson, with_peers=False)),
+        ("Whole layer", trials.whole_layer),
+    ):
+        for count in (100_000, 1_000_000, 10_000_000) if gpu else (30_000, 300_000, 3_000_000):
+            yield _case(
+                "Scaling", partial(inputs.scene, device, count), f"{name}, {count:,} points", trial
+            )
+    if gpu:
+        yield Case("Scaling", "Search, more than 2³¹ pairs", partial(trials.lattice_search, device))

@@ -1,0 +1,111 @@
+"""Makes the tables and the chart of docs/performance.md from the results."""
+
+import json
+import re
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+from benchmarks.measure import OURS
+from pointcarlo.io._atomic import replacing
+
+RESULTS = Path(__file__).parent / "results"
+PAGE = Path(__file__).parents[1] / "docs" / "performance.md"
+
+
+def number(value: float | None) -> str:
+    if value is None:
+        return ""
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}" if value >= 1 else f"{value:.2g}"
+
+
+def timed_peers(row: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    """Fastest first."""
+    peers = [(name, c) for name, c in row["contenders"].items() if name != OURS and "ms" in c]
+    return dict(sorted(peers, key=lambda item: item[1]["ms"]))
+
+
+def table_row(row: dict[str, Any]) -> dict[str, str]:
+    ours, peers, target = row["contenders"][OURS], timed_peers(row), row["target_ms"]
+    listed = [
+        f"{name} {number(peer['ms'])}"
+        + (f" ({number(peer['peak_mb'])} MB)" if peer["peak_mb"] else "")
+        for name, peer in peers.items()
+    ]
+    listed += [f"{name} failed" for name, peer in row["contenders"].items() if "failed" in peer]
+    best = min((peer["ms"] for peer in peers.values()), default=None)
+    return {
+        "Job": row["name"]
+        + "".join(f" ({value:.3g} {unit})" for unit, value in row["facts"].items()),
+        "ms": f"**{number(ours['ms'])}** ± {number(ours['spread_ms'] / 2)}",
+        "Target": number(target) + (", missed" if target and ours["ms"] > target else ""),
+        "Peak MB": number(ours["peak_mb"]),
+        "× limit": number(ours["ms"] / row["limit_ms"] if row["limit_ms"] else None),
+        "Speed-up": f"{number(best / ours['ms'])}×" if best else "",
+        "Peers, ms": "; ".join(listed),
+    }
+
+
+def markdown_table(rows: list[dict[str, str]]) -> str:
+    columns = [name for name in rows[0] if any(row[name] for row in rows)]
+    lines = [columns, ["---"] * len(columns), *([row[name] for name in columns] for row in rows)]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def section(results: dict[str, Any]) -> str:
+    versions = ", ".join(f"{name} {version}" for name, version in results["versions"].items())
+    parts = [
+        f"{results['device']}; {versions}. Measured ceilings: "
+        f"{number(results['bytes_per_s'] / 1e9)} GB/s and "
+        f"{number(results['multiply_adds_per_s'] / 1e9)} G multiply-adds/s."
+    ]
+    for group, rows in groupby(results["cases"], key=lambda row: row["group"]):
+        literal = re.sub(r"([\\`*_<>\[\]|])", r"\\\1", group)  # it may hold a file's name
+        parts += [f"### {literal}", markdown_table([table_row(row) for row in rows])]
+    for title, figures in results["profiles"].items():
+        rows = [{"Figure": name, "Value": number(value)} for name, value in figures.items()]
+        parts += [f"### {title}", markdown_table(rows)]
+    return "\n\n".join(parts)
+
+
+def draw(all_results: list[dict[str, Any]], path: Path) -> None:
+    from matplotlib.figure import Figure
+
+    compared = [[row for row in results["cases"] if timed_peers(row)] for results in all_results]
+    figure = Figure(figsize=(10, 1 + 0.3 * sum(map(len, compared))), layout="constrained")
+    panels = figure.subplots(
+        len(compared), squeeze=False, sharex=True, height_ratios=list(map(len, compared))
+    )
+    for axes, results, rows in zip(panels[:, 0], all_results, compared, strict=True):
+        best = [next(iter(timed_peers(row).items())) for row in rows]
+        ratios = [
+            peer["ms"] / row["contenders"][OURS]["ms"]
+            for row, (_, peer) in zip(rows, best, strict=True)
+        ]
+        colours = ["#2a7ab0" if ratio >= 1 else "#c8553d" for ratio in ratios]
+        bars = axes.barh(range(len(rows)), [ratio - 1 for ratio in ratios], left=1, color=colours)
+        labels = [f"{number(ratio)}× {name}" for ratio, (name, _) in zip(ratios, best, strict=True)]
+        axes.bar_label(bars, labels, padding=3, fontsize=8)
+        names = [f"{row['group']}: {row['name']}" for row in rows]
+        axes.set_yticks(range(len(rows)), names, fontsize=8, parse_math=False)
+        axes.set(xscale="log", xlim=(0.2, 1000), title=results["device"])
+        axes.axvline(1, color="black", linewidth=0.8)
+        axes.invert_yaxis()
+    panels[-1, 0].set_xlabel("speed-up over the fastest peer")
+    with replacing(path) as temporary:
+        figure.savefig(temporary, dpi=110, format="png")
+
+
+def main() -> None:
+    by_device = {path.stem: json.loads(path.read_text()) for path in sorted(RESULTS.glob("*.json"))}
+    text = PAGE.read_text(encoding="utf-8")
+    for device, results in by_device.items():
+        start, end = f"<!-- {device} -->", f"<!-- end {device} -->"
+        text = f"{text.split(start)[0]}{start}\n{section(results)}\n{end}{text.split(end)[1]}"
+    with replacing(PAGE) as temporary:
+        temporary.write_text(text, encoding="utf-8")
+    draw(list(by_device.values())[::-1], PAGE.with_suffix(".png"))
+
+
+if __name__ == "__main__":
+    main()
