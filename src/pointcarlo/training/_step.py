@@ -39,7 +39,9 @@ def train_step(
         loss = weighted_loss(outputs.float(), targets, class_weights, smoothing)
 
     optimizer.zero_grad()
-    loss.backward()
+    # With one device, autograd's own thread only adds a hand-over, which small batches feel.
+    with torch.autograd.set_multithreading_enabled(False):
+        loss.backward()
     nn.utils.clip_grad_norm_(network.parameters(), _MAX_GRADIENT_NORM)
     optimizer.step()
     return loss.detach()
