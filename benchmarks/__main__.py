@@ -65,6 +65,8 @@ def main() -> None:
     # A part of the cases must not replace the figures of a whole run.
     out = options.out or (None if options.only else RESULTS / f"{device.type}.json")
 
+    # As in pointcarlo's own training loop. Two cases show what autograd's thread adds.
+    torch.autograd.set_multithreading_enabled(False)
     results = describe(device) | {"cases": []}
     print(results["device"])
     for case in cases(device, options.files):

@@ -43,6 +43,13 @@ def _convolution(
     return Case(group, f"{layer}, {_PARTS[part]}, {precision}", prepare, target_ms)
 
 
+def _on_autograd_thread(case: Case) -> Case:
+    def prepare() -> Trial:
+        return Trial(torch.autograd.set_multithreading_enabled(True)(case.prepare().ours))
+
+    return case._replace(name=f"{case.name}, on autograd's thread", prepare=prepare)
+
+
 def cases(device: torch.device, files: Sequence[Path]) -> Iterator[Case]:
     gpu = device.type == "cuda"
     million = partial(inputs.scene, device, 1_000_000)
@@ -79,14 +86,19 @@ def cases(device: torch.device, files: Sequence[Path]) -> Iterator[Case]:
         yield layer("MCConv 64", "forward")
         yield layer("MCConv 64", "both")
         yield layer("MCConv 3→16", "both")
-        yield layer("BasisConv 64→64", "forward")
+        yield layer("BasisConv 64→64", "forward", with_peers=False)
         yield layer("BasisConv 64→64", "both", with_peers=False)
 
     group, batch = "32 objects of 1,024 points", partial(inputs.objects, device)
     yield _case(group, batch, "Box, sort, search and density", trials.search_and_density, 0.5)
     yield _case(group, batch, "Poisson sampling", trials.poisson, 0.7, with_peers=False)
-    yield _convolution(group, batch, "MCConv 64", "both", target_ms=0.7)
-    yield _case(group, batch, "One MCClassS training step", trials.classifier_step, 10)
+    with_backward = [
+        _convolution(group, batch, "MCConv 64", "both", target_ms=0.7),
+        _case(group, batch, "One MCClassS training step", trials.classifier_step, 10),
+    ]
+    yield from with_backward
+    if gpu:
+        yield from map(_on_autograd_thread, with_backward)
 
     for path in files:
         group, cloud = f"File {path.name}", partial(inputs.from_file, device, path)

@@ -8,6 +8,7 @@ import torch
 
 from pointcarlo.data._augment import deform, sink_a_few
 from pointcarlo.data._batch import IGNORED, Batch
+from pointcarlo.data._houses import Houses
 from pointcarlo.data._scenes import Scene
 from pointcarlo.models._inputs import Inputs, cell_keys, column_offsets
 
@@ -27,6 +28,7 @@ _LEAST_KEPT = 0.04
 _THINNEST = 0.04
 _WITHOUT_OPTIONAL_FIELDS_SHARE = 0.2
 _WITH_STRAY_ECHOES_SHARE = 0.1
+_WITH_HOUSES_SHARE = 0.5
 
 
 class CropBatches(torch.utils.data.Dataset[Batch]):
@@ -40,8 +42,10 @@ class CropBatches(torch.utils.data.Dataset[Batch]):
         spacing: float,
         batch_points: int,
         seed: int,
+        houses: Houses | None = None,
     ) -> None:
         self._inputs = inputs
+        self._houses = houses
         self._spacing = spacing
         self._batch_points = batch_points
         self._crop_points = min(_CROP_POINTS, math.ceil(batch_points / _CROPS_PER_BATCH))
@@ -97,6 +101,8 @@ class CropBatches(torch.utils.data.Dataset[Batch]):
         return indexed.scene.take(rows[inside])._replace(points=local.take(inside, axis=0))
 
     def _augmented(self, crop: Scene, rng: np.random.Generator) -> Scene:
+        if self._houses is not None and rng.random() < _WITH_HOUSES_SHARE:
+            crop = self._houses.add_to(crop, rng)
         points = deform(crop.points, self._spacing, rng)
         if rng.random() < _WITH_STRAY_ECHOES_SHARE and len(points):
             crop.targets[sink_a_few(points, self._spacing, rng)] = IGNORED

@@ -19,7 +19,7 @@ from pointcarlo.models._unet import UNet
 _CLASSES: dict[str, tuple[type[nn.Module], ...]] = {
     "segment": (UNet, MCSegScanNet),
     "classify": (Encoder, MCClassS, MCClass, MCClassH),
-    "parts": (UNet, MCSeg),
+    "parts": (MCSeg, UNet),
     "normals": (UNet, MCNormS, MCNorm),
 }
 NETWORKS = {task: {kind.__name__: kind for kind in kinds} for task, kinds in _CLASSES.items()}

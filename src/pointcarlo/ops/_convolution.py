@@ -26,7 +26,9 @@ class PairWeights:
     def transposed(self, neighbors: Neighbors) -> tuple[Rows, Tensor]:
         rows, pairs = transposed_rows(neighbors)
         if self._transposed is None:
-            self._transposed = self.values.index_select(0, pairs)
+            self._transposed = _backend.kernels("transpose", pairs).reorder(
+                self.values, rows, pairs
+            )
         return rows, self._transposed
 
 

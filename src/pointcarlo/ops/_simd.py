@@ -113,6 +113,21 @@ def splat(_: Any, array: Any, index: Any) -> Any:
 
 
 @intrinsic
+def prefetch(_: Any, array: Any, index: Any) -> Any:
+    """Starts to fetch an element's cache line. An index past the end is harmless."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        address = _address(context, builder, signature.args, values)
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _INT32, _INT32, _INT32])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(
+            function, [builder.bitcast(address, cgutils.voidptr_t), *map(_INT32, (0, 3, 1))]
+        )
+
+    return types.none(array, index), generate
+
+
+@intrinsic
 def zeros(_: Any, array: Any) -> Any:
     """Zeros of an array's element type."""
 

@@ -4,9 +4,13 @@ Lanes are always eight outputs. Inputs are broadcast from the tile one by one, s
 load and a fused multiply-add on a matrix that stays in registers.
 """
 
+import numpy as np
+
 from pointcarlo.ops._numba import Array, as_array, balanced_chunks, helper
 from pointcarlo.ops._rows import Rows
-from pointcarlo.ops._simd import Vector, fma, load, splat, store, zeros
+from pointcarlo.ops._simd import Vector, fma, load, prefetch, splat, store, zeros
+
+_LINE = 16  # four-byte values in a cache line
 
 Eight = tuple[Vector, Vector, Vector, Vector, Vector, Vector, Vector, Vector]
 Four = tuple[Vector, Vector, Vector, Vector]
@@ -16,6 +20,39 @@ def row_chunks(rows: Rows, first: int, stop: int, grain: int) -> list[int]:
     """Chunks of the visits from `first` to `stop`, each of at least `grain` pairs."""
     splits = as_array(rows.visited_splits)[first : stop + 1]
     return [first + bound for bound in balanced_chunks(splits - splits[0], grain)]
+
+
+@helper
+def fetch_lists(geometry: tuple, order: Array, visit: int, per_pair: Array) -> None:
+    """Rows are visited out of their order in memory, so ask early for those that come next."""
+    splits, indices, _, centres, batch, _, _ = geometry
+    if visit + 8 < len(order):
+        row = order[visit + 8]
+        prefetch(splits, row)
+        prefetch(centres, (row, 0))
+        prefetch(batch, row)
+        start = splits[order[visit + 4]]
+        for pair in range(start, start + 4 * _LINE, _LINE):
+            prefetch(indices, pair)
+            prefetch(per_pair, pair)
+
+
+@helper
+def fetch_row(matrix: Array, row: int) -> None:
+    for column in range(0, matrix.shape[1], _LINE):
+        prefetch(matrix, (row, column))
+
+
+@helper
+def fetch_ahead(geometry: tuple, order: Array, visit: int, weights: Array, features: Array) -> None:
+    """The lists, and the next row's neighbours."""
+    fetch_lists(geometry, order, visit, weights)
+    if visit + 1 < len(order):
+        splits, indices, points = geometry[:3]
+        row = order[visit + 1]
+        for pair in range(np.uint64(splits[row]), np.uint64(splits[row + 1])):
+            prefetch(points, (indices[pair], 0))
+            fetch_row(features, indices[pair])
 
 
 @helper

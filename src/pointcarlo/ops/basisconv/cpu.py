@@ -17,6 +17,7 @@ from pointcarlo.ops._tiles import (
     eight_rows,
     eight_zeros,
     embed,
+    fetch_ahead,
     fill_offsets,
     four_rows,
     four_zeros,
@@ -74,6 +75,7 @@ def _project(
     grad_bases, grad_basis = np.empty((longest, LANES), dtype), np.zeros(basis.shape, dtype)
     for visit in range(first, stop):
         row = order[visit]
+        fetch_ahead(geometry, order, visit, weights, features)
         start, length = fill_offsets(geometry, row, offsets)
         top = (row if in_row_order else visit - slab_start) * channels
         for column in range(0, basis.shape[1], LANES):

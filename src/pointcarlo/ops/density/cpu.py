@@ -7,6 +7,7 @@ from torch import Tensor
 from pointcarlo.ops._numba import Array, as_array, balanced_chunks, empty, helper, kernel, run
 from pointcarlo.ops._rows import Rows, splits_of
 from pointcarlo.ops._simd import LANES, Vector, exp2, fma, load, splat, store, zeros
+from pointcarlo.ops._tiles import fetch_lists
 from pointcarlo.ops.density.gaussian import peak, stretch
 
 _GRAIN = 2**20  # terms
@@ -37,6 +38,7 @@ def _density(
     visit = np.searchsorted(visited_splits, first, side="right") - 1
     while first < stop:
         row = order[visit]
+        fetch_lists(geometry, order, visit, out)
         start, length = splits[row], splits[row + 1] - splits[row]
         scale = stretch / radii[batch[row]]
         for member in range(length):

@@ -5,6 +5,7 @@ import torch
 from torch import Tensor
 
 from pointcarlo.ops._numba import Array, as_array, empty, even_chunks, helper, kernel, run
+from pointcarlo.ops._simd import prefetch
 from pointcarlo.ops.grid.layout import FARTHEST_CELL, RUNS, Layout, SortedPoints
 
 _GRAIN = 2**16
@@ -81,6 +82,7 @@ def _move(
 @kernel
 def _gather(points: Array, order: Array, coordinates: Array, first: int, stop: int) -> None:
     for place in range(first, stop):
+        prefetch(points, (order[min(place + 16, len(order) - 1)], 0))
         for axis in range(3):
             coordinates[axis, place] = points[order[place], axis]
 

@@ -17,6 +17,8 @@ from pointcarlo.ops._tiles import (
     eight_rows,
     eight_zeros,
     embed,
+    fetch_ahead,
+    fetch_row,
     fill_offsets,
     four_rows,
     four_zeros,
@@ -73,7 +75,10 @@ def _forward(
     indices = geometry[1]
     offsets = np.empty((longest, 4), out.dtype)
     hidden1, hidden2 = np.empty((longest, LANES), out.dtype), np.empty((longest, LANES), out.dtype)
-    for row in order[first:stop]:
+    for visit in range(first, stop):
+        row = order[visit]
+        fetch_ahead(geometry, order, visit, weights, features)
+        fetch_row(out, row)
         start, length = fill_offsets(geometry, row, offsets)
         for block in range(0, out.shape[1], LANES):
             _hidden_layers(offsets, length, packed, block, hidden1, hidden2)
@@ -98,7 +103,11 @@ def _backward(
     hidden1, hidden2 = np.empty((longest, LANES), dtype), np.empty((longest, LANES), dtype)
     grad3, grad2 = np.empty((longest, LANES), dtype), np.empty((longest, LANES), dtype)
     grads = np.zeros(packed.shape, dtype)
-    for row in order[first:stop]:
+    for visit in range(first, stop):
+        row = order[visit]
+        fetch_ahead(geometry, order, visit, weights, grad_out)
+        fetch_row(features, row)
+        fetch_row(grad_features, row)
         start, length = fill_offsets(geometry, row, offsets)
         for block in range(0, features.shape[1], LANES):
             _hidden_layers(offsets, length, packed, block, hidden1, hidden2)

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from pointcarlo.ops._numba import Array, as_array, balanced_chunks, empty, helper, kernel, run
 from pointcarlo.ops._rows import splits_of
-from pointcarlo.ops._simd import LANES, count_bits, less_bits, load, pick, splat, store
+from pointcarlo.ops._simd import LANES, count_bits, less_bits, load, pick, prefetch, splat, store
 from pointcarlo.ops.grid.cpu import nearby_runs
 from pointcarlo.ops.grid.layout import RUNS, SortedPoints
 from pointcarlo.ops.search.limits import check_candidates, check_pairs
@@ -82,12 +82,16 @@ def _search(
             )
             length = 0
             if fill:
+                ahead = rows[min(place + 8, len(rows) - 1)]  # rows lie anywhere in memory
+                for at in range(ahead, ahead + 48, 16):
+                    prefetch(indices, at)
                 for at in range(0, size, LANES):
                     near = _near_bits(block, at, centre, limit)
                     store(found, length, pick(load(names, at), load(_SET_LANES, (near, 0))))
                     length += count_bits(near)
                 _copy_row(found, length, indices, rows[place])
             else:
+                prefetch(rows, query_order[min(place + 8, len(rows) - 1)])
                 for at in range(0, size, LANES):
                     length += count_bits(_near_bits(block, at, centre, limit))
                 rows[query_order[place]] = length

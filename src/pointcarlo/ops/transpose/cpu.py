@@ -4,8 +4,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pointcarlo.ops._numba import Array, as_array, balanced_chunks, empty, kernel, run
+from pointcarlo.ops._numba import Array, as_array, balanced_chunks, empty, helper, kernel, run
 from pointcarlo.ops._rows import Rows, splits_of
+from pointcarlo.ops._simd import prefetch
+from pointcarlo.ops._tiles import fetch_lists, row_chunks
 
 _MAX_CHUNKS = 4  # each keeps a counter for every point
 
@@ -15,11 +17,14 @@ def transpose(rows: Rows, num_points: int) -> tuple[Tensor, Tensor, Tensor]:
     # The result is the same for any number of chunks.
     grain = max(total // min(torch.get_num_threads(), _MAX_CHUNKS), 2**18)
     chunks = np.array(balanced_chunks(as_array(rows.visited_splits), grain))
-    lists = rows.splits, rows.indices, rows.order
+    lists = rows.geometry, rows.order
     counts = np.zeros((len(chunks) - 1, num_points), np.int32)
     run(_count, range(len(chunks)), chunks, *lists, counts)
     splits = splits_of(torch.from_numpy(counts.sum(axis=0)))
-    cursors = counts.cumsum(axis=0) - counts + as_array(splits)[:-1]
+    cursors = np.empty(counts.shape, np.int64)
+    cursors[0] = as_array(splits)[:-1]
+    for chunk in range(1, len(counts)):
+        np.add(cursors[chunk - 1], counts[chunk - 1], out=cursors[chunk])
     indices = empty(total, torch.int32)
     pairs = empty(total, torch.int32 if total < 2**31 else torch.int64)
     run(_fill, range(len(chunks)), chunks, *lists, cursors, indices, pairs)
@@ -28,21 +33,57 @@ def transpose(rows: Rows, num_points: int) -> tuple[Tensor, Tensor, Tensor]:
 
 @kernel
 def _count(
-    chunks: Array, splits: Array, indices: Array, order: Array, counts: Array,
+    chunks: Array, geometry: tuple, order: Array, counts: Array,
     chunk: int, next_chunk: int,
 ) -> None:  # fmt: skip
-    for row in order[chunks[chunk] : chunks[next_chunk]]:
+    splits, indices = geometry[:2]
+    for visit in range(chunks[chunk], chunks[next_chunk]):
+        row = order[visit]
+        fetch_lists(geometry, order, visit, indices)
+        _fetch_counters(geometry, order, visit + 2, counts, chunk)
         for pair in range(splits[row], splits[row + 1]):
             counts[chunk, indices[pair]] += 1
 
 
 @kernel
 def _fill(
-    chunks: Array, splits: Array, indices: Array, order: Array, cursors: Array,
+    chunks: Array, geometry: tuple, order: Array, cursors: Array,
     new_indices: Array, pairs: Array, chunk: int, next_chunk: int,
 ) -> None:  # fmt: skip
-    for row in order[chunks[chunk] : chunks[next_chunk]]:
+    splits, indices = geometry[:2]
+    for visit in range(chunks[chunk], chunks[next_chunk]):
+        row = order[visit]
+        fetch_lists(geometry, order, visit, indices)
+        _fetch_counters(geometry, order, visit + 2, cursors, chunk)
         for pair in range(splits[row], splits[row + 1]):
             place = cursors[chunk, indices[pair]]
             cursors[chunk, indices[pair]] = place + 1
             new_indices[place], pairs[place] = row, pair
+
+
+@helper
+def _fetch_counters(geometry: tuple, order: Array, visit: int, counters: Array, chunk: int) -> None:
+    splits, indices = geometry[:2]
+    if visit < len(order):
+        for pair in range(np.uint64(splits[order[visit]]), np.uint64(splits[order[visit] + 1])):
+            prefetch(counters, (chunk, indices[pair]))
+
+
+def reorder(values: Tensor, transposed: Rows, pairs: Tensor) -> Tensor:
+    out, chunks = (
+        empty(len(pairs), values.dtype),
+        row_chunks(transposed, 0, transposed.count, 2**18),
+    )
+    run(_reorder, chunks, transposed.geometry, transposed.order, values, pairs, out)
+    return out
+
+
+@kernel
+def _reorder(
+    geometry: tuple, order: Array, values: Array, pairs: Array, out: Array, first: int, stop: int
+) -> None:
+    splits = geometry[0]
+    for visit in range(first, stop):
+        fetch_lists((splits, pairs, *geometry[2:]), order, visit, out)
+        for pair in range(np.uint64(splits[order[visit]]), np.uint64(splits[order[visit] + 1])):
+            out[pair] = values[pairs[pair]]

@@ -7,9 +7,12 @@ from torch import Tensor
 from pointcarlo.ops._rows import Rows
 from pointcarlo.ops._triton import ceil_div, kernel
 from pointcarlo.ops.ragged.api import repeat_rows
+from pointcarlo.ops.transpose import reference
 
 MAX_PAIRS = 2**31 - 1  # what torch.sort takes
 _BLOCK = 512
+
+reorder = reference.reorder
 
 
 def transpose(rows: Rows, num_points: int) -> tuple[Tensor, Tensor, Tensor]:
