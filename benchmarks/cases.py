@@ -45,7 +45,13 @@ def _convolution(
 
 def _on_autograd_thread(case: Case) -> Case:
     def prepare() -> Trial:
-        return Trial(torch.autograd.set_multithreading_enabled(True)(case.prepare().ours))
+        job = case.prepare().ours
+
+        def threaded() -> object:
+            with torch.autograd.set_multithreading_enabled(True):
+                return job()
+
+        return Trial(threaded)
 
     return case._replace(name=f"{case.name}, on autograd's thread", prepare=prepare)
 
