@@ -18,9 +18,11 @@ from torch.profiler import ProfilerActivity, profile
 import pointcarlo as pc
 from benchmarks import inputs, trials
 from benchmarks.measure import seconds, wait
+from pointcarlo.data._augment import scene_augmentation
 from pointcarlo.data._crops import CropBatches
 from pointcarlo.data._scenes import Scene
 from pointcarlo.data._simulate import simulate_scan
+from pointcarlo.models._description import Description, SceneSetup
 from pointcarlo.models._inputs import Inputs
 from pointcarlo.training._step import make_optimizer, train_step
 
@@ -57,7 +59,11 @@ def training(device: torch.device) -> Figures:
     targets = np.unique(scan.fields["classification"], return_inverse=True)[1]
     scene = Scene(scan.points, np.empty((len(targets), 0), np.float32), targets)
     described = Inputs(fields=(), height_cells=(0.8, 3.2, 9.6), height_scale=0.2)
-    batches = CropBatches([scene], described, spacing=0.4, batch_points=budget, seed=0)
+    model = Description("segment", "UNet", {}, SceneSetup("metre", 0.4, 3, 16), described)
+    augment = scene_augmentation(model, outdoors=True)
+    batches = CropBatches(
+        [scene], described, spacing=0.4, batch_points=budget, seed=0, augment=augment
+    )
     loader = iter(
         torch.utils.data.DataLoader(
             batches, None, sampler=itertools.count(), num_workers=workers, pin_memory=gpu

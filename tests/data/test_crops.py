@@ -1,19 +1,25 @@
 import numpy as np
 import torch
 
+from pointcarlo.data._augment import scene_augmentation
 from pointcarlo.data._crops import CropBatches
 from pointcarlo.data._scenes import IGNORED, Scene
+from pointcarlo.models._description import Description, SceneSetup
 from pointcarlo.models._inputs import InputField, Inputs
 
 INPUTS = Inputs(
     (InputField("required", 0, 1, None), InputField("optional", 0, 1, 0)), (1.0,), height_scale=1
 )
+MODEL = Description("segment", "UNet", {}, SceneSetup("metre", 0.5, 3, 20), INPUTS)
 
 
 def batches(points, targets, seed=0):
     values = np.column_stack([targets, np.ones(len(points))]).astype(np.float32)
     scene = Scene(points, values, targets)
-    return CropBatches([scene], INPUTS, spacing=0.5, batch_points=20_000, seed=seed)
+    augment = scene_augmentation(MODEL, outdoors=True)
+    return CropBatches(
+        [scene], INPUTS, spacing=0.5, batch_points=20_000, seed=seed, augment=augment
+    )
 
 
 def two_floors(seed=0):

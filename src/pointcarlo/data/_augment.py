@@ -1,19 +1,75 @@
 """Random changes to a crop that leave its labels true. z is up; lengths follow the spacing."""
 
 import math
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
+from pointcarlo.data._batch import IGNORED
+from pointcarlo.data._houses import Houses
+from pointcarlo.data._scenes import Scene
+from pointcarlo.data._simulate import BUILDING, GROUND
+from pointcarlo.models._description import Description
 
-def deform(points: np.ndarray, spacing: float, rng: np.random.Generator) -> np.ndarray:
-    """Turn, mirror and stretch points centred on the origin, and put them on other terrain."""
+_WITHOUT_OPTIONAL_FIELDS_SHARE = 0.2
+_WITH_STRAY_ECHOES_SHARE = 0.1
+_WITH_HOUSES_SHARE = 0.5
+
+
+def scene_augmentation(
+    description: Description, *, outdoors: bool
+) -> Callable[[Scene, np.random.Generator], Scene]:
+    """A function that may change the crop it is given. It can be pickled, for loader processes."""
+    return partial(_augmented, description, outdoors)
+
+
+def _augmented(
+    description: Description, outdoors: bool, crop: Scene, rng: np.random.Generator
+) -> Scene:
+    spacing = description.scenes.spacing
+    houses = _houses(description) if outdoors else None
+    if houses is not None and rng.random() < _WITH_HOUSES_SHARE:
+        crop = houses.add_to(crop, rng)
+    points = deform(crop.points, spacing, rng, outdoors=outdoors)
+    if outdoors and rng.random() < _WITH_STRAY_ECHOES_SHARE and len(points):
+        crop.targets[sink_a_few(points, spacing, rng)] = IGNORED
+    if rng.random() < _WITHOUT_OPTIONAL_FIELDS_SHARE:
+        for column, field in enumerate(description.inputs.fields):
+            if field.default is not None:
+                crop.values[:, column] = field.default
+    return crop._replace(points=points)
+
+
+def _houses(description: Description) -> Houses | None:
+    """Only where the labels are the standard classes of an aerial scan."""
+    codes, fields = description.codes, description.inputs.fields
+    if description.label_field != "classification" or not {GROUND, BUILDING} <= set(codes):
+        return None
+    if any(field.default is None for field in fields):
+        return None  # a roof can be given its returns, but not a colour or an intensity
+    return Houses(codes.index(GROUND), codes.index(BUILDING), range(len(fields)))
+
+
+def deform(
+    points: np.ndarray, spacing: float, rng: np.random.Generator, *, outdoors: bool
+) -> np.ndarray:
+    """Turn, mirror and stretch points centred on the origin. Outdoors, change the terrain."""
     # Column by column: a matrix product would start BLAS threads in every loader process.
     east, north, up = points.T
     angle, size = rng.uniform(0, 2 * math.pi), rng.uniform(0.7, 1.25)
     mirror = 1 if rng.random() < 0.5 else -1
     x = _along(east, north, angle) * (size * rng.uniform(0.9, 1.1) * mirror)
     y = _along(east, north, angle + math.pi / 2) * (size * rng.uniform(0.9, 1.1))
+    z = _on_other_terrain(x, y, up, spacing, rng) if outdoors else up * size
 
+    noise = rng.uniform(0, 0.05) * spacing * rng.standard_normal(points.shape, dtype=np.float32)
+    return np.stack([x, y, z], axis=1) + noise
+
+
+def _on_other_terrain(
+    x: np.ndarray, y: np.ndarray, up: np.ndarray, spacing: float, rng: np.random.Generator
+) -> np.ndarray:
     # A shear and not a tilt: walls and trunks stay upright on a slope.
     steepness = 0.12 if rng.random() < 0.4 else 0.02
     z = up * rng.uniform(0.6, 1.25) + x * rng.normal(0, steepness) + y * rng.normal(0, steepness)
@@ -21,9 +77,7 @@ def deform(points: np.ndarray, spacing: float, rng: np.random.Generator) -> np.n
         wavelength = rng.uniform(60, 300) * spacing
         turns = _along(x, y, rng.uniform(0, 2 * math.pi)) / wavelength + rng.random()
         z += rng.uniform(0, 0.02) * wavelength * np.sin(2 * math.pi * turns)
-
-    noise = rng.uniform(0, 0.05) * spacing * rng.standard_normal(points.shape, dtype=np.float32)
-    return np.stack([x, y, z], axis=1) + noise
+    return z
 
 
 def _along(x: np.ndarray, y: np.ndarray, heading: float) -> np.ndarray:

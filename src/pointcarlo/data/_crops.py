@@ -1,14 +1,12 @@
 """Training batches: thinned and augmented crops, packed up to a budget of points."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
 
-from pointcarlo.data._augment import deform, sink_a_few
 from pointcarlo.data._batch import IGNORED, Batch
-from pointcarlo.data._houses import Houses
 from pointcarlo.data._scenes import Scene
 from pointcarlo.models._inputs import Inputs, cell_keys, column_offsets
 
@@ -26,13 +24,13 @@ _THINNED_SHARE = 0.6
 _LEAST_KEPT = 0.04
 # Points per squared spacing below which a crop is not thinned: little shape would be left.
 _THINNEST = 0.04
-_WITHOUT_OPTIONAL_FIELDS_SHARE = 0.2
-_WITH_STRAY_ECHOES_SHARE = 0.1
-_WITH_HOUSES_SHARE = 0.5
 
 
 class CropBatches(torch.utils.data.Dataset[Batch]):
-    """`batches[step]` depends on the seed and the step alone, whichever process makes it."""
+    """`batches[step]` depends on the seed and the step alone, whichever process makes it.
+
+    `augment` receives each crop as a private copy, in float32 round its centre.
+    """
 
     def __init__(
         self,
@@ -42,10 +40,10 @@ class CropBatches(torch.utils.data.Dataset[Batch]):
         spacing: float,
         batch_points: int,
         seed: int,
-        houses: Houses | None = None,
+        augment: Callable[[Scene, np.random.Generator], Scene],
     ) -> None:
         self._inputs = inputs
-        self._houses = houses
+        self._augment = augment
         self._spacing = spacing
         self._batch_points = batch_points
         self._crop_points = min(_CROP_POINTS, math.ceil(batch_points / _CROPS_PER_BATCH))
@@ -67,7 +65,7 @@ class CropBatches(torch.utils.data.Dataset[Batch]):
         crops: list[Scene] = []
         room = self._batch_points
         while room >= self._crop_points and len(crops) < _MAX_CROPS:
-            crops.append(self._augmented(self._crop(min(room, 2 * self._crop_points), rng), rng))
+            crops.append(self._augment(self._crop(min(room, 2 * self._crop_points), rng), rng))
             room -= len(crops[-1].points)
 
         features = [self._inputs.features(crop.points, crop.values) for crop in crops]
@@ -99,18 +97,6 @@ class CropBatches(torch.utils.data.Dataset[Batch]):
         if len(inside) > max_points:
             inside = np.sort(rng.choice(inside, max_points, replace=False, shuffle=False))
         return indexed.scene.take(rows[inside])._replace(points=local.take(inside, axis=0))
-
-    def _augmented(self, crop: Scene, rng: np.random.Generator) -> Scene:
-        if self._houses is not None and rng.random() < _WITH_HOUSES_SHARE:
-            crop = self._houses.add_to(crop, rng)
-        points = deform(crop.points, self._spacing, rng)
-        if rng.random() < _WITH_STRAY_ECHOES_SHARE and len(points):
-            crop.targets[sink_a_few(points, self._spacing, rng)] = IGNORED
-        if rng.random() < _WITHOUT_OPTIONAL_FIELDS_SHARE:
-            for column, field in enumerate(self._inputs.fields):
-                if field.default is not None:
-                    crop.values[:, column] = field.default
-        return crop._replace(points=points)
 
 
 class _IndexedScene:

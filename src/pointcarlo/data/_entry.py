@@ -20,6 +20,7 @@ class Layout(NamedTuple):
     read: Callable[[Path], io.Scan] | None = None
     class_names: Mapping[int, str] = MappingProxyType({})
     spacing: float | None = None
+    indoors: bool = False
 
 
 class Entry(NamedTuple):

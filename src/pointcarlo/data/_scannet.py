@@ -30,7 +30,7 @@ _CODES["refridgerator"] = _CODES["refrigerator"]  # as the label tables spell it
 # The columns of an annotator's word and of its class.
 _LABEL_TABLES = {"scannetv2-labels.combined.tsv": (1, 7), "scannet-labels.combined.tsv": (0, 6)}
 _MESH, _POSITIONS = "_vh_clean_2.ply", "_pos.npy"
-_ROOMS = Layout(class_names=_CLASSES, spacing=0.05)
+_ROOMS = Layout(class_names=_CLASSES, spacing=0.05, indoors=True)
 
 
 def scannet_entries(folder: Path) -> list[Entry] | None:

@@ -8,12 +8,11 @@ import numpy as np
 import torch
 
 from pointcarlo.checkpoint import Model
+from pointcarlo.data._augment import scene_augmentation
 from pointcarlo.data._batch import IGNORED, Batch
 from pointcarlo.data._crops import CropBatches
 from pointcarlo.data._entry import Entry
-from pointcarlo.data._houses import Houses
 from pointcarlo.data._scenes import Scene, read_survey
-from pointcarlo.data._simulate import BUILDING, GROUND
 from pointcarlo.data._split import hold_out_areas
 from pointcarlo.inference._scores import Scores, Tally
 from pointcarlo.inference._segment import Segmenter
@@ -41,6 +40,7 @@ class SceneProblem:
     description: Description
     options: Options
     workers: int
+    outdoors: bool
 
     def class_counts(self) -> np.ndarray:
         return np.sum([scene.counts(len(self.description.codes)) for scene in self.training], 0)
@@ -57,16 +57,6 @@ class SceneProblem:
             "inputs: " + ", ".join(["geometry", *described.inputs.defaults]),
         ]
 
-    def _houses(self) -> Houses | None:
-        """Only where the labels are the standard classes of an aerial scan."""
-        described, codes = self.description, self.description.codes
-        if described.label_field != "classification" or not {GROUND, BUILDING} <= set(codes):
-            return None
-        names = [field.name for field in described.inputs.fields]
-        if not set(names) <= _OPTIONAL_FIELDS.keys():
-            return None  # a roof cannot be given a colour or an intensity
-        return Houses(codes.index(GROUND), codes.index(BUILDING), range(len(names)))
-
     def batches(self, numbers: Iterator[int], device: torch.device) -> Iterable[Batch]:
         crops = CropBatches(
             self.training,
@@ -74,7 +64,7 @@ class SceneProblem:
             spacing=self.description.scenes.spacing,
             batch_points=self.options.batch_points,
             seed=self.options.seed,
-            houses=self._houses(),
+            augment=scene_augmentation(self.description, outdoors=self.outdoors),
         )
         return torch.utils.data.DataLoader(
             crops,
@@ -142,7 +132,8 @@ def prepare_scenes(
         names=tuple(known.get(code, class_name(code, label_field, relabelling)) for code in codes),
         relabelling=relabelling,
     )
-    return SceneProblem(training, validation, description, options, workers)
+    outdoors = not training_files[0].layout.indoors
+    return SceneProblem(training, validation, description, options, workers, outdoors)
 
 
 def _new_description(options: Options) -> Description:
