@@ -7,7 +7,7 @@ from typing import Annotated, Any, NoReturn
 import typer
 
 from pointcarlo import __version__
-from pointcarlo.cli import compare, demo, evaluate, info, predict, train
+from pointcarlo.cli import compare, demo, evaluate, info, predict, train, view
 from pointcarlo.cli._console import USER_ERRORS, print_error
 
 # Typer does not export the base class of its usage errors.
@@ -20,6 +20,7 @@ app.command()(train.train)
 app.command()(evaluate.evaluate)
 app.command()(predict.predict)
 app.command()(compare.compare)
+app.command()(view.view)
 
 
 @app.callback(invoke_without_command=True)

@@ -1,0 +1,1 @@
+"""Pictures of clouds, drawn without torch and without a display."""

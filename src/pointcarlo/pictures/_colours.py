@@ -1,0 +1,139 @@
+"""A colour for each point, and the key that explains it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import Normalize, to_hex, to_rgba_array
+
+MOST_IN_LEGEND = 20
+ASPRS_CLASSES = {
+    0: ("never classified", "#dedede"),
+    1: ("unclassified", "#a3a8b0"),
+    2: ("ground", "#dfcda5"),
+    3: ("low vegetation", "#b9d97c"),
+    4: ("medium vegetation", "#7cbf62"),
+    5: ("high vegetation", "#37965a"),
+    6: ("building", "#e2583e"),
+    7: ("low noise", "#d63ec4"),
+    9: ("water", "#4a97db"),
+    10: ("rail", "#7a5548"),
+    11: ("road surface", "#6b7078"),
+    13: ("wire guard", "#f7e463"),
+    14: ("wire conductor", "#f5b820"),
+    15: ("transmission tower", "#3f51b5"),
+    16: ("wire connector", "#26c6da"),
+    17: ("bridge deck", "#9670c9"),
+    18: ("high noise", "#ff8ad8"),
+}
+_TAB20 = [to_hex(colormaps["tab20"](index)) for index in range(20)]
+_DISTINCT = _TAB20[::2] + _TAB20[1::2]
+_MISTAKES = ("#e6194b", "#2f6fe4", "#ff9f0a", "#a234c9", "#00b3a4", "#8a5a2b")
+_RIGHT, _OTHER_MISTAKES, _MISSING = "#dcdcdc", "#222222", "#9aa3b2"
+_MOST_TO_RANK = 200_000
+
+
+@dataclass(frozen=True)
+class Colouring:
+    """`colours` is uint8 [N, 3]. The key is a `legend` of (text, colour), a colour `bar`, or none."""
+
+    title: str
+    colours: np.ndarray
+    legend: Sequence[tuple[str, str]] = ()
+    bar: ScalarMappable | None = None
+
+
+def by_class(title: str, codes: np.ndarray, styles: Mapping[int, tuple[str, str]]) -> Colouring:
+    """`styles` has the name and the colour of the codes whose meaning is known."""
+    present, counts = np.unique(codes, return_counts=True)
+    palette = _palette(present.tolist(), styles)
+    listed = np.sort(np.argsort(-counts, kind="stable")[:MOST_IN_LEGEND])
+    legend = [
+        (_with_share(_name(present[i].item(), styles), counts[i], len(codes)), palette[i])
+        for i in listed
+    ]
+    if unlisted := len(present) - len(listed):
+        legend.append((f"and {unlisted:,} rarer ones", "none"))
+    return Colouring(title, _look_up(palette, np.searchsorted(present, codes)), legend)
+
+
+def by_value(title: str, values: np.ndarray) -> Colouring:
+    """The bar leaves out the lowest and highest 0.5%, which a few wild values would else own."""
+    is_known = np.isfinite(values)
+    known = values[is_known]
+    if not len(known):
+        raise ValueError(f"every value of {title!r} is NaN or infinite")
+    sample = known[:: len(known) // _MOST_TO_RANK + 1]
+    low, high = map(float, np.percentile(sample, [0.5, 99.5], method="nearest"))
+    if low == high:
+        low, high = float(known.min()), float(known.max())
+    if low == high:
+        low, high = low - max(0.5, abs(low) / 100), high + max(0.5, abs(high) / 100)
+    ramp = colormaps["viridis"]
+    steps = ((values.astype(np.float64) - low) * (ramp.N / (high - low))).clip(0, ramp.N - 1)
+    palette = [*(to_hex(ramp(step)) for step in range(ramp.N)), _MISSING]
+    colours = _look_up(palette, np.where(is_known, steps, ramp.N).astype(int))
+    missing = len(values) - len(known)
+    legend = [(_with_share("no value", missing, len(values)), _MISSING)] if missing else []
+    return Colouring(title, colours, legend, ScalarMappable(Normalize(low, high), ramp))
+
+
+def by_rgb(channels: Sequence[np.ndarray]) -> Colouring:
+    levels = [np.rint(np.nan_to_num(channel) * 255).astype(np.uint8) for channel in channels]
+    return Colouring("colour", np.column_stack(levels))
+
+
+def by_error(
+    codes: np.ndarray, truth: np.ndarray, scored: np.ndarray, styles: Mapping[int, tuple[str, str]]
+) -> Colouring:
+    """Grey where `codes` are right, and a colour for each of the commonest kinds of mistake."""
+    if not (total := np.count_nonzero(scored)):
+        raise ValueError("--ignore leaves no point to compare")
+    wrong = np.flatnonzero(scored & (codes != truth))
+    true_codes, true_ranks = np.unique(truth[wrong], return_inverse=True)
+    given_codes, given_ranks = np.unique(codes[wrong], return_inverse=True)
+    kinds = true_ranks * len(given_codes) + given_ranks
+    present, counts = np.unique(kinds, return_counts=True)
+
+    palette = [_MISSING, _RIGHT, _OTHER_MISTAKES, *_MISTAKES]
+    shades = scored.astype(int)
+    shades[wrong] = palette.index(_OTHER_MISTAKES)
+    legend = [(_with_share("right", total - len(wrong), total), _RIGHT)]
+    commonest = np.argsort(-counts, kind="stable")[: len(_MISTAKES)]
+    for kind, count, colour in zip(present[commonest], counts[commonest], _MISTAKES, strict=False):
+        true, given = true_codes[kind // len(given_codes)], given_codes[kind % len(given_codes)]
+        text = f"{_name(true.item(), styles)} as {_name(given.item(), styles)}"
+        legend.append((_with_share(text, count, total), colour))
+        shades[wrong[kinds == kind]] = palette.index(colour)
+    if others := len(wrong) - counts[commonest].sum():
+        legend.append((_with_share("other errors", others, total), _OTHER_MISTAKES))
+    if total < len(codes):
+        legend.append(("ignored", _MISSING))
+    return Colouring("errors", _look_up(palette, shades), legend)
+
+
+def _palette(codes: list, styles: Mapping[int, tuple[str, str]]) -> list[str]:
+    """Small codes keep their colour from one picture to the next, whichever others occur."""
+    are_small = all(isinstance(code, int) and 0 <= code < len(_DISTINCT) for code in codes)
+    # Beside the standard's classes, the strong colours would look like some of them.
+    spare = _DISTINCT[10:] if styles else _DISTINCT
+    return [
+        styles[code][1] if code in styles else spare[(code if are_small else rank) % len(spare)]
+        for rank, code in enumerate(codes)
+    ]
+
+
+def _name(code: object, styles: Mapping) -> str:
+    return f"{code} {styles[code][0]}" if code in styles else str(code)
+
+
+def _with_share(text: str, count: int, total: int) -> str:
+    share = count / total
+    shown = "<0.1%" if 0 < share < 0.001 else ">99.9%" if 0.999 < share < 1 else f"{share:.1%}"
+    return f"{text} ({shown})"
+
+
+def _look_up(palette: Sequence[str], shades: np.ndarray) -> np.ndarray:
+    return np.rint(to_rgba_array(palette)[:, :3] * 255).astype(np.uint8).take(shades, axis=0)
