@@ -5,19 +5,17 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pointcarlo import io
-from pointcarlo.data._simulate import BUILDING, GROUND, VEGETATION, simulate_scan
+from pointcarlo.data._simulate import VEGETATION, simulate_scan
 from pointcarlo.inference import Scores, predict
 from pointcarlo.inference._device import Device
-from pointcarlo.inference._picture import draw_classes
 from pointcarlo.inference._scores import Tally
 from pointcarlo.inference._segment import Progress
+from pointcarlo.pictures._colours import ASPRS_CLASSES, by_class
+from pointcarlo.pictures._page import write_picture
+from pointcarlo.pictures._raster import Camera, Raster
 from pointcarlo.training._train import train
 
-_LEGEND = {
-    GROUND: ("ground", "#d8c9a3"),
-    VEGETATION: ("vegetation", "#1b7837"),
-    BUILDING: ("building", "#d6402b"),
-}
+_STYLES = ASPRS_CLASSES | {VEGETATION: ("vegetation", ASPRS_CLASSES[VEGETATION][1])}
 
 
 class DemoFiles(NamedTuple):
@@ -59,8 +57,13 @@ def run_demo(
     result = predict(files.truth, model=model, out=files.labelled, overwrite=True, device=device)
     labels = result.labels
     assert labels is not None
-    panels = {"Simulated classes": truth, "Predicted classes": labels}
-    draw_classes(files.picture, scan.points, panels, _LEGEND)
+    write_picture(
+        files.picture,
+        Raster(scan.points, Camera(tilt=45, turn=20), size=900),
+        [by_class("True classes", truth, _STYLES), by_class("Predicted classes", labels, _STYLES)],
+        unit="m",
+        caption=f"A simulated scan of {len(scan):,} points that the model has not seen",
+    )
     tally = Tally()
     tally.add(truth, labels)
     return tally.scores(model.classes.__getitem__), files
