@@ -22,6 +22,7 @@ from pointcarlo.data._augment import scene_augmentation
 from pointcarlo.data._crops import CropBatches
 from pointcarlo.data._scenes import Scene
 from pointcarlo.data._simulate import simulate_scan
+from pointcarlo.data._stored import Store
 from pointcarlo.models._description import Description, SceneSetup
 from pointcarlo.models._inputs import Inputs
 from pointcarlo.training._step import make_optimizer, train_step
@@ -57,7 +58,8 @@ def training(device: torch.device) -> Figures:
     steps, workers, budget = (40, 8, 200_000) if gpu else (8, 0, 40_000)
     scan = simulate_scan(0, side=300)
     targets = np.unique(scan.fields["classification"], return_inverse=True)[1]
-    scene = Scene(scan.points, np.empty((len(targets), 0), np.float32), targets)
+    values = np.empty((len(targets), 0), np.float32)
+    scene = Store(0, spacing=0.4).add([Scene(scan.points, values, targets)])
     described = Inputs(fields=(), height_cells=(0.8, 3.2, 9.6), height_scale=0.2)
     model = Description("segment", "UNet", {}, SceneSetup("metre", 0.4, 3, 16), described)
     augment = scene_augmentation(model, outdoors=True)

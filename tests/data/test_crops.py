@@ -4,6 +4,7 @@ import torch
 from pointcarlo.data._augment import scene_augmentation
 from pointcarlo.data._crops import CropBatches
 from pointcarlo.data._scenes import IGNORED, Scene
+from pointcarlo.data._stored import Store
 from pointcarlo.models._description import Description, SceneSetup
 from pointcarlo.models._inputs import InputField, Inputs
 
@@ -15,7 +16,7 @@ MODEL = Description("segment", "UNet", {}, SceneSetup("metre", 0.5, 3, 20), INPU
 
 def batches(points, targets, seed=0):
     values = np.column_stack([targets, np.ones(len(points))]).astype(np.float32)
-    scene = Scene(points, values, targets)
+    scene = Store(2, spacing=0.5).add([Scene(points, values, targets)])
     augment = scene_augmentation(MODEL, outdoors=True)
     return CropBatches(
         [scene], INPUTS, spacing=0.5, batch_points=20_000, seed=seed, augment=augment

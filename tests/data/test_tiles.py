@@ -1,8 +1,6 @@
 import numpy as np
 import pytest
 
-from pointcarlo.data._scenes import Scene
-from pointcarlo.data._split import hold_out_areas
 from pointcarlo.data._tiles import cut_into_tiles
 
 LATTICE = np.mgrid[0:41, 0:41, 0:1].reshape(3, -1).T.astype(float)
@@ -31,13 +29,3 @@ def test_a_far_outlier_costs_one_tile():
 
 def test_coincident_points_end_the_splitting():
     assert len(list(cut_into_tiles(np.ones((100, 3)), max_points=10))) == 1
-
-
-def test_validation_takes_whole_areas():
-    points = np.random.default_rng(0).uniform(0, 100, (20_000, 3))
-    scene = Scene(points, np.empty((len(points), 0)), (points[:, 0] > 70).astype(int))
-    (training,), validation = hold_out_areas([scene], num_classes=2, seed=0)
-    held_out = sum(area.counts(2) for area in validation)
-    assert (held_out + training.counts(2) == scene.counts(2)).all()
-    np.testing.assert_allclose(held_out / scene.counts(2), 0.1, atol=0.03)
-    assert not any(within_box(training.points, area.points).any() for area in validation)

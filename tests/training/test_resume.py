@@ -76,8 +76,8 @@ def test_a_scene_run_resumes_between_validations_with_its_saved_options(tmp_path
     statuses = []
     report = {"progress": lambda _, text: statuses.append(text), "device": "cpu"}
     pc.train("segment", data, out=tmp_path / "run", resume=True, **report)
-    assert [text.split(",")[0] for text in statuses] == ["step 4"]
-    assert all(word in statuses[0] for word in ("loss", "mIoU", "points/s"))
+    assert [text.split(",")[0] for text in statuses] == [f"reading {data}", "step 4"]
+    assert all(word in statuses[1] for word in ("loss", "mIoU", "points/s"))
     assert_same_runs(tmp_path / "run", tmp_path / "whole")
 
 

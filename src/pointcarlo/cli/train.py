@@ -47,13 +47,15 @@ def train(
         Option(metavar="NAMES", help="Fields to learn from, as red,green,blue; '' for none."),
     ] = None,
     columns: options.Columns = None,
+    units: options.Units = None,
     network: options.Network = None,
     width: options.Width = None,
     weighting: Annotated[
         str | None, Option(metavar="NAME", help="Pair weights: mc, normalized, average or sum.")
     ] = None,
     spacing: Annotated[
-        float | None, Option(metavar="METRES", help="Scenes: the finest spacing. Default: 0.4.")
+        float | None,
+        Option(metavar="METRES", help="Scenes: the finest spacing. Default: measured."),
     ] = None,
     points: Annotated[
         int | None,

@@ -1,6 +1,6 @@
 """One file of a data set, and what its place there says about it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
 from types import MappingProxyType
 from typing import NamedTuple
@@ -8,6 +8,7 @@ from typing import NamedTuple
 from pointcarlo import io
 from pointcarlo.data._files import Columns, Source
 from pointcarlo.io._errors import blaming
+from pointcarlo.io._pieces import read_in_pieces
 
 TRAIN, VALIDATION, TEST = SPLITS = ("train", "validation", "test")
 SPLIT_OF_NAME = {"val": VALIDATION, "valid": VALIDATION, **{split: split for split in SPLITS}}
@@ -33,6 +34,19 @@ class Entry(NamedTuple):
         if self.layout.read is None:
             return Source(self.path, columns or self.layout.columns)
         return Source(self.layout.read(self.path), name=str(self.path))
+
+    def pieces(
+        self, fields: Collection[str], columns: Columns, on_note: Callable[[str], object]
+    ) -> Iterator[Source]:
+        """The file in bounded pieces, where its format allows. The first has every field."""
+        if self.layout.read is None:
+            scans = read_in_pieces(self.path, fields, columns or self.layout.columns)
+        else:
+            scans = iter([self.layout.read(self.path)])
+        for scan in scans:
+            for note in scan.notes:
+                on_note(note)
+            yield Source(scan, name=str(self.path), on_note=on_note)
 
 
 def read_text(path: Path) -> str:

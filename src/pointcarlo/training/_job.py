@@ -16,6 +16,7 @@ from pointcarlo.checkpoint import Model, load
 from pointcarlo.data._catalogue import entries_to_train_on
 from pointcarlo.data._entry import Entry
 from pointcarlo.data._files import Paths
+from pointcarlo.data._spacing import measure_spacing, proposed_spacing
 from pointcarlo.inference._metrics import METRICS
 from pointcarlo.inference._segment import Progress
 from pointcarlo.training._loop import seed_torch, train_with_pauses
@@ -54,6 +55,8 @@ class Job:
             given = run.resumed_options(given)
         training, validation = entries_to_train_on(data, given.get("validation"))
         values = with_defaults(self.task, given, device.type, training[0].layout.spacing)
+        if self.task == "segment" and not values.keys() & {"spacing", "start_from"}:
+            values["spacing"] = self._proposed_spacing(training, values)
         options = Options(**values)
         start = self._model_to_start_from(options)
         problem = self._prepare(training, validation, options, start)
@@ -81,6 +84,14 @@ class Job:
         if self.team.leads:
             self.run.check_usable(resume=self.resume, overwrite=self.overwrite)
 
+    def _proposed_spacing(self, files: Sequence[Entry], values: Mapping[str, Any]) -> float:
+        if self.progress:
+            self.progress(0, "measuring the point spacing")
+        distance = measure_spacing(files, values.get("columns"), values.get("units"))
+        spacing = proposed_spacing(distance)
+        _log.info(f"points lie {distance:.2g} m apart, so --spacing is taken to be {spacing:g}")
+        return spacing
+
     def _model_to_start_from(self, options: Options) -> Model | None:
         if options.start_from is None:
             return None
@@ -101,7 +112,7 @@ class Job:
         if workers is None:
             spare = max(1, ((os.cpu_count() or 1) - 2) // self.team.size)
             workers = 0 if self.team.device.type == "cpu" else min(_MAX_WORKERS, spare)
-        return prepare_scenes(training, validation, options, base, workers)
+        return prepare_scenes(training, validation, options, base, workers, self.progress)
 
     def _first_state(
         self, problem: Problem, options: Options, start: Model | None, files: Sequence[Entry]

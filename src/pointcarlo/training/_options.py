@@ -16,6 +16,7 @@ from pointcarlo.data._entry import read_text
 from pointcarlo.data._protocols import PROTOCOLS
 from pointcarlo.data._transforms import ROTATIONS
 from pointcarlo.io._errors import FileError, PathName
+from pointcarlo.io._units import parse_units
 from pointcarlo.models._classes import Relabelling
 from pointcarlo.ops.density.api import WEIGHTINGS
 
@@ -34,6 +35,7 @@ class Options:
     ignore: list[int] | None = None
     inputs: list[str] | None = None
     columns: list[str] | None = None
+    units: str | None = None
     spacing: float = 0.0
     points: int = 0
     sampling: list[str] | None = None
@@ -102,6 +104,11 @@ def _names(value: object) -> list[str]:
     return _each(_text, value.replace(",", " ").split() if isinstance(value, str) else value)
 
 
+def _units(value: object) -> str:
+    parse_units(text := ",".join(_names(value)).lower())
+    return text
+
+
 def _protocols(value: object) -> list[str]:
     return [_choice(PROTOCOLS, name) for name in _names(value) or [""]]
 
@@ -129,6 +136,7 @@ _CHECKS: dict[str, Callable[[Any], Any]] = {
     "ignore": lambda value: sorted(set(_each(_code, value))),
     "inputs": _names,
     "columns": _names,
+    "units": _units,
     "spacing": partial(_number, 1e-9, 1e9),
     "points": partial(_whole, 16, 100_000),
     "sampling": _protocols,

@@ -18,7 +18,7 @@ _SHAPES = {
     "jitter": 0.0,
 }
 _TASKS: dict[str, dict[str, Any]] = {
-    "segment": {"spacing": 0.4, "learning_rate": 0.006, "class_weights": "balanced"},
+    "segment": {"learning_rate": 0.006, "class_weights": "balanced"},
     "classify": {**_SHAPES, "points": 1024, "jitter": 0.005, "class_weights": "equal"},
     "parts": {**_SHAPES, "points": 2048, "jitter": 0.002, "class_weights": "equal"},
     "normals": {**_SHAPES, "points": 2048, "thinning": 0.15, "learning_rate": 0.006},
@@ -28,6 +28,7 @@ _BATCH_POINTS = {"cpu": (40_000, 16_384), "cuda": (200_000, 65_536)}  # scenes, 
 _ANY_TASK = {"network", "width", "weighting", "inputs", "columns", "validation", "start_from"}
 _ANY_TASK |= {"steps", "minutes", "batch_points"}
 _LABELS = {"label_field", "merge", "ignore"}
+_OWN_OPTIONS = {"segment": {*_LABELS, "spacing", "units"}, "parts": _LABELS}
 # What a model to be fine-tuned has settled.
 _STRUCTURE = ("network", "width", "weighting", "inputs", "spacing")
 
@@ -58,9 +59,9 @@ def check_task(task: str) -> None:
 def with_defaults(
     task: str, given: Mapping[str, Any], device_type: str, spacing: float | None
 ) -> dict[str, Any]:
-    """`spacing` is the one that the data set's layout suggests, if any."""
+    """`spacing` is the one that the data set's layout suggests. Without it, none is chosen."""
     values = {**_EVERY_TASK, **_TASKS[task]}
-    usable = {*values, *_ANY_TASK, *(_LABELS if task in ("segment", "parts") else ())}
+    usable = {*values, *_ANY_TASK, *_OWN_OPTIONS.get(task, ())}
     if unusable := sorted(given.keys() - usable):
         raise ValueError(f"{unusable[0]} does not apply to the task {task}")
     values["batch_points"] = _BATCH_POINTS[device_type][task != "segment"]
@@ -69,9 +70,8 @@ def with_defaults(
     if "start_from" in given:
         if settled := [name for name in _STRUCTURE if name in given]:
             raise ValueError(f"{settled[0]} cannot be chosen: the model to start from decides it")
-        return {name: v for name, v in values.items() if name not in ("spacing", "points")} | {
-            **given
-        }
+        values.pop("points", None)
+        return {**values, **given}
 
     network = given.get("network", next(iter(NETWORKS[task])))
     if network not in NETWORKS[task]:
@@ -80,7 +80,8 @@ def with_defaults(
     parameters = inspect.signature(NETWORKS[task][network]).parameters
     values |= {name: parameters[name].default for name in ("width", "weighting")}
     if task == "segment":
-        values["spacing"] = (spacing or values["spacing"]) if network == "UNet" else _ROOM_SPACING
+        if spacing := spacing if network == "UNet" else _ROOM_SPACING:
+            values["spacing"] = spacing
     else:
         values["inputs"] = [] if _is_from_paper(network) else ["x", "y", "z"]
         if network == "UNet":

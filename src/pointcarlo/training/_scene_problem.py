@@ -12,14 +12,17 @@ from pointcarlo.data._augment import scene_augmentation
 from pointcarlo.data._batch import IGNORED, Batch
 from pointcarlo.data._crops import CropBatches
 from pointcarlo.data._entry import Entry
-from pointcarlo.data._scenes import Scene, read_survey
-from pointcarlo.data._split import hold_out_areas
+from pointcarlo.data._scenes import Scene
+from pointcarlo.data._split import hold_out_areas, validation_scenes
+from pointcarlo.data._stored import Store, StoredScene, sample_of
+from pointcarlo.data._survey import SurveyReader
 from pointcarlo.inference._scores import Scores, Tally
-from pointcarlo.inference._segment import Segmenter
+from pointcarlo.inference._segment import Progress, Segmenter
 from pointcarlo.io._fields import common_name
 from pointcarlo.models._classes import class_name
 from pointcarlo.models._description import Description, SceneSetup
 from pointcarlo.models._inputs import Inputs
+from pointcarlo.models._unet import _WITHIN_RADIUS
 from pointcarlo.training._options import Options
 from pointcarlo.training._problem import check_not_input, scaled_fields
 from pointcarlo.training._recipes import network_arguments
@@ -31,11 +34,13 @@ _OPTIONAL_FIELDS = {"return_number": 0.0, "number_of_returns": 0.0}
 _HEIGHT_CELLS = (2, 8, 24)
 # Less than the sum of the radii: what lies farther away all but never changes a label.
 _MARGIN = 40
+# In metres. A scan that calls for so fine a spacing is of rooms or objects, and not of terrain.
+_COARSEST_INDOORS = 0.1
 
 
 @dataclass(frozen=True)
 class SceneProblem:
-    training: list[Scene]
+    training: list[StoredScene]
     validation: list[Scene]
     description: Description
     options: Options
@@ -46,15 +51,15 @@ class SceneProblem:
         return np.sum([scene.counts(len(self.description.codes)) for scene in self.training], 0)
 
     def summary(self) -> list[str]:
-        training, validation = (
-            sum(len(scene.points) for scene in part) for part in (self.training, self.validation)
-        )
+        training = sum(map(len, self.training))
+        validation = sum(len(scene.points) for scene in self.validation)
         described = self.description
         classes = zip(described.codes, described.names, self.class_counts(), strict=True)
         return [
             f"training on {training:,} points, validating on {validation:,}",
             *(f"  class {code} {name}".rstrip() + f": {n:,} points" for code, name, n in classes),
             "inputs: " + ", ".join(["geometry", *described.inputs.defaults]),
+            *_levels(described.arguments.get("spacings", ())),
         ]
 
     def batches(self, numbers: Iterator[int], device: torch.device) -> Iterable[Batch]:
@@ -89,40 +94,39 @@ def prepare_scenes(
     options: Options,
     start: Description | None,
     workers: int,
+    progress: Progress | None,
 ) -> SceneProblem:
     """With a model to `start` from, only the classes may differ from its description."""
     base = start or _new_description(options)
     names = _OPTIONAL_FIELDS if options.inputs is None else map(common_name, options.inputs)
     defaults = base.inputs.defaults if start else {n: _OPTIONAL_FIELDS.get(n) for n in names}
     relabelling = options.relabelling(base.relabelling)
-    scenes, codes, label_field = read_survey(
-        [*training_files, *validation_files],
-        fields=defaults,
-        label_field=options.label_field,
-        relabelling=relabelling,
-        decimals=base.scenes.decimals,
-        columns=options.columns,
+    reader = SurveyReader(
+        defaults,
+        options.label_field,
+        relabelling,
+        base.scenes.decimals,
+        options.columns,
+        options.units,
     )
-    label_field = common_name(label_field)
+    store = Store(len(defaults), base.scenes.spacing)
+    scenes, codes = reader.read([*training_files, *validation_files], store, progress)
+    label_field = common_name(str(reader.label_field))
     check_not_input(label_field, defaults)
 
-    training, validation = scenes[: len(training_files)], scenes[len(training_files) :]
-    if not validation_files:
-        training, validation = hold_out_areas(scenes, len(codes), options.seed)
-    for role, part in (("training", training), ("validation", validation)):
-        if all((scene.targets == IGNORED).all() for scene in part):
+    training, others = scenes[: len(training_files)], scenes[len(training_files) :]
+    for role, part in (("training", training), ("validation", others)):
+        if part and not any(scene.counts().any() for scene in part):
             raise ValueError(f"the {role} files have no point of a class that is not ignored")
 
     inputs = base.inputs
     if not start:
-        tables = [scene.values for scene in training]
+        tables = [scene.values for scene in sample_of(training)]
         fields = scaled_fields(defaults, tables, must_vary=options.inputs is not None)
-        varying = [column for column, field in enumerate(fields) if field.scale > 0]
-        inputs = replace(inputs, fields=tuple(fields[column] for column in varying))
-        training, validation = (
-            [scene._replace(values=scene.values[:, varying]) for scene in part]
-            for part in (training, validation)
-        )
+        store.columns = [column for column, field in enumerate(fields) if field.scale > 0]
+        inputs = replace(inputs, fields=tuple(fields[column] for column in store.columns))
+    choose = validation_scenes if others else hold_out_areas
+    validation = choose(others or training, len(codes), options.seed)
     known = training_files[0].layout.class_names
     description = replace(
         base,
@@ -132,8 +136,13 @@ def prepare_scenes(
         names=tuple(known.get(code, class_name(code, label_field, relabelling)) for code in codes),
         relabelling=relabelling,
     )
-    outdoors = not training_files[0].layout.indoors
+    outdoors = base.scenes.spacing > _COARSEST_INDOORS and not training_files[0].layout.indoors
     return SceneProblem(training, validation, description, options, workers, outdoors)
+
+
+def _levels(spacings: Sequence[float]) -> Iterator[str]:
+    for name, factor in {"spacings": 1, "radii": _WITHIN_RADIUS}.items() if spacings else ():
+        yield f"{name}: " + ", ".join(f"{factor * length:.3g}" for length in spacings) + " m"
 
 
 def _new_description(options: Options) -> Description:

@@ -34,6 +34,7 @@ def train(
     ignore: Iterable[int] | None = None,
     inputs: str | Sequence[str] | None = None,
     columns: Columns = None,
+    units: str | None = None,
     network: str | None = None,
     width: int | None = None,
     weighting: str | None = None,
@@ -77,10 +78,13 @@ def train(
         ignore: Classes or parts that are neither learnt nor scored.
         inputs: Fields that the network sees beside the geometry.
         columns: Column names for files without a header, as in `io.read`.
+        units: For scenes, "m", "cm", "mm", "ft" or "us-ft", or a horizontal and a vertical unit
+            as "ft,m". The default is that of each file's CRS, or else the metre.
         network: The name of a class in `pointcarlo.models`.
         width: The network's channels on its finest level.
         weighting: The convolutions' pair weights: "mc", "normalized", "average" or "sum".
-        spacing: For scenes, the finest level's point spacing in metres.
+        spacing: For scenes, the finest level's point spacing in metres. The default follows
+            from the distances between the points.
         points: The most points of one shape that the network sees at a time.
         sampling: Protocols, of which one is drawn for each training shape; see `evaluate`.
         thinning: The largest share of a training shape's points that is dropped at random.
