@@ -2,11 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import cycle
 
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.cm import ScalarMappable
-from matplotlib.colors import Normalize, to_hex, to_rgba_array
+from matplotlib.colors import ListedColormap, Normalize, to_hex, to_rgba_array
 
 MOST_IN_LEGEND = 20
 ASPRS_CLASSES = {
@@ -28,8 +29,14 @@ ASPRS_CLASSES = {
     17: ("bridge deck", "#9670c9"),
     18: ("high noise", "#ff8ad8"),
 }
-_TAB20 = [to_hex(colormaps["tab20"](index)) for index in range(20)]
-_DISTINCT = _TAB20[::2] + _TAB20[1::2]
+# Colours are light, so that shading shows on them.
+_DISTINCT = (
+    *("#b8b0ab", "#5b9be0", "#f7a03c", "#4fc2b0", "#e8605f"),
+    *("#b283d6", "#f0d84f", "#6ab04c", "#b07d5b", "#ff9fc7"),
+    *("#aed4f5", "#c2559b", "#c9b8f0", "#00a5c4", "#ffd1a1"),
+    *("#8f9a2e", "#6a6fd1", "#a8ecd0", "#7d8a94", "#ffb0a3"),
+)
+_RAMP = ListedColormap(colormaps["viridis"](np.linspace(0.2, 1, 256)))
 _MISTAKES = ("#e6194b", "#2f6fe4", "#ff9f0a", "#a234c9", "#00b3a4", "#8a5a2b")
 _RIGHT, _OTHER_MISTAKES, _MISSING = "#dcdcdc", "#222222", "#9aa3b2"
 _MOST_TO_RANK = 200_000
@@ -37,7 +44,7 @@ _MOST_TO_RANK = 200_000
 
 @dataclass(frozen=True)
 class Colouring:
-    """`colours` is uint8 [N, 3]. The key is a `legend` of (text, colour), a colour `bar`, or none."""
+    """`colours` is uint8 [N, 3]. The key is a `legend` of (text, colour), or a colour `bar`."""
 
     title: str
     colours: np.ndarray
@@ -71,13 +78,12 @@ def by_value(title: str, values: np.ndarray) -> Colouring:
         low, high = float(known.min()), float(known.max())
     if low == high:
         low, high = low - max(0.5, abs(low) / 100), high + max(0.5, abs(high) / 100)
-    ramp = colormaps["viridis"]
-    steps = ((values.astype(np.float64) - low) * (ramp.N / (high - low))).clip(0, ramp.N - 1)
-    palette = [*(to_hex(ramp(step)) for step in range(ramp.N)), _MISSING]
-    colours = _look_up(palette, np.where(is_known, steps, ramp.N).astype(int))
+    steps = ((values.astype(np.float64) - low) * (_RAMP.N / (high - low))).clip(0, _RAMP.N - 1)
+    palette = [*(to_hex(_RAMP(step)) for step in range(_RAMP.N)), _MISSING]
+    colours = _look_up(palette, np.where(is_known, steps, _RAMP.N).astype(int))
     missing = len(values) - len(known)
     legend = [(_with_share("no value", missing, len(values)), _MISSING)] if missing else []
-    return Colouring(title, colours, legend, ScalarMappable(Normalize(low, high), ramp))
+    return Colouring(title, colours, legend, ScalarMappable(Normalize(low, high), _RAMP))
 
 
 def by_rgb(channels: Sequence[np.ndarray]) -> Colouring:
@@ -115,14 +121,11 @@ def by_error(
 
 
 def _palette(codes: list, styles: Mapping[int, tuple[str, str]]) -> list[str]:
-    """Small codes keep their colour from one picture to the next, whichever others occur."""
-    are_small = all(isinstance(code, int) and 0 <= code < len(_DISTINCT) for code in codes)
-    # Beside the standard's classes, the strong colours would look like some of them.
-    spare = _DISTINCT[10:] if styles else _DISTINCT
-    return [
-        styles[code][1] if code in styles else spare[(code if are_small else rank) % len(spare)]
-        for rank, code in enumerate(codes)
-    ]
+    if not styles and all(isinstance(code, int) and 0 <= code < len(_DISTINCT) for code in codes):
+        return [_DISTINCT[code] for code in codes]  # the same in every picture of a data set
+    # Beside the standard's classes, the first ten would look like some of them.
+    spare = cycle(_DISTINCT[10:] if styles else _DISTINCT)
+    return [styles[code][1] if code in styles else next(spare) for code in codes]
 
 
 def _name(code: object, styles: Mapping) -> str:

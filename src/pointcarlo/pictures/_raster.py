@@ -8,8 +8,9 @@ import numpy as np
 _SUBPIXELS = 2  # along each side of a pixel, to smooth edges
 _ROW_BITS = 36
 _DEPTH_STEPS = 16  # per subpixel
-_LARGEST_RADIUS = 0.012  # of the picture's longest side
+_LARGEST_RADIUS = 0.015  # of the picture's longest side
 _SMALLEST_SIDE = 0.3  # likewise; the scale bar needs room
+_NO_LENGTH = 1e-50
 _AXES_WHEN_UP = {"x": [1, 2, 0], "y": [2, 0, 1], "z": [0, 1, 2]}
 
 
@@ -44,7 +45,7 @@ class Camera:
 
 
 class Raster:
-    """Which of the finite `points` shows where, in a picture whose longest side is `size` pixels."""
+    """Which of the finite `points` shows where, in an image with a longest side of `size`."""
 
     def __init__(self, points: np.ndarray, camera: Camera, size: int) -> None:
         seen = camera.axes() @ (points - points[0]).T
@@ -53,7 +54,8 @@ class Raster:
         side = size * _SUBPIXELS
         margin = math.ceil(_LARGEST_RADIUS * side) + 1
         # The depth counts for a cloud that is seen end-on, so that it fits the buffer's keys.
-        longest = max(extent[0], extent[1], extent[2] / 100) or 1.0
+        longest = max(extent[0], extent[1], extent[2] / 100)
+        longest = longest if longest > _NO_LENGTH else 1.0
         scale = (side - 2 * margin) / longest
         self.pixel_length = _SUBPIXELS / scale
         sides = np.clip(extent[:2] * scale + 2 * margin, _SMALLEST_SIDE * side, side)
@@ -68,6 +70,7 @@ class Raster:
         np.maximum.at(nearest.ravel(), seen[1].astype(int) * width + seen[0].astype(int), keys)
         radius = min(_covering_radius(nearest > 0), margin - 2)
         nearest = _as_balls(nearest, radius)
+        _close_pinholes(nearest)
 
         self._rows = np.where(nearest > 0, nearest & (2**_ROW_BITS - 1), -1)
         depth = np.maximum.reduce(_subpixels(nearest)) >> _ROW_BITS
@@ -109,6 +112,16 @@ def _as_balls(nearest: np.ndarray, radius: float) -> np.ndarray:
         bulge = int(_DEPTH_STEPS * math.sqrt(radius**2 - down**2 - right**2)) << _ROW_BITS
         np.maximum.at(grown.ravel(), centres + down * nearest.shape[1] + right, keys + bulge)
     return grown
+
+
+def _close_pinholes(nearest: np.ndarray) -> None:
+    """Random sampling leaves specks of background. Enclosed ones take their farthest neighbour."""
+    for step in (2, 4, 6):
+        inner, both = nearest[step:-step, step:-step], 2 * step
+        beside = np.minimum(nearest[step:-step, both:], nearest[step:-step, :-both])
+        np.minimum(beside, nearest[both:, step:-step], out=beside)
+        np.minimum(beside, nearest[:-both, step:-step], out=beside)
+        np.copyto(inner, beside, where=inner == 0)
 
 
 def _light(depth: np.ndarray, radius: float) -> np.ndarray:

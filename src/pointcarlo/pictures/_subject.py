@@ -8,8 +8,7 @@ from pointcarlo.io import Scan
 
 _FEWEST_TO_JUDGE = 20
 _MOST_TO_JUDGE = 200_000
-_SURFACE_SAMPLES = 2_000_000
-_LARGEST_COORDINATE = 1e100  # areas and their squares stay finite
+_LARGEST_COORDINATE = 1e50  # areas and their squares stay finite
 
 
 @dataclass(frozen=True)
@@ -21,12 +20,12 @@ class Subject:
     notes: list[str]
 
 
-def subject_of(scan: Scan, *, keep_outliers: bool) -> Subject:
+def subject_of(scan: Scan, *, surface_samples: int, keep_outliers: bool) -> Subject:
     drawn = _within(scan.points, np.full(3, -_LARGEST_COORDINATE), np.full(3, _LARGEST_COORDINATE))
     if not (placed := np.count_nonzero(drawn)):
         raise ValueError("it has no point with finite coordinates")
     notes = [f"{len(scan) - placed:,} without a position left out"] if placed < len(scan) else []
-    if scan.faces is not None and (samples := _on_faces(scan, scan.faces, drawn)):
+    if samples := _on_faces(scan, drawn, surface_samples):
         return Subject(*samples, notes)
     if placed >= _FEWEST_TO_JUDGE and not keep_outliers:
         sample = scan.points[np.flatnonzero(drawn)[:: placed // _MOST_TO_JUDGE + 1]]
@@ -45,17 +44,17 @@ def _within(points: np.ndarray, lower: np.ndarray, upper: np.ndarray) -> np.ndar
     return x & y & z
 
 
-def _on_faces(
-    scan: Scan, faces: np.ndarray, placed: np.ndarray
-) -> tuple[np.ndarray, np.ndarray] | None:
+def _on_faces(scan: Scan, placed: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray] | None:
     """Even samples of the surface, each with the nearest corner of its triangle."""
-    faces = faces[placed[faces].all(axis=1)]
+    if scan.faces is None:
+        return None
+    faces = scan.faces[placed[scan.faces].all(axis=1)]
     first, second, third = scan.points[faces.T]
-    areas = np.abs(np.hypot.reduce(np.cross(second - first, third - first), axis=1))
+    areas = np.linalg.norm(np.cross(second - first, third - first), axis=1)
     if not areas.any():
         return None
     rng = np.random.default_rng(0)
-    corners = faces.repeat(rng.multinomial(_SURFACE_SAMPLES, areas / areas.sum()), axis=0)
+    corners = faces.repeat(rng.multinomial(count, areas / areas.sum()), axis=0)
     weights = rng.dirichlet(np.ones(3), len(corners))
     points = np.einsum("sc,scx->sx", weights, scan.points[corners])
     return points, corners[np.arange(len(corners)), weights.argmax(axis=1)]

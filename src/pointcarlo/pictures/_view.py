@@ -65,20 +65,23 @@ def view(
     scan = read(file, columns=columns)
     with _about(file):
         metres = metres or metres_per_unit(scan)
-        subject = subject_of(scan, keep_outliers=keep_outliers)
+        subject = subject_of(
+            scan, surface_samples=min(size, 2000) ** 2, keep_outliers=keep_outliers
+        )
         if classes.reference is None:
             colouring = _colouring(scan, subject, color, classes, camera, metres)
         else:
             colouring = _errors(scan, subject, color, classes, classes.reference, columns)
     points = subject.points * np.repeat(metres, [2, 1]) if metres else subject.points
+    caption = "; ".join([f"{len(scan):,} point{'s' * (len(scan) != 1)}", *subject.notes])
     write_picture(
         out,
         Raster(points, camera, size),
         [replace(colouring, title=f"{file.name}: {colouring.title}")],
         unit="m" if metres else "units",
-        caption="; ".join([f"{len(scan):,} point{'s' * (len(scan) != 1)}", *subject.notes]),
+        caption=caption,
     )
-    return [*scan.notes, *(f"points: {note}" for note in subject.notes)]
+    return [*scan.notes, caption] if subject.notes else scan.notes
 
 
 @contextmanager
