@@ -1,0 +1,76 @@
+"""The manual's Python examples run, and its links lead somewhere."""
+
+import re
+import shutil
+import textwrap
+from pathlib import Path
+
+import pytest
+
+import pointcarlo as pc
+from pointcarlo.data._simulate import simulate_scan
+from tests import village
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+BLOCK = re.compile(r"^ *```python\n(.*?)^ *```", re.MULTILINE | re.DOTALL)
+OPTIONAL_PEERS = ("cupy", "jax", "open3d", "torch_geometric")
+
+
+def text_of(page):
+    return page.read_text(encoding="utf-8")
+
+
+@pytest.fixture(scope="module")
+def trained_run(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("docs")
+    pc.io.write(folder / "tile.laz", simulate_scan(0, side=60))
+    pc.train("segment", folder / "tile.laz", out=folder / "run", **village.QUICK)
+    return folder / "run"
+
+
+def provide_inputs(code, request):
+    """Makes each LAS file, folder/ of them and run that the code reads before it writes it."""
+    seen = set()
+    for writes, name in re.findall(r'(out=|write\(|save\()?"([\w./-]+)"', code):
+        name = "run" if name.startswith("run/") else name
+        if name not in seen and not writes:
+            if name == "run":
+                shutil.copytree(request.getfixturevalue("trained_run"), name)
+            elif name.endswith((".las", ".laz", "/")):
+                path = name + "tile.laz" if name.endswith("/") else name
+                pc.io.write(path, simulate_scan(len(seen), side=60))
+        seen.add(name)
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if BLOCK.search(text_of(page))], ids=lambda page: page.name
+)
+def test_the_python_blocks_of_a_page_run_in_order(page, tmp_path, monkeypatch, request):
+    text, train = text_of(page), pc.train
+    blocks = list(BLOCK.finditer(text))
+    monkeypatch.chdir(tmp_path)
+    provide_inputs("".join(block[1] for block in blocks), request)
+    # The examples' own arguments count, but a full-length run would take minutes.
+    monkeypatch.setattr(pc, "train", lambda *a, **options: train(*a, **options | village.QUICK))
+    namespace, missing = {"__name__": "__main__"}, set()
+    for block in blocks:
+        above = "\n" * text.count("\n", 0, block.start(1))  # tracebacks show the page's lines
+        try:
+            exec(compile(above + textwrap.dedent(block[1]), page, "exec"), namespace)
+        except ModuleNotFoundError as error:
+            if error.name not in OPTIONAL_PEERS:
+                raise
+            missing.add(error.name)
+    if missing:
+        pytest.skip(f"the other blocks ran, but some need {', '.join(sorted(missing))}")
+
+
+def test_relative_links_lead_to_files():
+    links = [
+        (page, target)
+        for page in PAGES
+        for target in re.findall(r"\]\(([\w./-]+\.\w+)(?:#[\w-]*)?\)", BLOCK.sub("", text_of(page)))
+    ]
+    assert links
+    assert [(page.name, to) for page, to in links if not (page.parent / to).exists()] == []

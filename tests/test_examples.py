@@ -1,0 +1,50 @@
+import re
+
+import numpy as np
+from scipy.spatial import KDTree
+
+import pointcarlo as pc
+from examples import canopy_height, classify_shapes, thin_scan
+from tests import village
+
+
+def test_the_classifier_learns_and_carries_over_to_uneven_shapes(capsys):
+    classify_shapes.main(["--steps", "60", "--device", "cpu"])
+    even, uneven = map(int, re.findall(r"(\d+)%", capsys.readouterr().out))
+    assert even >= 90
+    assert uneven >= 70  # chance is 33
+
+
+def test_thinning_spaces_the_points_and_keeps_their_fields(tmp_path):
+    scan = village.scan()
+    scan.points += [650_000, 6_800_000, 0]
+    scan.points[5] = np.nan
+    scan.fields["row"] = np.arange(len(scan), dtype=np.int32)
+    source = village.write(tmp_path / "a.ply", scan)
+    thin_scan.main([str(source), str(tmp_path / "b.ply"), "--spacing", "2"])
+    thinned = pc.io.read(tmp_path / "b.ply")
+    assert np.array_equal(thinned.points, scan.points[thinned.fields["row"]])
+    tree = KDTree(thinned.points)
+    assert tree.query(thinned.points, k=2)[0][:, 1].min() >= 2
+    assert tree.query(np.delete(scan.points, 5, axis=0))[0].max() < 2
+
+
+def test_the_rasters_follow_the_simulated_ground_and_trees(tmp_path):
+    scan = village.scan()
+    source = village.write(tmp_path / "a.laz", scan)
+    village.model().save(tmp_path / "model")
+    canopy_height.main([str(source), str(tmp_path), "--model", str(tmp_path / "model")])
+    corner = np.loadtxt(tmp_path / "terrain.asc", skiprows=2, max_rows=2, usecols=1)
+    terrain, canopy = (
+        np.loadtxt(tmp_path / name, skiprows=6)[::-1] for name in ("terrain.asc", "canopy.asc")
+    )
+
+    def above(raster, code):
+        points = scan.points[scan.fields["classification"] == code]
+        column, row = (points[:, :2] - corner).astype(int).T
+        return points[:, 2] - raster[row, column]
+
+    assert np.median(np.abs(above(terrain, 2))) < 0.1
+    assert np.mean(above(terrain + canopy, 5) < 0.02) > 0.9
+    assert np.median(canopy) == 0
+    assert canopy.max() > 5
