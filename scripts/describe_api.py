@@ -9,6 +9,7 @@ import textwrap
 from pathlib import Path
 
 import typer
+from torch.nn import Module
 
 import pointcarlo as pc
 from pointcarlo.cli._app import app
@@ -76,6 +77,8 @@ def as_markdown(docstring):
 def manual():
     blocks, classes = [INTRODUCTION], set()
     for name, value in public():
+        if inspect.isfunction(value) and hasattr(Module, value.__name__) and not value.__doc__:
+            continue  # torch's own methods, with nothing to add to the class's docstring
         if inspect.isclass(value):
             classes.add(name)
         if name.rpartition(".")[0] in classes:

@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument, BadParameter, Option
 
 from pointcarlo.cli import _options as options
-from pointcarlo.cli._console import print_note, print_result
+from pointcarlo.cli._console import print_note, printable
 
 
 def view(
@@ -62,4 +62,4 @@ def view(
     )
     for note in notes:
         print_note(f"{file}: {note}")
-    print_result(str(out))
+    print(printable(str(out)))

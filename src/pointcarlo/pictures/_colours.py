@@ -95,7 +95,7 @@ def by_error(
     codes: np.ndarray, truth: np.ndarray, scored: np.ndarray, styles: Mapping[int, tuple[str, str]]
 ) -> Colouring:
     """Grey where `codes` are right, and a colour for each of the commonest kinds of mistake."""
-    if not (total := np.count_nonzero(scored)):
+    if not (total := int(scored.sum())):
         raise ValueError("--ignore leaves no point to compare")
     wrong = np.flatnonzero(scored & (codes != truth))
     true_codes, true_ranks = np.unique(truth[wrong], return_inverse=True)

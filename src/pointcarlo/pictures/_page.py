@@ -8,6 +8,7 @@ from pathlib import Path
 from matplotlib import style
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
 from pointcarlo.io._atomic import replacing
@@ -17,8 +18,13 @@ from pointcarlo.pictures._raster import Raster
 _INCHES = 9  # of a panel's longest side, so that text keeps its proportion at any size
 _GAP = 0.15
 _LONGEST_TEXT = 70
-# Users' names are never formulas, whatever their matplotlibrc says.
-_STYLE = ["default", {"text.parse_math": False, "font.size": 11, "legend.frameon": False}]
+# On top of the defaults, not the user's matplotlibrc: names must never be read as formulas.
+_STYLE = {
+    "text.parse_math": False,
+    "font.size": 11,
+    "legend.frameon": False,
+    "legend.handleheight": 1.1,
+}
 
 
 def write_picture(
@@ -28,7 +34,11 @@ def write_picture(
     images = [raster.paint(panel.colours) for panel in panels]
     dpi = max(images[0].shape) / _INCHES
     height, width = (pixels / dpi for pixels in images[0].shape[:2])
-    with style.context(_STYLE), warnings.catch_warnings(), replacing(path) as temporary:
+    with (
+        style.context(["default", _STYLE]),
+        warnings.catch_warnings(),
+        replacing(path) as temporary,
+    ):
         warnings.filterwarnings("ignore", "Glyph .* missing")  # names may be in any script
         # Positions are in inches, and the page grows round whatever is drawn.
         figure = Figure(figsize=(1, 1), dpi=dpi)
@@ -48,13 +58,13 @@ def _draw_key(figure: Figure, colouring: Colouring, left: float, top: float) -> 
         length = min(top - 0.3, 4)
         top -= length + 0.15
         bar = figure.colorbar(colouring.bar, figure.add_axes((left, top, 0.2, length)))
-        bar.outline.set_visible(False)  # type: ignore[operator]
+        bar.outline.set_visible(False)
         bar.ax.ticklabel_format(useOffset=False, scilimits=(-5, 10))
     if colouring.legend:
         patches = [Patch(color=colour) for _, colour in colouring.legend]
         texts = [_plain(text) for text, _ in colouring.legend]
-        place = {"loc": "upper left", "bbox_to_anchor": (left - 0.15, top)}
-        figure.legend(patches, texts, handlelength=1, handleheight=1.1, **place)
+        corner = (left - 0.15, top)
+        figure.legend(patches, texts, loc="upper left", bbox_to_anchor=corner, handlelength=1)
 
 
 def _draw_scale_bar(axes: Axes, length_per_inch: float, unit: str) -> None:
@@ -62,8 +72,8 @@ def _draw_scale_bar(axes: Axes, length_per_inch: float, unit: str) -> None:
     power = 10.0 ** math.floor(math.log10(longest))
     length = next(step * power for step in (5, 2, 1) if step * power <= longest or step == 1)
     end = 0.1 + length / length_per_inch
-    line = {"color": "0.15", "linewidth": 3, "solid_capstyle": "butt", "clip_on": False}
-    axes.plot([0.1, end], [-0.2, -0.2], scalex=False, scaley=False, **line)
+    bar = Line2D([0.1, end], [-0.2, -0.2], lw=3, color="0.15", solid_capstyle="butt", clip_on=False)
+    axes.add_line(bar)
     axes.text(end + 0.1, -0.2, f"{length:g} {unit}", va="center")
 
 

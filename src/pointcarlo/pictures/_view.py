@@ -66,7 +66,7 @@ def view(
     with _about(file):
         metres = metres or metres_per_unit(scan)
         subject = subject_of(
-            scan, surface_samples=min(size, 2000) ** 2, keep_outliers=keep_outliers
+            scan, surface_samples=2 * min(size, 1400) ** 2, keep_outliers=keep_outliers
         )
         if classes.reference is None:
             colouring = _colouring(scan, subject, color, classes, camera, metres)
