@@ -7,13 +7,23 @@ if TYPE_CHECKING:
     from pointcarlo import io, mccnn, models, nn, ops
     from pointcarlo.checkpoint import Model, load
     from pointcarlo.hierarchy import Hierarchy
-    from pointcarlo.inference import NormalScores, PartScores, Prediction, Scores, evaluate, predict
+    from pointcarlo.inference import (
+        FileResult,
+        NormalScores,
+        PartScores,
+        Prediction,
+        Scores,
+        evaluate,
+        predict,
+        predict_files,
+    )
     from pointcarlo.structures import Clouds, Grid, Neighbors
     from pointcarlo.training import train
 
 __version__ = "0.1.0"
 __all__ = [
     "Clouds",
+    "FileResult",
     "Grid",
     "Hierarchy",
     "Model",
@@ -30,6 +40,7 @@ __all__ = [
     "nn",
     "ops",
     "predict",
+    "predict_files",
     "train",
 ]
 
@@ -41,12 +52,14 @@ _HOMES = {
     "Hierarchy": "hierarchy",
     "Model": "checkpoint",
     "load": "checkpoint",
+    "FileResult": "inference",
     "NormalScores": "inference",
     "PartScores": "inference",
     "Prediction": "inference",
     "Scores": "inference",
     "evaluate": "inference",
     "predict": "inference",
+    "predict_files": "inference",
     "train": "training",
 }
 

@@ -11,6 +11,8 @@ from pointcarlo.models._description import Description
 __all__ = ["Model", "load"]
 
 FILE_IN_RUN = "model.safetensors"
+AERIAL = "aerial"
+_AERIAL_FILE = Path(__file__).parent / "models" / "aerial.safetensors"
 _FORMAT = SealedFormat("model", "pointcarlo_format", 1, "description")
 
 
@@ -50,8 +52,12 @@ class Model:
 def load(path: str | os.PathLike[str]) -> Model:
     """Read a model file, or the model of a run folder. Its network is on the CPU, in eval mode.
 
+    The string "aerial" names the model that comes with the package. A file or folder of that name
+    is "./aerial", or a `Path`.
+
     Raises ValueError for a file that is damaged, no model, or from a newer format version.
     """
+    path = _AERIAL_FILE if path == AERIAL else path
     file = Path(path) / FILE_IN_RUN if Path(path).is_dir() else Path(path)
     if not file.is_file():
         raise FileNotFoundError(f"{file}: no such model file")

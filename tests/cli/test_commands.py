@@ -68,7 +68,7 @@ def test_one_bad_file_does_not_stop_the_rest(run):
     status, out, notes = run("predict data --model model.safetensors --out labelled --json")
     assert status == 1
     assert notes[-1].startswith(f"error: {Path('data/0-cut.laz')}")
-    assert [path.name for path in Path("labelled").iterdir()] == ["a.laz"]
+    assert sorted(path.name for path in Path("labelled").iterdir()) == [".pointcarlo", "a.laz"]
     assert {key: len(files) for key, files in json.loads(out).items()} == {
         "results": 1,
         "failed": 1,
@@ -90,6 +90,9 @@ def test_one_bad_file_does_not_stop_the_rest(run):
         ("evaluate data --model model.safetensors --device gpu", "cpu, cuda"),
         ("predict data/a.laz --model model.safetensors --out data/a.laz", "never overwritten"),
         ("predict data --model model.safetensors --out data", "never overwritten"),
+        ("predict data --model model.safetensors --out new --shard 0/2", "from 1 to N"),
+        ("predict data --model model.safetensors --out new --units yd", "us-ft"),
+        ("evaluate data --model model.safetensors --units m,m,m", "us-ft"),
     ],
 )
 def test_a_mistake_gets_one_line(run, command, cause):

@@ -37,6 +37,55 @@ def test_feet_get_the_labels_of_metres():
     np.testing.assert_array_equal(labels_of(in_feet), labels_of(scan))
 
 
+@pytest.mark.parametrize(
+    ("units", "lengths", "crs"),
+    [
+        (None, [1, 1, 1200 / 3937], "EPSG:26910+6360"),
+        ("cm,ft", [0.01, 0.01, 0.3048], None),
+        ("m", [1, 1, 1], "EPSG:2222"),
+    ],
+)
+def test_units_come_from_the_option_or_else_the_crs(tmp_path, units, lengths, crs):
+    scan = village.scan()
+    other = pc.io.Scan(scan.points / lengths, scan.fields, crs and CRS(crs))
+    labels = labels_of(other, units=units)
+    np.testing.assert_array_equal(labels, labels_of(scan))
+    scores = pc.evaluate(
+        village.write(tmp_path / "a.npz", other), model=village.model(), units=units
+    )
+    assert scores.accuracy == np.mean(labels == scan.fields["classification"])
+
+
+def test_coordinates_that_are_no_lengths_on_a_map_are_refused():
+    degrees = village.scan().points / [1e5, 1e5, 1] + [2.3, 48.8, 0]
+    with pytest.raises(ValueError, match="look like degrees"):
+        labels_of(pc.io.Scan(degrees))
+    with pytest.raises(ValueError, match="degrees of longitude"):
+        labels_of(pc.io.Scan(degrees, crs=CRS("EPSG:4326")), units="m")
+    with pytest.raises(ValueError, match="geocentric"):
+        labels_of(pc.io.Scan(degrees, crs=CRS("EPSG:4978")))
+    assert len(labels_of(pc.io.Scan(degrees[:50]), units="m")) == 50
+
+
+@pytest.mark.parametrize("suffix", [".laz", ".ply"])
+def test_kept_classes_stay_and_the_others_get_a_confidence(tmp_path, suffix):
+    scan = village.scan()
+    plain, is_noise = labels_of(scan), np.arange(len(scan)) % 9 == 0
+    scan.fields["classification"][is_noise] = 7
+    source, out = village.write(tmp_path / f"a{suffix}", scan), tmp_path / f"b{suffix}"
+    options = {"field": "guess", "confidence": "trust", "keep": [7, 300]}
+    result = pc.predict(source, model=village.model(), out=out, **options)
+
+    written = pc.io.read(out).fields
+    np.testing.assert_array_equal(written["classification"], scan.fields["classification"])
+    np.testing.assert_array_equal(written["guess"], np.where(is_noise, 7, plain))
+    np.testing.assert_array_equal(written["trust"], result.confidence)
+    assert not result.confidence[is_noise].any()
+    trust, right = result.confidence[~is_noise], (plain == written["classification"])[~is_noise]
+    assert 1 / 3 <= trust.min() <= trust.max() <= 1
+    assert trust[right].mean() > trust[~right].mean()
+
+
 def test_tiles_leave_no_seams():
     scan = village.scan(3, side=140)
     strip = village.subset(scan, scan.points[:, 1] < 40)

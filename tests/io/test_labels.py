@@ -76,8 +76,10 @@ def test_a_new_field_comes_after_all_old_bytes(tmp_path, undeclared):
     np.testing.assert_array_equal(laspy.read(tmp_path / "b.laz").predicted, LABELS * 100)
     np.testing.assert_array_equal(point_bytes(tmp_path / "b.laz")[:, :-4], point_bytes(original))
 
-    notes = write_labels(tmp_path / "b.laz", tmp_path / "c.laz", LABELS, field="predicted")
-    assert notes == ["the labels replace the values in field 'predicted'"]
+    paths = tmp_path / "b.laz", tmp_path / "c.laz"
+    notes = check_label_output(*paths, field="predicted", codes=LABELS)
+    write_labels(*paths, LABELS, field="predicted")
+    assert notes == ["the values in field 'predicted' are replaced"]
     np.testing.assert_array_equal(io.read(tmp_path / "c.laz").fields["predicted"], LABELS)
 
 
@@ -89,6 +91,32 @@ def test_a_real_file_with_three_extra_bytes_records(real_data, tmp_path, monkeyp
     write_labels(original, tmp_path / "a.las", labels, field="predicted")
     np.testing.assert_array_equal(laspy.read(tmp_path / "a.las").predicted, labels)
     assert np.array_equal(point_bytes(tmp_path / "a.las")[:, :-1], before)
+
+
+def test_a_confidence_field_in_that_file(real_data, tmp_path, monkeypatch):
+    monkeypatch.undo()
+    original, output = real_data / "lidar/test/s0563_suburb.laz", tmp_path / "a.laz"
+    before = io.read(original).fields
+    values = np.linspace(0, 1, len(before["confidence"]), dtype=np.float32)
+    write_labels(original, output, before["classification"], confidence=("trust", values))
+    assert len(laspy.read(output)) == len(values)
+    np.testing.assert_equal(io.read(output).fields, before | {"trust": values})
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"), [("class", "share a field"), ("user_data", "whole numbers"), ("x", "named")]
+)
+def test_fields_that_cannot_take_the_confidence(tmp_path, name, cause):
+    paths = survey(tmp_path / "a.las"), tmp_path / "b.las"
+    with pytest.raises(io.FileError, match=cause):
+        check_label_output(*paths, field="classification", codes=[2], confidence=name)
+
+
+def test_waveforms_that_compression_would_alter_are_refused_before_the_work(tmp_path):
+    original, options = survey(tmp_path / "a.las", 9), {"field": "classification", "codes": [2]}
+    assert check_label_output(original, tmp_path / "b.las", **options) == []
+    with pytest.raises(io.FileError, match="alter its waveform"):
+        check_label_output(original, tmp_path / "b.laz", **options)
 
 
 def test_copc_becomes_plain_laz(real_data, tmp_path, monkeypatch):

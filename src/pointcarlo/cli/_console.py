@@ -26,6 +26,10 @@ def print_note(text: str) -> None:
     print(printable(text), file=sys.stderr, flush=True)
 
 
+def print_result(text: str) -> None:
+    print(printable(text), flush=True)
+
+
 def print_error(error: BaseException | str) -> None:
     if isinstance(error, OSError) and error.filename and error.strerror:
         error = f"{error.filename}: {error.strerror.lower()}"
@@ -38,7 +42,9 @@ class _NoteHandler(logging.Handler):
 
 
 @contextmanager
-def working(device_name: str | None, *, quiet: bool = False) -> Iterator[Work]:
+def working(
+    device_name: str | None, *, quiet: bool = False, names_device: bool = True
+) -> Iterator[Work]:
     """Name the device, then show the library's notes and, on a terminal, a progress bar."""
     import torch
     from rich import progress
@@ -51,7 +57,8 @@ def working(device_name: str | None, *, quiet: bool = False) -> Iterator[Work]:
     if quiet:
         yield Work(device, lambda fraction, text: None)
         return
-    print_note(f"device: {describe_device(device)}")
+    if names_device:
+        print_note(f"device: {describe_device(device)}")
     bar = progress.Progress(
         progress.BarColumn(bar_width=20),
         progress.TaskProgressColumn(),
@@ -60,7 +67,8 @@ def working(device_name: str | None, *, quiet: bool = False) -> Iterator[Work]:
         console=Console(stderr=True, soft_wrap=True),
         disable=not sys.stderr.isatty(),
         transient=True,
-        redirect_stdout=False,
+        # Results that go to the same terminal must appear above the bar.
+        redirect_stdout=sys.stdout.isatty(),
         # No thread of its own: data-loading workers are forked while it shows.
         auto_refresh=False,
     )

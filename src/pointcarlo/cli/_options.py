@@ -11,7 +11,11 @@ _MAX_CODES_IN_RANGE = 65_536
 Data = Annotated[
     list[Path], typer.Argument(metavar="DATA...", help="Labelled point files, or folders of them.")
 ]
-ModelPath = Annotated[Path, typer.Option(metavar="PATH", help="A model file, or a run folder.")]
+# Text, since a Path would not tell ./aerial from aerial.
+ModelName = Annotated[
+    str,
+    typer.Option(metavar="PATH", help="A model file, a run folder, or the built-in aerial."),
+]
 Device = Annotated[
     str | None,
     typer.Option(metavar="NAME", help="cpu, cuda or cuda:N. Default: the GPU where there is one."),
@@ -39,6 +43,13 @@ TileSize = Annotated[
     float | None,
     typer.Option(metavar="METRES", help="A tile's longest side. Default: by the point count."),
 ]
+Units = Annotated[
+    str | None,
+    typer.Option(
+        metavar="UNIT[,UNIT]",
+        help="m, cm, mm, ft or us-ft; a second is for heights. Default: the file's, else m.",
+    ),
+]
 Config = Annotated[
     Path | None,
     typer.Option(metavar="FILE", help="A TOML file of training options. Flags win over it."),
@@ -64,6 +75,14 @@ def parse_codes(texts: list[str] | None, option: str) -> list[int]:
             )
         codes += span
     return codes
+
+
+def parse_shard(text: str | None) -> tuple[int, int]:
+    """`2/8` gives (2, 8)."""
+    match = re.fullmatch(r"(\d{1,9})/(\d{1,9})", "1/1" if text is None else text)
+    if not match or not 1 <= int(match[1]) <= int(match[2]):
+        raise typer.BadParameter(f"{text!r} is not I/N with I from 1 to N", param_hint="--shard")
+    return int(match[1]), int(match[2])
 
 
 def parse_merges(texts: list[str] | None) -> dict[int, int]:

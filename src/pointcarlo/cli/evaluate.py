@@ -13,7 +13,7 @@ from pointcarlo.cli._tables import print_protocols, print_scores
 
 def evaluate(
     data: options.Data,
-    model: options.ModelPath,
+    model: options.ModelName = "aerial",
     split: Annotated[
         str | None,
         Option(metavar="NAME", help="train, validation, test or all. Default: test, if it exists."),
@@ -29,6 +29,7 @@ def evaluate(
     merge: options.Merge = None,
     ignore: options.Ignore = None,
     label_field: options.LabelField = None,
+    units: options.Units = None,
     tile_size: options.TileSize = None,
     columns: options.Columns = None,
     device: options.Device = None,
@@ -51,6 +52,7 @@ def evaluate(
             classes=only,
             further=Relabelling.of(merges, ignored),
             label_field=label_field,
+            units=units,
             tile_size=tile_size,
             columns=columns,
             device=work.device,

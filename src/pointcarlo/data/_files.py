@@ -1,7 +1,7 @@
 """Taking from point files what a network needs: metres, input fields and class codes."""
 
 import logging
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +9,7 @@ import numpy as np
 from pointcarlo import io
 from pointcarlo.io._errors import PathName
 from pointcarlo.io._fields import COLOURS, NORMALS, common_name, fits
-from pointcarlo.io._units import metres_per_unit
+from pointcarlo.io._units import metres_per_unit, parse_units
 
 Paths = PathName | Iterable[PathName]
 Columns = str | Sequence[str] | None
@@ -31,8 +31,14 @@ class Source:
     """A file or scan. Its methods return one row for each point that has finite coordinates."""
 
     def __init__(
-        self, source: PathName | io.Scan, columns: Columns = None, *, name: str = "the scan"
+        self,
+        source: PathName | io.Scan,
+        columns: Columns = None,
+        *,
+        name: str = "the scan",
+        on_note: Callable[[str], object] | None = None,
     ) -> None:
+        self._on_note = on_note
         is_scan = isinstance(source, io.Scan)
         self.name = name if is_scan else str(source)
         self.scan = source if isinstance(source, io.Scan) else io.read(source, columns=columns)
@@ -43,7 +49,10 @@ class Source:
             self.note(f"{skipped:,} points have no finite position and are passed over")
 
     def note(self, text: str) -> None:
-        _log.info("%s: %s", self.name, text)
+        if self._on_note:
+            self._on_note(text)
+        else:
+            _log.info("%s: %s", self.name, text)
 
     def keep(self, rows: np.ndarray) -> None:
         """From here on, pass over all but these rows."""
@@ -70,16 +79,27 @@ class Source:
             raise self._error("its normals (nx, ny, nz) are all zero or NaN")
         return np.divide(normals, lengths, np.zeros_like(normals), where=usable).astype(np.float32)
 
-    def metres(self, decimals: int) -> np.ndarray:
-        """float64 coordinates, rounded so that the file's unit leaves no trace in the sampling."""
+    def unit_lengths(self, units: str | None = None) -> np.ndarray:
+        """Metres per unit of x, y and z: from `units`, else from the coordinate system."""
         try:
-            units = metres_per_unit(self.scan)
+            stated = metres_per_unit(self.scan)
         except ValueError as error:
             raise self._error(str(error)) from None
-        if units is None:
+        if self.scan.crs is not None and self.scan.crs.is_geocentric:
+            raise self._error("its coordinates are geocentric, so z is not up; reproject it")
+        if units is None and stated is None:
             self.note("no coordinate system is given, so the unit is taken to be the metre")
-        horizontal, vertical = units or (1.0, 1.0)
-        points = self.scan.points[self.finite] * [horizontal, horizontal, vertical]
+        horizontal, vertical = (stated or (1.0, 1.0)) if units is None else parse_units(units)
+        return np.array([horizontal, horizontal, vertical])
+
+    def metres(self, decimals: int, units: str | None = None) -> np.ndarray:
+        """float64 coordinates, rounded so that the file's unit leaves no trace in the sampling."""
+        points = self.scan.points.compress(self.finite, axis=0) * self.unit_lengths(units)
+        if units is None and self.scan.crs is None and _look_like_degrees(points):
+            raise self._error(
+                "its coordinates look like degrees of longitude and latitude; reproject it to a "
+                "projected CRS such as UTM or, if they are lengths, name their --units"
+            )
         farthest, limit = np.abs(points).max(initial=0), _MAX_STEPS / 10**decimals
         if farthest > limit:
             raise self._error(
@@ -90,23 +110,28 @@ class Source:
 
     def values(self, defaults: Mapping[str, float | None]) -> np.ndarray:
         """float32 [N, fields]. A field without a default must be in the file."""
+        values = self.unchecked_values(defaults)
+        if len(values):
+            check_colour(self.name, defaults, [column.any() for column in values.T])
+        return values
+
+    def unchecked_values(self, defaults: Mapping[str, float | None]) -> np.ndarray:
+        """As `values`, for a piece of a file, which may well be all black."""
         values = np.empty((self.finite.sum(), len(defaults)), np.float32)
         for column, (name, default) in enumerate(defaults.items()):
             if default is not None and name not in self.scan.fields:
                 values[:, column] = default
             else:
                 values[:, column] = self._field(name, "which the model takes as input")
-        # LAS point formats with room for colour often hold none.
-        colours = [column for column, name in enumerate(defaults) if name in COLOURS]
-        if len(colours) == len(COLOURS) and len(values) and not values[:, colours].any():
-            raise self._error("the model takes red, green and blue as input, and all are zero")
         return values
 
     def label_field(self, preferred: Sequence[str] = LABEL_FIELDS) -> str:
         return next((name for name in preferred if name in self.scan.fields), preferred[0])
 
-    def labels(self, name: str) -> Labels:
-        values = self._field(name, "for the classes (--label-field names another)")
+    def labels(
+        self, name: str, purpose: str = "for the classes (--label-field names another)"
+    ) -> Labels:
+        values = self._field(name, purpose)
         known = ~np.isnan(values)
         if not fits(values[known], np.int32):
             raise self._error(f"field {name!r} must hold whole 32-bit numbers to serve as classes")
@@ -123,3 +148,18 @@ class Source:
 
     def _error(self, cause: str) -> io.FileError:
         return io.FileError(self.name, cause)
+
+
+def check_colour(file: str, fields: Iterable[str], has_values: Iterable[object]) -> None:
+    """LAS point formats with room for colour often hold none."""
+    colours = [has for name, has in zip(fields, has_values, strict=True) if name in COLOURS]
+    if len(colours) == len(COLOURS) and not any(colours):
+        raise io.FileError(file, "the model takes red, green and blue as input, and all are zero")
+
+
+def _look_like_degrees(points: np.ndarray) -> bool:
+    """Within the range of angles, and a needle if they were lengths."""
+    if len(points) < 2 or abs(points[0, 0]) > 360 or abs(points[0, 1]) > 90:
+        return False
+    width, depth, height = np.ptp(points, axis=0)
+    return bool(0 < max(width, depth) < min(1, height / 100))

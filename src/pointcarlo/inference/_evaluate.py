@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from pointcarlo import _checks as check
-from pointcarlo.checkpoint import Model, load
+from pointcarlo.checkpoint import AERIAL, Model, load
 from pointcarlo.data._catalogue import entries_to_score
 from pointcarlo.data._entry import Entry
 from pointcarlo.data._files import LABEL_FIELDS, Columns, Paths
@@ -17,6 +17,7 @@ from pointcarlo.inference._segment import Progress, Segmenter
 from pointcarlo.inference._shape_scores import AnyScores, score_shapes
 from pointcarlo.inference._shapes import ShapeRunner
 from pointcarlo.io._errors import PathName
+from pointcarlo.io._units import parse_units
 from pointcarlo.models._classes import AS_THEY_ARE, Relabelling, class_name
 
 _log = logging.getLogger("pointcarlo")
@@ -25,7 +26,7 @@ _log = logging.getLogger("pointcarlo")
 def evaluate(
     data: Paths,
     *,
-    model: Model | PathName,
+    model: Model | PathName = AERIAL,
     split: str | None = None,
     protocol: str = "uniform",
     seed: int = 0,
@@ -33,6 +34,7 @@ def evaluate(
     merge: Mapping[int, int] | None = None,
     ignore: Iterable[int] = (),
     label_field: str | None = None,
+    units: str | None = None,
     tile_size: float | None = None,
     columns: Columns = None,
     device: Device = None,
@@ -65,6 +67,7 @@ def evaluate(
         classes=None if classes is None else set(classes),
         further=Relabelling.of(merge, ignore),
         label_field=label_field,
+        units=units,
         tile_size=tile_size,
         columns=columns,
         device=device,
@@ -80,6 +83,7 @@ class Evaluation:
     classes: set[int] | None = None
     further: Relabelling = AS_THEY_ARE
     label_field: str | None = None
+    units: str | None = None
     tile_size: float | None = None
     columns: Columns = None
     device: Device = None
@@ -87,10 +91,12 @@ class Evaluation:
 
     def __post_init__(self) -> None:
         check.integer("seed", self.seed, 0)
-        given = {"classes": self.classes, "tile_size": self.tile_size, **vars(self.further)}
-        for name, value in given.items():
+        given = {"classes": self.classes, "units": self.units, "tile_size": self.tile_size}
+        for name, value in (given | vars(self.further)).items():
             if self.model.task != "segment" and value not in (None, ()):
                 raise ValueError(f"{name} is for segment models; this one is for {self.model.task}")
+        if self.units is not None:
+            parse_units(self.units)
 
     def possible_protocols(self, entries: Sequence[Entry]) -> list[str]:
         source = entries[0].open(self.columns)
@@ -137,7 +143,7 @@ class Evaluation:
             truth = trained.relabelling.merged(codes)
             kept = known & trained.relabelling.kept(codes)
             kept &= further.kept(codes) & further.kept(truth)
-            predicted = segmenter.label(source, self.progress)
+            predicted = segmenter.label(source, self.progress, self.units)
             tally.add(further.merged(truth[kept]), further.merged(predicted[kept]))
 
         merges = Relabelling(trained.relabelling.merge + further.merge)

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from pointcarlo.inference._receipts import read_receipt
 from pointcarlo.io import FileError
 from pointcarlo.io._discover import point_files
 from pointcarlo.io._formats import FORMATS, format_of
@@ -17,6 +18,7 @@ def plan_outputs(inputs: Sequence[Path], out: Path | None) -> Mapping[Path, Path
         file: file.relative_to(path) if path.is_dir() else Path(file.name)
         for path in inputs
         for file in point_files(path)
+        if not _is_earlier_output(file, path, out)
     }
     if out is None:
         return dict.fromkeys(names)
@@ -37,3 +39,17 @@ def plan_outputs(inputs: Sequence[Path], out: Path | None) -> Mapping[Path, Path
         if plan.setdefault(output, file) != file:
             raise FileError(output, f"both {plan[output]} and {file} would be written to it")
     return {file: output for output, file in plan.items()}
+
+
+def _is_earlier_output(file: Path, folder: Path, out: Path | None) -> bool:
+    """Whether a run put this file in an output folder that lies inside the input folder."""
+    if out is None or folder.resolve() not in out.resolve().parents:
+        return False
+    return file.resolve().is_relative_to(out.resolve()) and read_receipt(file) is not None
+
+
+def files_of_shard(files: Sequence[Path], number: int, count: int) -> Sequence[Path]:
+    """Part `number`, from 1, of `count`. Files that follow each other tend to be adjacent."""
+    if not 1 <= number <= count:
+        raise ValueError(f"shard must be (i, n) with i from 1 to n, not {(number, count)}")
+    return files[len(files) * (number - 1) // count : len(files) * number // count]

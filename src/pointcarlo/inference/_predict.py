@@ -1,18 +1,23 @@
 """Applying a model to one file or scan."""
 
+import logging
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from operator import index
 from pathlib import Path
 
 import numpy as np
 import torch
 
-from pointcarlo.checkpoint import Model, load
+from pointcarlo.checkpoint import AERIAL, Model, load
 from pointcarlo.data._catalogue import folders_above
 from pointcarlo.data._files import Columns, Source
 from pointcarlo.data._shapes import SPARE_POINTS, ShapeReader, in_unit_box
+from pointcarlo.inference._blocks import label_store
 from pointcarlo.inference._device import Device
 from pointcarlo.inference._segment import Progress, Segmenter
 from pointcarlo.inference._shapes import ShapeRunner
+from pointcarlo.inference._store import Reading, Store
 from pointcarlo.io import FileError, Scan
 from pointcarlo.io._errors import PathName
 from pointcarlo.io._fields import NORMALS
@@ -29,12 +34,15 @@ class Prediction:
     Attributes:
         labelled: False for points without a finite position.
         labels: For "segment" and "parts": int32 class codes, and -1 where not `labelled`.
+        confidence: For "segment": the float32 probability that the model gives to each label,
+            and 0 where it did not choose one.
         normals: For "normals": float32 unit vectors [N, 3], and NaN where not `labelled`.
         probabilities: For "classify": each class's probability by name, the likeliest first.
     """
 
     labelled: np.ndarray
     labels: np.ndarray | None = None
+    confidence: np.ndarray | None = None
     normals: np.ndarray | None = None
     probabilities: dict[str, float] | None = None
 
@@ -42,11 +50,14 @@ class Prediction:
 def predict(
     source: PathName | Scan,
     *,
-    model: Model | PathName,
+    model: Model | PathName = AERIAL,
     out: PathName | None = None,
     field: str | None = None,
+    confidence: str | None = None,
+    keep: Iterable[int] = (),
     overwrite: bool = False,
     category: str | None = None,
+    units: str | None = None,
     tile_size: float | None = None,
     columns: Columns = None,
     device: Device = None,
@@ -55,11 +66,15 @@ def predict(
     """Give every point of a file or a scan a label or a normal, or the whole of it a class.
 
     Args:
-        model: A model, its file or its run folder.
+        model: A model, its file, its run folder, or "aerial", which comes with the package.
         out: Where to write a copy of the source file, with the labels or the normals.
         field: The field that receives labels: by default "classification", or "label" for parts.
+        confidence: For "segment": a field of `out` that receives each label's probability.
+        keep: For "segment": points that have one of these classes keep it.
         overwrite: Whether an existing `out` is replaced. The source never is.
         category: For "parts": the kind of shape. By default, a folder round the file names it.
+        units: For "segment": "m", "cm", "mm", "ft" or "us-ft", or a horizontal and a vertical
+            one as in "ft,m". By default, the coordinate system's, or else metres.
         tile_size: For "segment": the longest side of a tile in metres. By default, the point
             count decides.
         columns: Column names for a file without a header, as in `io.read`.
@@ -67,32 +82,59 @@ def predict(
         progress: Called now and then with the fraction done and a line of text.
     """
     model = model if isinstance(model, Model) else load(model)
-    check_options(model.task, out=out, field=field, category=category, tile_size=tile_size)
+    keep = tuple(sorted({index(code) for code in keep}))
+    for_scenes = {"confidence": confidence, "keep": keep or None, "units": units}
+    check_options(
+        model.task, out=out, field=field, category=category, tile_size=tile_size, **for_scenes
+    )
     field = field or ("label" if model.task == "parts" else "classification")
     category = _category_of(source, model, category)
     if out is not None:
-        _check_output(source, Path(out), model, field, overwrite)
+        _check_output(source, Path(out), model, field, confidence, overwrite)
+    elif confidence is not None:
+        raise ValueError("confidence names a field of out, which is not given")
 
-    opened = Source(source, columns)
     if model.task == "segment":
-        labels = Segmenter(model, device, tile_size).label(opened, progress)
-        result = Prediction(labelled=opened.finite, labels=_in_place(labels, opened, -1))
+        segmenter = Segmenter(model, device, tile_size)
+        reading = Reading(model._description, columns, units, keep)
+        store = Store(source if isinstance(source, Scan) else Path(source), reading)
+        _note(store.name, store.notes)
+        labels = label_store(segmenter, store, with_confidence=True, progress=progress)
+        result = Prediction(
+            labelled=labels.labelled,
+            labels=np.where(labels.labelled, labels.codes, np.int32(-1)),
+            confidence=np.asarray(labels.confidence, np.float32),
+        )
+        further, codes = labels.named_confidence(confidence), [*model.classes, *store.kept_codes]
     else:
+        opened = Source(source, columns)
         result = _predict_shape(ShapeRunner(model, device), opened, category, progress)
+        further, codes = None, [*model.classes]
 
     if out is None or isinstance(source, Scan):
         return result
     if result.labels is not None:
         notes = write_labels(
-            source, out, result.labels, field=field, labelled=result.labelled, columns=columns
+            source,
+            out,
+            result.labels,
+            field=field,
+            labelled=result.labelled,
+            codes=codes,
+            confidence=further,
+            columns=columns,
         )
     else:
         normals = dict(zip(NORMALS, np.asarray(result.normals).T, strict=True))
         opened.scan.fields.update(normals)
         notes = write_with_notes(out, opened.scan)
-    for note in notes:
-        opened.note(note)
+    _note(source, notes)
     return result
+
+
+def _note(source: PathName, notes: Iterable[str]) -> None:
+    for note in notes:
+        logging.getLogger("pointcarlo").info("%s: %s", source, note)
 
 
 def check_options(task: str, **given: object) -> None:
@@ -100,20 +142,27 @@ def check_options(task: str, **given: object) -> None:
         "out": ("segment", "parts", "normals"),
         "field": ("segment", "parts"),
         "category": ("parts",),
-        "tile_size": ("segment",),
     }
     for name, value in given.items():
-        if value is not None and task not in tasks[name]:
+        if value is not None and task not in tasks.get(name, ("segment",)):
             raise ValueError(f"{name} does not apply to this model, whose task is {task}")
 
 
 def _check_output(
-    source: PathName | Scan, out: Path, model: Model, field: str, overwrite: bool
+    source: PathName | Scan,
+    out: Path,
+    model: Model,
+    field: str,
+    confidence: str | None,
+    overwrite: bool,
 ) -> None:
     if isinstance(source, Scan):
         raise TypeError("out needs a file as the source; io.write saves a scan")
     if model.task != "normals":
-        check_label_output(source, out, field=field, codes=tuple(model.classes))
+        codes = model.classes
+        _note(
+            source, check_label_output(source, out, field=field, codes=codes, confidence=confidence)
+        )
     else:
         output_format_of(out)
         if out.exists() and out.samefile(source):

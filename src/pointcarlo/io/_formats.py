@@ -9,7 +9,7 @@ from types import ModuleType
 
 import numpy as np
 
-from pointcarlo.io._atomic import replacing
+from pointcarlo.io._atomic import BeforeRename, replacing
 from pointcarlo.io._errors import FileError, PathName, Refusal, blaming
 from pointcarlo.io._fields import AXES, SKIPPED, common_names
 from pointcarlo.io._scan import Scan
@@ -70,7 +70,7 @@ def read(path: PathName, *, columns: str | Sequence[str] | None = None) -> Scan:
         raise FileError(path, "it is a folder, not a file")
     kind = format_of(path)
     with blaming(path, f"it is damaged, or is not {kind.name}"), np.errstate(all="ignore"):
-        _check_start(path, kind)
+        check_start(path, kind)
         if kind.takes_columns:
             return kind.module.read(path, _column_list(columns))
         return kind.module.read(path)
@@ -88,14 +88,17 @@ def write(path: PathName, scan: Scan) -> None:
         warnings.warn(f"{path}: {note}", stacklevel=2)
 
 
-def write_with_notes(path: PathName, scan: Scan) -> list[str]:
+def write_with_notes(path: PathName, scan: Scan, before_rename: BeforeRename = None) -> list[str]:
     path = Path(path)
     kind = output_format_of(path)
     checked = replace(scan)  # fields may have been assigned since the scan was made
     checked._las_grid = scan._las_grid
     if clashes := [name for name in scan.fields if name in AXES or not name.strip()]:
         raise FileError(path, f"a field cannot be named {clashes[0]!r}")
-    with blaming(path, f"it cannot be written as {kind.name}"), replacing(path) as temporary:
+    with (
+        blaming(path, f"it cannot be written as {kind.name}"),
+        replacing(path, before_rename) as temporary,
+    ):
         return kind.module.write(temporary, checked, path.suffix.lower())
 
 
@@ -121,7 +124,7 @@ def _column_list(columns: str | Sequence[str] | None) -> list[str] | None:
     return names
 
 
-def _check_start(path: Path, kind: Format) -> None:
+def check_start(path: Path, kind: Format) -> None:
     if path.exists() and not path.is_file():
         raise Refusal("it is a pipe or a device; save the data to a file first")
     with path.open("rb") as file:

@@ -8,12 +8,16 @@ MAX_TEXT_LINE = 1 << 17
 MAX_HEADER_BYTES = 1 << 20
 
 
-def check_size(points: int, fields: int = 0) -> None:
+def check_count(points: int) -> None:
     if points > MAX_POINTS:
         raise Refusal(
             f"it declares {points:,} points, and at most {MAX_POINTS:,} are read at once; "
             "split it into smaller files"
         )
+
+
+def check_size(points: int, fields: int = 0) -> None:
+    check_count(points)
     if fields > MAX_FIELDS:
         raise Refusal(f"it has {fields:,} values per point, and the limit is {MAX_FIELDS:,}")
     least_bytes = points * (3 * 8 + max(fields - 3, 0))

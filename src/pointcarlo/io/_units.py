@@ -2,6 +2,20 @@
 
 from pointcarlo.io._scan import Scan
 
+# PROJ's abbreviations.
+_METRES = {"m": 1.0, "cm": 0.01, "mm": 0.001, "ft": 0.3048, "us-ft": 1200 / 3937}
+
+
+def parse_units(text: str) -> tuple[float, float]:
+    """Metres per horizontal and per vertical unit, from `ft` or `us-ft,m`."""
+    names = [name.strip() for name in str(text).lower().split(",")]
+    if len(names) > 2 or not _METRES.keys() >= set(names):
+        raise ValueError(
+            f"units must be one of {', '.join(_METRES)}, or a horizontal and a vertical one "
+            f"as in ft,m; not {text!r}"
+        )
+    return _METRES[names[0]], _METRES[names[-1]]
+
 
 def metres_per_unit(scan: Scan) -> tuple[float, float] | None:
     """Horizontal and vertical, or None without a CRS.

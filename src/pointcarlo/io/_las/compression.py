@@ -24,7 +24,7 @@ _DAMAGED = "its compressed data is truncated or damaged"
 
 def choose_decoder(
     file: BinaryIO, layout: Layout, expected: lazrs.LazVlr
-) -> Callable[[BinaryIO], Any]:
+) -> Callable[[BinaryIO, lazrs.DecompressionSelection], Any]:
     """A maker of decoders for this file: parallel, unless its chunks are too large for that."""
     record = next((record for record in layout.records if record.key == LASZIP), None)
     if record is None:
@@ -35,7 +35,7 @@ def choose_decoder(
     if items != _items(expected.record_data()):
         raise Refusal("its compression record does not match its point format; it is damaged")
     if payload[0] == _UNCHUNKED and not any(kind in _LAYERS for kind, _ in items):
-        return lambda stream: lazrs.LasZipDecompressor(stream, payload)
+        return lambda stream, layers: lazrs.LasZipDecompressor(stream, payload, layers)
 
     chunks = _chunk_table(file, layout, scheme)
     layers = sum(size if kind == 14 else _LAYERS.get(kind, 0) for kind, size in items)
@@ -50,8 +50,8 @@ def choose_decoder(
         raise Refusal(f"it holds more than the {layout.point_count:,} points its header claims")
     largest = max((points for points, _ in chunks), default=0)
     if largest * scheme.item_size() > _LARGEST_PARALLEL_CHUNK:
-        return lambda stream: lazrs.LasZipDecompressor(stream, payload)
-    return lambda stream: lazrs.ParLasZipDecompressor(stream, payload)
+        return lambda stream, layers: lazrs.LasZipDecompressor(stream, payload, layers)
+    return lambda stream, layers: lazrs.ParLasZipDecompressor(stream, payload, layers)
 
 
 def _items(payload: bytes) -> list[tuple[int, int]]:

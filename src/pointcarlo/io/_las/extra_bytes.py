@@ -14,7 +14,7 @@ MAX_NAME_BYTES = 31
 _DESCRIPTOR = struct.Struct("<2xBB32s156x")
 _WITH_TEXT = struct.Struct("<4s32s124s32x")
 MAX_EXTRA_FIELDS = 65535 // _DESCRIPTOR.size
-_TYPE_CODES = {"uint8": 1, "int32": 6, "int64": 8}
+_TYPE_CODES = {"uint8": 1, "int32": 6, "int64": 8, "float32": 9}
 # A descriptor of untyped bytes keeps their count where others keep flags, and readers take
 # 8 and above for "scaled".
 _LONGEST_UNTYPED_RUN = 7

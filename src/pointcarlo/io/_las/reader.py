@@ -18,16 +18,15 @@ def read(path: Path) -> Scan:
         names = list(source.point_format.dimension_names)[3:]
         check_size(source.layout.point_count, len(names))
         points = np.empty((0, 3))
-        fields = {name: _values(empty, name).copy() for name in names}
+        fields = {name: field_values(empty, name).copy() for name in names}
         for chunk in source.chunks():
             rows = slice(len(points), len(points) + len(chunk))
             # Growing in place takes memory only for points that have really been decoded.
             points.resize((rows.stop, 3), refcheck=False)
-            for axis, name in enumerate("XYZ"):
-                points[rows, axis] = chunk.array[name] * source.scales[axis] + source.offsets[axis]
+            points[rows] = source.coordinates(chunk)
             for name, values in fields.items():
                 values.resize((rows.stop, *values.shape[1:]), refcheck=False)
-                values[rows] = _values(chunk, name)
+                values[rows] = field_values(chunk, name)
         notes = list(source.notes)
         crs = read_crs(source, notes)
     scan = Scan(points, common_fields(fields), crs, notes=notes)
@@ -35,7 +34,7 @@ def read(path: Path) -> Scan:
     return scan
 
 
-def _values(chunk: laspy.PackedPointRecord, name: str) -> np.ndarray:
+def field_values(chunk: laspy.PackedPointRecord, name: str) -> np.ndarray:
     if chunk.point_format.dimension_by_name(name).is_standard:
         return np.asarray(chunk[name])
     # By its raw name: laspy would resolve an extra "return_num" to a standard field.

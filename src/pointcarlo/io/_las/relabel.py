@@ -1,17 +1,20 @@
-"""A copy of a LAS file in which one field differs and no other byte of any point does."""
+"""A copy of a LAS file in which the labels differ and no other byte of any point does."""
 
+import tempfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import laspy
 import lazrs
 import numpy as np
 
-from pointcarlo.io._atomic import replacing
+from pointcarlo.io._atomic import BeforeRename, replacing
+from pointcarlo.io._column import Column
 from pointcarlo.io._errors import FileError, Refusal, blaming
-from pointcarlo.io._fields import common_name, common_names, fits
+from pointcarlo.io._fields import common_name, common_names
 from pointcarlo.io._las.dimensions import RESERVED_NAMES, holds
 from pointcarlo.io._las.extra_bytes import MAX_NAME_BYTES, with_descriptor
 from pointcarlo.io._las.layout import (
@@ -27,51 +30,75 @@ from pointcarlo.io._las.source import CHUNK_BYTES, LasSource, open_las
 # These records hold positions in the compressed data, which a new compression makes wrong.
 _COPC_OWNER = b"copc"
 _SPATIAL_INDEX = (b"LAStools", 30)
+_WAVEFORM_FORMATS = (4, 5, 9, 10)
 
 
-def check(path: Path | None, field: str, codes: np.ndarray) -> None:
-    """Refuse codes that `field` cannot hold, in this file or, for None, in a new one."""
+def check(path: Path | None, columns: Sequence[Column], compress: bool) -> list[str]:
+    """Refuse what this file or, for None, a new one cannot hold. Lists the fields that exist."""
     if path is None:
-        _existing_dimension(laspy.PointFormat(6), field, codes)
-        return
+        for column in columns:
+            _existing_dimension(laspy.PointFormat(6), column)
+        return []
     with open_las(path) as source:
-        if _existing_dimension(source.point_format, field, codes) is None:
-            with_descriptor(source.descriptors, field, np.dtype(np.uint8))
+        names = [_existing_dimension(source.point_format, column) for column in columns]
+        _descriptors(source, [c for c, name in zip(columns, names, strict=True) if name is None])
+        if compress and source.point_format.id in _WAVEFORM_FORMATS:
+            _rehearse_compression(source)
+    return [name for name in names if name]
 
 
 def relabel(
-    path: Path, destination: Path, labels: np.ndarray, labelled: np.ndarray, field: str
+    path: Path,
+    destination: Path,
+    columns: Sequence[Column],
+    labelled: np.ndarray,
+    before_rename: BeforeRename,
 ) -> list[str]:
     with blaming(path, "it is damaged, or is not LAS"), open_las(path) as source:
-        if source.layout.point_count != len(labels):
-            raise Refusal(f"it has {source.layout.point_count:,} points for {len(labels):,} labels")
-        notes = list(source.notes)
-        codes = np.unique(labels[labelled])
-        if name := _existing_dimension(source.point_format, field, codes):
-            if name != "classification":
-                notes.append(f"the labels replace the values in field {name!r}")
-            descriptors, added_bytes = None, 0
-            points = _with_field_replaced(source, name, labels, labelled)
-        else:
-            values = np.where(labelled, labels.astype(np.int64), -1 if 0 in codes else 0)
-            dtype = np.dtype(next(t for t in ("<u1", "<i4", "<i8") if fits(values, t)))
-            descriptors, added_bytes = (
-                with_descriptor(source.descriptors, field, dtype),
-                dtype.itemsize,
-            )
-            points = _with_field_added(source, values.astype(dtype))
-        if any(record.key[0] == _COPC_OWNER for record in source.layout.records):
-            notes.append("the input is COPC; the output is a plain file without the COPC index")
+        if (count := source.layout.point_count) != len(labelled):
+            raise Refusal(f"it has {count:,} points for {len(labelled):,} labels")
+        names = [_existing_dimension(source.point_format, column) for column in columns]
+        replaced = {name: c for c, name in zip(columns, names, strict=True) if name}
+        added = [column for column, name in zip(columns, names, strict=True) if name is None]
+        descriptors = _descriptors(source, added)
+        added_bytes = sum(column.dtype.itemsize for column in added)
+        points = _changed_points(source, replaced, added, labelled)
 
         compress = destination.suffix.lower() == ".laz"
-        with blaming(destination, "it cannot be written"), replacing(destination) as temporary:
+        with (
+            blaming(destination, "it cannot be written"),
+            replacing(destination, before_rename) as temporary,
+        ):
             with temporary.open("wb") as output:
                 checksum = _copy(source, output, points, descriptors, added_bytes, compress)
             _verify(temporary, checksum)
-    return notes
+        if any(record.key[0] == _COPC_OWNER for record in source.layout.records):
+            return ["the input is COPC; the output is a plain file without the COPC index"]
+    return []
 
 
-def _existing_dimension(shape: laspy.PointFormat, field: str, codes: np.ndarray) -> str | None:
+def _descriptors(source: LasSource, added: Sequence[Column]) -> bytes | None:
+    descriptors = source.descriptors
+    for column in added:
+        descriptors = with_descriptor(descriptors, column.field, column.dtype)
+    return descriptors if added else None
+
+
+def _rehearse_compression(source: LasSource) -> None:
+    """The compressor alters some waveform fields, and only a trial tells whether these."""
+    points = (chunk.array.view(np.uint8) for chunk in source.chunks())
+    with tempfile.TemporaryDirectory() as folder:
+        trial = Path(folder, "trial.laz")
+        with trial.open("wb") as output:
+            checksum = _copy(source, output, points, None, 0, compress=True)
+        try:
+            _verify(trial, checksum)
+        except Refusal:
+            raise Refusal("compression would alter its waveform fields; write .las") from None
+
+
+def _existing_dimension(shape: laspy.PointFormat, column: Column) -> str | None:
+    field = column.field
     names = list(shape.dimension_names)
     by_name = dict(zip(common_names(names), names, strict=True)) | {name: name for name in names}
     name = by_name.get(field) or by_name.get(common_name(field))
@@ -85,7 +112,9 @@ def _existing_dimension(shape: laspy.PointFormat, field: str, codes: np.ndarray)
     dimension = shape.dimension_by_name(name)
     if dimension.is_scaled or dimension.num_elements > 1:
         raise Refusal(f"its field {name!r} is scaled or has several values; choose another field")
-    for code in codes:
+    if column.codes is None and (dimension.dtype is None or dimension.dtype.kind != "f"):
+        raise Refusal(f"its field {name!r} holds whole numbers; put the confidence in a new field")
+    for code in () if column.codes is None else column.codes:
         if not holds(dimension, np.array([code])):
             raise Refusal(
                 f"field {name!r} of LAS point format {shape.id} holds {dimension.min} to "
@@ -94,25 +123,25 @@ def _existing_dimension(shape: laspy.PointFormat, field: str, codes: np.ndarray)
     return name
 
 
-def _with_field_replaced(
-    source: LasSource, name: str, labels: np.ndarray, labelled: np.ndarray
+def _changed_points(
+    source: LasSource, replaced: dict[str, Column], added: Sequence[Column], labelled: np.ndarray
 ) -> Iterator[np.ndarray]:
     start = 0
     for chunk in source.chunks():
         rows = slice(start, start + len(chunk))
-        values = np.array(chunk[name])
-        values[labelled[rows]] = labels[rows][labelled[rows]]
-        chunk[name] = values
-        yield chunk.array.view(np.uint8)
+        for name, column in replaced.items():
+            # By its raw name: laspy would resolve some extra names to a standard field.
+            fields = chunk.array if name in chunk.array.dtype.names else chunk
+            values = np.array(fields[name])
+            np.copyto(values, column.values[rows], "unsafe", labelled[rows])
+            fields[name] = values
+        parts = [chunk.array]
+        for column in added:
+            parts.append(np.full(len(chunk), column.missing, column.dtype))
+            np.copyto(parts[-1], column.values[rows], "unsafe", labelled[rows])
+        blocks = [part.view(np.uint8).reshape(len(chunk), -1) for part in parts]
+        yield (np.hstack(blocks) if added else blocks[0]).ravel()
         start = rows.stop
-
-
-def _with_field_added(source: LasSource, values: np.ndarray) -> Iterator[np.ndarray]:
-    start = 0
-    for chunk in source.chunks():
-        parts = chunk.array, values[start : start + len(chunk)]
-        yield np.hstack([part.view(np.uint8).reshape(len(chunk), -1) for part in parts]).ravel()
-        start += len(chunk)
 
 
 def _copy(
@@ -144,21 +173,27 @@ def _copy(
     header["point_size"] += added_bytes
     header["points_start"] = output.write(b"".join([header.data, *records, padding]))
 
-    compressor = lazrs.ParLasZipCompressor(output, scheme) if compress else None
     checksum = 0
-    for block in points:
-        checksum = zlib.crc32(block.data, checksum)
-        if compressor is None:
-            output.write(block.data)
-        else:
-            compressor.compress_many(block)
-    if compressor is not None:
-        compressor.done()
+    with _compressing(output, scheme) if compress else nullcontext(output.write) as write:
+        for block in points:
+            checksum = zlib.crc32(block.data, checksum)
+            write(block.data)
 
     _copy_extended_records(source, output, header)
     output.seek(0)
     output.write(header.data)
     return checksum
+
+
+@contextmanager
+def _compressing(output: BinaryIO, scheme: lazrs.LazVlr) -> Iterator[Callable[[Any], object]]:
+    try:
+        compressor = lazrs.ParLasZipCompressor(output, scheme)
+        yield compressor.compress_many
+        compressor.done()
+    except lazrs.LazrsError:
+        output.write(bytes(1 << 20))  # lazrs hides why a write failed, and this one tells
+        raise
 
 
 def _copy_extended_records(source: LasSource, output: BinaryIO, header: RawHeader) -> None:

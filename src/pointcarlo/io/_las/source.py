@@ -1,6 +1,6 @@
 """An open LAS or LAZ file whose structure has been checked."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
@@ -15,7 +15,14 @@ from pointcarlo.io._las.extra_bytes import describe_point
 from pointcarlo.io._las.layout import EXTRA_BYTES, Layout, read_layout
 from pointcarlo.io._limits import check_claim
 
-CHUNK_BYTES = 1 << 25
+CHUNK_BYTES = 1 << 27
+# LAZ is coded in chunks of 50,000 points, one to a thread: this leaves none of 16 threads idle.
+_CHUNK_POINTS = 800_000
+_LAYERS = {
+    "return_number": lazrs.SELECTIVE_DECOMPRESS_XY_RETURNS_CHANNEL,
+    "number_of_returns": lazrs.SELECTIVE_DECOMPRESS_XY_RETURNS_CHANNEL,
+    "classification": lazrs.SELECTIVE_DECOMPRESS_CLASSIFICATION,
+}
 _SCALES_START = 131
 
 
@@ -40,16 +47,25 @@ class LasSource:
             expected = lazrs.LazVlr.new_for_compression(number, self.point_format.num_extra_bytes)
             self._decoder = choose_decoder(file, layout, expected)
 
-    def chunks(self) -> Iterator[laspy.PackedPointRecord]:
-        """The points in file order, a bounded number at a time."""
+    def chunks(
+        self, step: int | None = None, only: Collection[str] | None = None
+    ) -> Iterator[laspy.PackedPointRecord]:
+        """The points in file order, a bounded number at a time.
+
+        With `only`, no more than those fields and the coordinates need be right, which is faster.
+        """
+        layers = lazrs.SELECTIVE_DECOMPRESS_ALL if only is None else lazrs.SELECTIVE_DECOMPRESS_Z
+        for name in only or ():
+            layers |= _LAYERS.get(name, lazrs.SELECTIVE_DECOMPRESS_ALL)
+        selection = lazrs.DecompressionSelection(layers)
         count, size = self.layout.point_count, self.point_format.size
-        step = CHUNK_BYTES // size
+        step = step or min(_CHUNK_POINTS, CHUNK_BYTES // size)
         with (
             blaming(self.path, "its points are cut short or damaged"),
             self.path.open("rb") as file,
         ):
             file.seek(self.layout.header["points_start"])
-            decoder = self._decoder(file) if self._decoder and count else None
+            decoder = self._decoder(file, selection) if self._decoder and count else None
             for start in range(0, count, step):
                 buffer = bytearray(min(step, count - start) * size)
                 if decoder is not None:
@@ -57,6 +73,12 @@ class LasSource:
                 elif file.readinto(buffer) < len(buffer):
                     raise Refusal("it was cut short while it was being read")
                 yield laspy.PackedPointRecord.from_buffer(buffer, self.point_format)
+
+    def coordinates(self, chunk: laspy.PackedPointRecord) -> np.ndarray:
+        points = np.empty((len(chunk), 3))
+        for axis, name in enumerate("XYZ"):
+            points[:, axis] = chunk.array[name] * self.scales[axis] + self.offsets[axis]
+        return points
 
 
 @contextmanager

@@ -1,0 +1,73 @@
+"""Times `pointcarlo predict` from file to file, on a survey made by repeating one tile.
+
+python -m benchmarks.survey TILE.laz --model run --points 5e6 50e6
+"""
+
+import argparse
+import math
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import laspy
+import numpy as np
+
+
+def write_survey(tile: Path, folder: Path, points: float, files: int) -> int:
+    """Lays copies edge to edge, in rows of a square, and returns the number of points."""
+    source = laspy.read(tile)
+    copies = math.ceil(points / len(source))
+    side = math.ceil(math.sqrt(copies))
+    steps = [int(np.ptp(source[axis])) + 1 for axis in "XY"]
+    header = laspy.LasHeader(version=source.header.version, point_format=source.point_format)
+    header.scales, header.offsets = source.header.scales, source.header.offsets
+    header.vlrs.extend(v for v in source.vlrs if v.user_id == "LASF_Projection")
+    folder.mkdir()
+    for number, part in enumerate(np.array_split(np.arange(copies), min(files, copies))):
+        with laspy.open(folder / f"{number:04}.laz", "w", header=header) as writer:
+            for copy in part.tolist():
+                moved = source.points.array.copy()
+                moved["X"] += copy % side * steps[0]
+                moved["Y"] += copy // side * steps[1]
+                writer.write_points(laspy.PackedPointRecord(moved, source.point_format))
+    return copies * len(source)
+
+
+def run_predict(*arguments: object) -> tuple[float, int]:
+    """The seconds and the peak resident bytes of a new process, its start included."""
+    command = [sys.executable, "-m", "pointcarlo", "predict", *map(str, arguments)]
+    start = time.perf_counter()
+    process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    process.returncode = os.waitstatus_to_exitcode(status)
+    if process.returncode:
+        raise subprocess.CalledProcessError(process.returncode, command)
+    return time.perf_counter() - start, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
+    parser.add_argument("tile", type=Path)
+    parser.add_argument("--points", type=float, nargs="+", default=[5e6, 50e6])
+    parser.add_argument("--files", type=int, default=1, help="how many files hold the survey")
+    options, for_predict = parser.parse_known_args()
+
+    for number, wanted in enumerate(options.points):
+        with tempfile.TemporaryDirectory() as name:
+            survey, out = Path(name, "survey"), Path(name, "labelled")
+            if number == 0:  # compiles the kernels
+                run_predict(options.tile, "--out", Path(name, "first.laz"), *for_predict)
+            points = write_survey(options.tile, survey, wanted, options.files)
+            seconds, peak = run_predict(survey, "--out", out, *for_predict)
+        print(
+            f"{points:,} points in {options.files} files: {seconds:.1f} s, "
+            f"{points / seconds:,.0f} points/s, peak memory {peak / 1e9:.2f} GB",
+            flush=True,
+        )
+
+
+if __name__ == "__main__":
+    main()

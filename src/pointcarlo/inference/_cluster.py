@@ -1,0 +1,77 @@
+"""Reaching a Ray cluster, or starting one that stays on this machine."""
+
+import os
+import socket
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from importlib.util import find_spec
+from typing import Any
+from unittest import mock
+from urllib.parse import urlsplit
+
+_QUIET: dict[str, Any] = {"logging_level": "error", "log_to_driver": False}
+_SECONDS_TO_CONNECT = 10
+# It holds only the model and the list of files.
+_OBJECT_STORE_BYTES = 1 << 28
+_LOCAL_ENVIRONMENT = {
+    # Despite its name it works on Linux too: Ray binds to loopback, and does not probe a public
+    # address to learn its own.
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    "RAY_USAGE_STATS_ENABLED": "0",
+}
+
+
+@contextmanager
+def connected(address: str) -> Iterator[None]:
+    """A program that is connected already keeps its own connection."""
+    if find_spec("ray") is None:
+        raise ImportError('--ray needs Ray: pip install "pointcarlo[ray]"')
+    import ray
+
+    if ray.is_initialized():
+        yield
+        return
+    with local_cluster() if address == "local" else _join(address):
+        yield
+
+
+@contextmanager
+def local_cluster(cores: int | None = None) -> Iterator[str]:
+    """Yields its address."""
+    import ray
+    from ray._private import node, ray_constants
+
+    with ExitStack() as patches:
+        patches.enter_context(mock.patch.dict(os.environ, _LOCAL_ENVIRONMENT))
+        # Ray read these from the environment at its import. The second would install packages.
+        for constant in ("ENABLE_RAY_CLUSTER", "RAY_ENABLE_UV_RUN_RUNTIME_ENV"):
+            patches.enter_context(mock.patch.object(ray_constants, constant, False))
+        # Even with the dashboard and usage statistics off, this server asks three clouds' metadata
+        # addresses where it runs, and no option stops that. Nothing here needs it.
+        patches.enter_context(mock.patch.object(node.Node, "start_api_server"))
+        with ray.init(
+            "local",
+            num_cpus=cores,
+            resources={"TPU": 0},  # describing one is another metadata look-up
+            include_dashboard=False,
+            object_store_memory=_OBJECT_STORE_BYTES,
+            **_QUIET,
+        ) as context:
+            yield context.address_info["gcs_address"]
+
+
+def _join(address: str) -> Any:
+    import ray
+
+    if address != "auto":
+        # Ray itself goes on trying a wrong address for minutes.
+        try:
+            parts = urlsplit(address if "://" in address else f"//{address}")
+            if not (parts.hostname and parts.port):
+                raise ValueError
+            socket.create_connection((parts.hostname, parts.port), _SECONDS_TO_CONNECT).close()
+        except ValueError:
+            raise ValueError(f"--ray takes HOST:PORT, auto or local, not {address!r}") from None
+        except OSError as error:
+            raise ConnectionError(f"no Ray cluster answers at {address} ({error})") from None
+    return ray.init(address, **_QUIET)

@@ -1,0 +1,128 @@
+"""Spreading a survey's files over Ray workers, each of which holds the model."""
+
+import logging
+import math
+import os
+import queue
+from collections import Counter, deque
+from collections.abc import Iterator, Sequence
+from logging.handlers import QueueHandler
+from pathlib import Path
+from typing import Any
+
+from pointcarlo.inference._cluster import connected
+from pointcarlo.inference._device import Device
+from pointcarlo.inference._segment import Progress
+from pointcarlo.inference._survey import FileResult, Labeller, Survey
+
+# A worker needs up to 3 GB, which most machines have for every four cores.
+_CORES_PER_WORKER = 4
+# Files that follow each other share neighbours, and a worker reads one while it labels another.
+_MOST_FILES_AT_ONCE = 8
+_ATTEMPTS = 3
+
+_log = logging.getLogger("pointcarlo")
+
+
+class _Worker:
+    def start(self, survey: Survey, device: str, folder: str | None) -> None:
+        if folder:
+            os.chdir(folder)
+        self._notes: queue.SimpleQueue[logging.LogRecord] = queue.SimpleQueue()
+        _log.setLevel(logging.INFO)
+        _log.addHandler(QueueHandler(self._notes))
+        self._labeller = Labeller(survey, device)
+
+    def label(self, files: Sequence[Path]) -> tuple[list[FileResult], list[str]]:
+        results = list(self._labeller.label(files, None))
+        return results, [self._notes.get().getMessage() for _ in range(self._notes.qsize())]
+
+
+def label_on_ray(
+    address: str, survey: Survey, files: Sequence[Path], device: Device, progress: Progress | None
+) -> Iterator[FileResult]:
+    """One result for each of `files`, as they end."""
+    if device is not None and str(device) not in ("cpu", "cuda"):
+        raise ValueError(f"Ray assigns the GPUs, so device must be cpu or cuda, not {device}")
+    report = progress or (lambda fraction, text: None)
+    report(0, "connecting to Ray")
+    with connected(address):
+        import ray
+
+        nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+        count, cores, gpus = plan_workers(nodes, device)
+        count = min(count, len(files))
+        kind = "cuda" if gpus else "cpu"
+        _log.info("device: %s (Ray workers: %d, cores each: %d)", kind, count, cores)
+        report(0, "waiting for Ray to start a worker")
+        actor = ray.remote(_Worker).options(num_cpus=cores, num_gpus=gpus)
+        for done, result in enumerate(_dispatch(actor, count, survey, files, kind), 1):
+            report(done / len(files), f"{done:,} of {len(files):,} files")
+            yield result
+
+
+def plan_workers(nodes: Sequence[dict[str, float]], device: Device) -> tuple[int, int, int]:
+    """The number of workers, and the cores and GPUs of each, from each node's resources."""
+    with_gpus = [node for node in nodes if node.get("GPU", 0) >= 1]
+    if with_gpus and str(device) != "cpu":
+        cores = min(node.get("CPU", 0) // node["GPU"] for node in with_gpus)
+        return sum(int(node["GPU"]) for node in with_gpus), int(cores), 1
+    sizes = [int(node["CPU"]) for node in nodes if node.get("CPU", 0) >= 1]
+    if str(device) == "cuda" or not sizes:
+        raise ValueError(f"the Ray cluster has no {'GPU' if str(device) == 'cuda' else 'CPU'}")
+    cores = min(_CORES_PER_WORKER, *sizes)
+    return sum(size // cores for size in sizes), cores, 0
+
+
+def _dispatch(
+    actor: Any, count: int, survey: Survey, files: Sequence[Path], device: str
+) -> Iterator[FileResult]:
+    """Only a worker that has started gets files, so one that Ray cannot place holds up none."""
+    import ray
+    from ray import exceptions
+
+    is_relative = not all(path.is_absolute() for pair in survey.plan.items() for path in pair)
+    start = ray.put(survey), device, str(Path.cwd()) if is_relative else None
+    fresh, again = deque(files), deque[Path]()
+    deaths: Counter[Path | None] = Counter()
+    calls: dict[Any, tuple[Any, list[Path]]] = {}
+    workers = []
+
+    def hire() -> None:
+        workers.append(actor.remote())
+        calls[workers[-1].start.remote(*start)] = workers[-1], []
+
+    try:
+        for _ in range(count):
+            hire()
+        while fresh or again or any(batch for _, batch in calls.values()):
+            (call,), _ = ray.wait(list(calls))
+            worker, batch = calls.pop(call)
+            try:
+                results, notes = ray.get(call) or ([], [])
+            except exceptions.RayError as error:
+                cause = str(getattr(error, "cause", None) or error).strip().partition("\n")[0]
+                _log.info("a Ray worker was lost, and another takes its place: %s", cause)
+                ray.kill(worker)
+                deaths.update(batch or [None])
+                if deaths[None] >= _ATTEMPTS * count:
+                    raise OSError(f"the Ray workers cannot start: {cause}") from error
+                for file in batch:
+                    if deaths[file] < _ATTEMPTS:
+                        again.append(file)
+                    else:
+                        yield survey.failure(file, f"{_ATTEMPTS} workers died on it: {cause}")
+                hire()
+                continue
+            # Alone the second time, so that a file which kills its worker takes no other along.
+            size = min(_MOST_FILES_AT_ONCE, math.ceil(len(fresh) / (2 * count)))
+            if batch := [again.popleft()] if again else [fresh.popleft() for _ in range(size)]:
+                calls[worker.label.remote(batch)] = worker, batch
+            else:
+                ray.kill(worker)
+            for note in notes:
+                _log.info("%s", note)
+            yield from results
+    finally:
+        for worker in workers:
+            ray.kill(worker)

@@ -1,0 +1,188 @@
+"""One file's points in a temporary file, sorted so that any rectangle can be read back."""
+
+import tempfile
+import threading
+import weakref
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from pointcarlo.data._files import LABEL_FIELDS, Columns, Source, check_colour
+from pointcarlo.inference._ahead import map_ahead
+from pointcarlo.io import FileError, Scan
+from pointcarlo.io._pieces import read_in_pieces
+from pointcarlo.io._units import parse_units
+from pointcarlo.models._description import Description
+
+_RUN_POINTS = 1 << 20
+_BYTES_KEPT_IN_MEMORY = 1 << 22
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How a file's points become a model's input."""
+
+    description: Description
+    columns: Columns = None
+    units: str | None = None
+    keep: tuple[int, ...] = ()
+
+    def __post_init__(self) -> None:
+        if self.units is not None:
+            parse_units(self.units)
+
+
+class NoRoomError(FileError):
+    """The temporary folder is full: the fault is not the file's."""
+
+
+class _Run(NamedTuple):
+    """Consecutive points of the file, sorted by the square of the plan that they lie in."""
+
+    cells: np.ndarray
+    """int32 [C, 2]: the column and row of each occupied square, ascending."""
+    splits: np.ndarray
+    """[C + 1]: where each square's records start in the temporary file."""
+
+
+class Store:
+    """Records with `point` in metres, input `values`, the `row` in the file, and a kept class.
+
+    The squares are one margin wide. The temporary file has no name, so it goes with the process
+    however that ends.
+    """
+
+    def __init__(
+        self, source: Path | Scan, reading: Reading, on_piece: Callable[[], None] = lambda: None
+    ) -> None:
+        self.name = "the scan" if isinstance(source, Scan) else str(source)
+        self.notes: dict[str, None] = {}
+        self.count = 0
+        self.kept_codes: set[int] = set()
+        self.box = np.array([[np.inf] * 2, [-np.inf] * 2])
+        self._reading = reading
+        self._defaults = reading.description.inputs.defaults
+        self._side = reading.description.scenes.margin
+        kept = [("code", "i4"), ("is_kept", "?")] if reading.keep else []
+        self._record = np.dtype(
+            [("point", "f8", 3), ("values", "f4", (len(self._defaults),)), ("row", "u4"), *kept],
+            align=True,
+        )
+        self._runs: list[_Run] = []
+        self._lock = threading.Lock()
+        self._file = tempfile.SpooledTemporaryFile(_BYTES_KEPT_IN_MEMORY)  # noqa: SIM115
+        weakref.finalize(self, self._file.close)
+        self.size = 0
+
+        wanted = [*self._defaults, *(LABEL_FIELDS if reading.keep else ())]
+        scans: Iterable[Scan] = (
+            [source]
+            if isinstance(source, Scan)
+            else read_in_pieces(source, wanted, reading.columns)
+        )
+        has_values = np.zeros(len(self._defaults), bool)
+        for runs in map_ahead(self._sorted_runs, self._numbered(scans, source)):
+            on_piece()
+            for records, run in runs:
+                self._append(records, run)
+                has_values |= np.array([column.any() for column in records["values"].T], bool)
+        if self._runs:
+            check_colour(self.name, self._defaults, has_values)
+
+    def cell_counts(self) -> tuple[np.ndarray, np.ndarray]:
+        """The occupied squares [C, 2], and the number of points in each."""
+        keys, counts = np.empty(0, np.int64), np.empty(0, np.int64)
+        for run in self._runs:
+            keys, places = np.unique(np.r_[keys, _keys(run.cells)], return_inverse=True)
+            counts = np.bincount(places, np.r_[counts, np.diff(run.splits)]).astype(np.int64)
+        return _cells(keys), counts
+
+    def cells_of(self, points: np.ndarray) -> np.ndarray:
+        return np.floor(points[:, :2] / self._side).astype(np.int32)
+
+    def read(self, lower: np.ndarray, upper: np.ndarray) -> np.ndarray:
+        """The records of the squares from `lower` to `upper`, both included."""
+        spans = []
+        for cells, splits in self._runs:
+            first, stop = cells[:, 0].searchsorted(np.array([lower[0], upper[0] + 1], np.int32))
+            rows = cells[first:stop, 1]
+            inside = (rows >= lower[1]) & (rows <= upper[1])
+            edges = np.flatnonzero(np.diff(inside, prepend=False, append=False))
+            spans += splits[first + edges].reshape(-1, 2).tolist()
+        size = self._record.itemsize
+        ends = np.cumsum([0, *(size * (stop - start) for start, stop in spans)])
+        data = np.empty(ends[-1], np.uint8)
+        with self._lock:
+            for (start, _), (begin, end) in zip(spans, pairwise(ends), strict=True):
+                self._file.seek(start * size)
+                self._file.readinto(data[begin:end].data)
+        return data.view(self._record)
+
+    def _numbered(self, scans: Iterable[Scan], origin: Path | Scan) -> Iterator[tuple[int, Scan]]:
+        for scan in scans:
+            if not isinstance(origin, Scan):
+                self.notes |= dict.fromkeys(scan.notes)
+            if not len(scan):  # a piece that has every field, so that an error can list them
+                self._sorted_runs((0, scan))
+                continue
+            yield self.count, scan
+            self.count += len(scan)
+
+    def _sorted_runs(self, piece: tuple[int, Scan]) -> list[tuple[np.ndarray, _Run]]:
+        first_row, scan = piece
+        source = Source(scan, name=self.name, on_note=self.notes.setdefault)
+        # The first piece settles that they are metres: a short last one may look like degrees.
+        units = self._reading.units or ("m" if first_row and scan.crs is None else None)
+        parts = {
+            "point": source.metres(self._reading.description.scenes.decimals, units),
+            "values": source.unchecked_values(self._defaults),
+            "row": first_row + np.flatnonzero(source.finite),
+        }
+        if self._reading.keep:
+            codes, known = source.labels(source.label_field(), "for the classes to keep")
+            parts |= {"code": codes, "is_kept": known & np.isin(codes, self._reading.keep)}
+        runs = []
+        for start in range(0, len(parts["row"]), _RUN_POINTS):
+            keys = _keys(self.cells_of(parts["point"][start : start + _RUN_POINTS]))
+            order = keys.argsort(kind="stable")
+            keys = keys[order]
+            records = np.zeros(len(keys), self._record)
+            for name, values in parts.items():
+                records[name] = values.take(start + order, axis=0)
+            splits = np.r_[0, np.flatnonzero(np.diff(keys)) + 1, len(keys)]
+            runs.append((records, _Run(_cells(keys[splits[:-1]]), splits)))
+        return runs
+
+    def _append(self, records: np.ndarray, run: _Run) -> None:
+        splits = run.splits + self.size // self._record.itemsize
+        self._runs.append(_Run(np.asfortranarray(run.cells), splits.astype(np.uint32)))
+        try:
+            self._file.write(records.view(np.uint8).data)
+            self._file.flush()
+        except OSError as error:
+            with suppress(OSError):  # closing tries the write once more
+                self._file.close()
+            raise NoRoomError(
+                self.name,
+                f"its points do not fit in the temporary folder {tempfile.gettempdir()} "
+                f"({error.strerror}); set TMPDIR to another",
+            ) from error
+        self.size += records.nbytes
+        for axis, along in enumerate(records["point"].T[:2]):
+            lower, upper = self.box[:, axis]
+            self.box[:, axis] = min(lower, along.min()), max(upper, along.max())
+        if self._reading.keep:
+            self.kept_codes.update(np.unique(records["code"][records["is_kept"]]).tolist())
+
+
+def _keys(cells: np.ndarray) -> np.ndarray:
+    return (cells[:, 0].astype(np.int64) << 32) + cells[:, 1] + (1 << 31)
+
+
+def _cells(keys: np.ndarray) -> np.ndarray:
+    return np.stack([keys >> 32, (keys & 0xFFFFFFFF) - (1 << 31)], axis=1).astype(np.int32)

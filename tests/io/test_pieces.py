@@ -1,0 +1,34 @@
+import numpy as np
+import pytest
+
+from pointcarlo import io
+from pointcarlo.io._las import source
+from pointcarlo.io._pieces import read_corners, read_in_pieces
+from tests.io import samples
+
+
+@pytest.mark.parametrize("brightest", [255, 65535])
+def test_pieces_add_up_to_the_file_even_where_one_is_dark(tmp_path, monkeypatch, brightest):
+    levels = np.r_[np.arange(99), brightest].astype(np.uint16)
+    path = samples.las(tmp_path / "a.las", point_format=7, count=100)
+    start = path.stat().st_size - 100 * 36
+    for row, level in enumerate(levels):
+        samples.patch(path, start + 36 * row + 30, "<3H", level, 0, 1)
+    whole = io.read(path)
+    monkeypatch.setattr(source, "CHUNK_BYTES", 1000)
+    first, *pieces = read_in_pieces(path, ["red", "return_number"], None)
+    assert first.fields.keys() == whole.fields.keys()
+    assert len(pieces) == 4
+    np.testing.assert_array_equal(np.concatenate([p.points for p in pieces]), whole.points)
+    for name in ("red", "return_number"):
+        joined = np.concatenate([piece.fields[name] for piece in pieces])
+        np.testing.assert_array_equal(joined, whole.fields[name], strict=True)
+
+
+@pytest.mark.parametrize("bounds", [None, 0.0, np.nan])
+def test_corners_do_not_believe_a_wrong_header(tmp_path, bounds):
+    path = samples.las(tmp_path / "a.laz")
+    if bounds is not None:
+        samples.patch(path, 179, "<6d", *[bounds] * 6)
+    expected = [samples.POINTS.min(axis=0), samples.POINTS.max(axis=0)]
+    np.testing.assert_allclose(read_corners(path, None).points, expected, atol=1e-9)
