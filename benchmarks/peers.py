@@ -19,7 +19,7 @@ _LARGEST_DISTANCE_MATRIX = 2**30
 def _installed(name: str) -> ModuleType | None:
     try:
         return import_module(name)
-    except ImportError as error:
+    except Exception as error:  # Open3D raises a bare one beside another version of torch
         print(f"  left out: {name} ({error})", file=sys.stderr)
         return None
 
@@ -65,10 +65,13 @@ def poisson_samplers(points: Tensor, radius: float) -> Peers:
 
 def ragged_sums(values: Tensor, splits: Tensor) -> Peers:
     rows = torch.repeat_interleave(splits.diff())
-    return {
+    peers: Peers = {
         "torch.segment_reduce": lambda: torch.segment_reduce(values, "sum", offsets=splits),
         "torch.index_add": lambda: values.new_zeros(len(splits) - 1).index_add_(0, rows, values),
     }
+    if values.is_cpu and (open3d := _installed("open3d.ml.torch")):
+        peers["Open3D"] = lambda: open3d.ops.reduce_subarrays_sum(values, splits)
+    return peers
 
 
 def dense_density(points: Tensor, radii: Tensor, window: float) -> Tensor:

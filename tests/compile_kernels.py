@@ -73,7 +73,7 @@ class BothBackends:
 
 
 def tour(coordinates, features):
-    clouds = pc.Clouds(torch.rand(50, 3, dtype=coordinates))
+    clouds = pc.Clouds(torch.rand(50, 3, dtype=coordinates, requires_grad=True))
     pc.ops.poisson_sample(clouds, 0.3, relative=True)
     near = pc.ops.radius_search(clouds, 0.3)
     pc.ops.neighbor_density(near)

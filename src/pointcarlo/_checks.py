@@ -52,7 +52,7 @@ def length(name: str, value: float) -> float:
     """A radius, cell size or window, as a float."""
     if isinstance(value, bool) or not isinstance(value, numbers.Real):
         raise TypeError(f"{name} must be a number, not {type(value).__name__}")
-    if not (math.isfinite(value) and value > 0):
+    if not 0 < value < math.inf:
         raise ValueError(f"{name} must be positive and finite, not {value}")
     if not SHORTEST_LENGTH <= value <= LONGEST_LENGTH:
         raise ValueError(

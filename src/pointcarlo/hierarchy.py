@@ -6,12 +6,13 @@ from collections.abc import Iterable, Iterator
 from torch import Tensor
 
 from pointcarlo import _checks as check
+from pointcarlo._interop import Array, outside_graphs
 from pointcarlo.ops.grid.api import sort_points
 from pointcarlo.ops.grid.layout import Layout, SortedPoints
 from pointcarlo.ops.grid.ruler import Ruler
 from pointcarlo.ops.poisson.api import sample_sorted
 from pointcarlo.ops.search.api import search_sorted
-from pointcarlo.structures import Clouds, Neighbors
+from pointcarlo.structures import Clouds, Neighbors, as_clouds
 
 __all__ = ["Hierarchy"]
 
@@ -27,10 +28,16 @@ class Hierarchy:
         seed: as in `ops.poisson_sample`.
     """
 
+    @outside_graphs
     def __init__(
-        self, clouds: Clouds, spacings: Iterable[float], *, relative: bool = False, seed: int = 0
+        self,
+        clouds: Clouds | Array,
+        spacings: Iterable[float],
+        *,
+        relative: bool = False,
+        seed: int = 0,
     ) -> None:
-        check.instance("clouds", clouds, Clouds)
+        clouds = as_clouds("clouds", clouds)
         if not isinstance(spacings, Iterable):
             raise TypeError(f"spacings must be a list of numbers, not {type(spacings).__name__}")
         lengths = [check.length(f"spacings[{i}]", spacing) for i, spacing in enumerate(spacings)]
@@ -67,6 +74,7 @@ class Hierarchy:
             raise ValueError("level must not be 0: that level was not sampled from another")
         return self._indices[level - 1]
 
+    @outside_graphs
     def neighbors(self, source: int, query: int, radius: float) -> Neighbors:
         """For each point of level `query`, the points of level `source` closer than `radius`.
 
@@ -77,9 +85,10 @@ class Hierarchy:
         if (source, query, radius) not in self._searches:
             placed = self._sort(source, radius), self._sort(query, radius)
             found = search_sorted(self._levels[source], self._levels[query], *placed)
-            if query > 0:  # balls of half the spacing round its points do not overlap
-                packed = (2 * radius / self._spacings[query - 1] + 1) ** 3
-                found._derived["queries per ball"] = math.ceil(packed)
+            if query > 0 and found.indices.is_cuda:  # saves a wait
+                # Balls of half the spacing round the queries do not overlap.
+                packed = math.ceil((2 * radius / self._spacings[query - 1] + 1) ** 3)
+                found._longest_transposed = min(found._longest_transposed, packed)
             self._searches[source, query, radius] = found
         return self._searches[source, query, radius]
 

@@ -3,12 +3,14 @@
 import math
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Self
 
 import torch
 from torch import Tensor
 
 from pointcarlo import _checks as check
+from pointcarlo._interop import Array, as_tensor, outside_graphs
 
 __all__ = ["Clouds", "Grid", "Neighbors"]
 
@@ -25,17 +27,18 @@ class Clouds:
         num_clouds: by default the largest id plus one. Clouds may be empty.
 
     The tensors are shared, not copied, and checked only here: after changing them in place, make
-    a new `Clouds`. `len()` is the number of points.
+    a new `Clouds`. NumPy and DLPack arrays become tensors. `len()` is the number of points.
     """
 
+    @outside_graphs
     def __init__(
-        self, points: Tensor, batch: Tensor | None = None, *, num_clouds: int | None = None
+        self, points: Array, batch: Array | None = None, *, num_clouds: int | None = None
     ) -> None:
-        check.tensor("points", points, check.COORDINATES)
-        check.shape("points", points, "N", 3)
+        points = _coordinates("points", points)
         if len(points) > MAX_POINTS:
             raise ValueError(f"points has {len(points):,} rows; the limit is {MAX_POINTS:,}")
         if batch is not None:
+            batch = as_tensor("batch", batch)
             check.tensor("batch", batch, check.INTEGERS)
             check.shape("batch", batch, len(points))
             check.same_device("batch", batch, "points", points)
@@ -59,25 +62,24 @@ class Clouds:
         self._batch = points.new_zeros(len(points), dtype=torch.int64) if batch is None else batch
 
     @classmethod
-    def from_list(cls, clouds: Sequence[Tensor]) -> Self:
+    def from_list(cls, clouds: Sequence[Array]) -> Self:
         """One cloud per [n, 3] tensor, joined in the list's order."""
         if len(clouds) == 0:
             return cls(torch.empty(0, 3), num_clouds=0)
-        for number, points in enumerate(clouds):
-            name = f"clouds[{number}]"
-            check.tensor(name, points, check.COORDINATES if number == 0 else [clouds[0].dtype])
-            check.shape(name, points, "N", 3)
-            check.same_device(name, points, "clouds[0]", clouds[0])
-        joined = torch.cat(list(clouds))
-        sizes = torch.tensor([len(points) for points in clouds], device=joined.device)
+        parts = [_coordinates(f"clouds[{i}]", points) for i, points in enumerate(clouds)]
+        for number, points in enumerate(parts):
+            check.tensor(f"clouds[{number}]", points, [parts[0].dtype])
+            check.same_device(f"clouds[{number}]", points, "clouds[0]", parts[0])
+        joined = torch.cat(parts)
+        sizes = torch.tensor([len(points) for points in parts], device=joined.device)
         batch = torch.repeat_interleave(sizes, output_size=len(joined))
         return cls(joined, batch, num_clouds=len(clouds))
 
     @classmethod
-    def from_row_splits(cls, points: Tensor, row_splits: Tensor) -> Self:
+    @outside_graphs
+    def from_row_splits(cls, points: Array, row_splits: Array) -> Self:
         """Cloud i is `points[row_splits[i]:row_splits[i + 1]]`; `row_splits` is int64."""
-        check.tensor("points", points, check.COORDINATES)
-        check.shape("points", points, "N", 3)
+        points, row_splits = _coordinates("points", points), as_tensor("row_splits", row_splits)
         check.row_splits("row_splits", row_splits, len(points))
         check.same_device("row_splits", row_splits, "points", points)
         batch = torch.repeat_interleave(row_splits.diff(), output_size=len(points))
@@ -95,6 +97,7 @@ class Clouds:
 
     @property
     def num_clouds(self) -> int:
+        """The number of clouds, empty ones included."""
         return self._num_clouds
 
     def to(self, *args: Any, **kwargs: Any) -> Self:
@@ -111,12 +114,31 @@ class Clouds:
         vars(derived).update(vars(self), _points=points, _batch=batch)
         return derived
 
+    @classmethod
+    def _unmeasured(cls, points: Tensor, batch: Tensor, num_clouds: int) -> Self:
+        """For one side of a neighbour list, which needs no box."""
+        clouds = object.__new__(cls)
+        clouds._points, clouds._batch, clouds._num_clouds = points, batch, num_clouds
+        return clouds
+
     def __len__(self) -> int:
         return self._points.shape[0]
 
     def __repr__(self) -> str:
         kind = f"{self._points.dtype}, {self._points.device}"
         return f"Clouds({len(self)} points in {self._num_clouds} clouds, {kind})"
+
+
+def as_clouds(name: str, value: Clouds | Array) -> Clouds:
+    """Bare points are one cloud."""
+    return value if isinstance(value, Clouds) else Clouds(_coordinates(name, value))
+
+
+def _coordinates(name: str, value: Array) -> Tensor:
+    points = as_tensor(name, value)
+    check.tensor(name, points, check.COORDINATES)
+    check.shape(name, points, "N", 3)
+    return points
 
 
 def _extremes(points: Tensor, batch: Tensor | None) -> tuple[list[float], list[float], int, int]:
@@ -169,7 +191,8 @@ class Neighbors:
 
     The neighbours of query i are `indices[row_splits[i]:row_splits[i + 1]]`. Rows and indices
     follow the caller's point order; the order within a row is repeatable but unspecified.
-    Build one yourself only to use pairs that were found elsewhere.
+    Build one yourself only to use pairs that were found elsewhere. The layout is that of Open3D's
+    `neighbors_index` and `neighbors_row_splits`.
 
     Args:
         row_splits: [M + 1] int64.
@@ -179,16 +202,18 @@ class Neighbors:
         radius: in the data's units: a number, or one per cloud. Layers divide offsets by it.
     """
 
+    @outside_graphs
     def __init__(
         self,
-        row_splits: Tensor,
-        indices: Tensor,
+        row_splits: Array,
+        indices: Array,
         *,
         source: Clouds,
         query: Clouds,
         radius: float | Tensor,
     ) -> None:
         check_pairing(source, query)
+        row_splits, indices = as_tensor("row_splits", row_splits), as_tensor("indices", indices)
         check.tensor("indices", indices, check.INDICES)
         check.shape("indices", indices, "E")
         check.same_device("indices", indices, "source", source.points)
@@ -197,9 +222,42 @@ class Neighbors:
         check.same_device("row_splits", row_splits, "source", source.points)
         check.within("indices", indices, len(source))
         radii = _per_cloud(radius, max(source.num_clouds, query.num_clouds), indices.device)
-        self._fill(
-            row_splits.contiguous(), indices.int().contiguous(), source, query, radii, longest
-        )
+        lists = row_splits.contiguous(), indices.int().contiguous()
+        numbers = partial(torch.arange, dtype=torch.int32, device=indices.device)
+        orders = numbers(len(source)), numbers(len(query))
+        self._fill(*lists, source, query, radii, *orders, longest, len(indices))
+
+    @classmethod
+    @outside_graphs
+    def from_edge_index(
+        cls, edge_index: Array, *, source: Clouds, query: Clouds, radius: float | Tensor
+    ) -> Self:
+        """From PyTorch Geometric's [2, E] edges in any order: row 0 sources, row 1 queries."""
+        check_pairing(source, query)
+        edge_index = as_tensor("edge_index", edge_index)
+        check.tensor("edge_index", edge_index, check.INDICES)
+        check.shape("edge_index", edge_index, 2, "E")
+        check.same_device("edge_index", edge_index, "source", source.points)
+        check.within("edge_index[0]", edge_index[0], len(source))
+        check.within("edge_index[1]", edge_index[1], len(query))
+        queries, order = edge_index[1].long().sort(stable=True)
+        splits = torch.searchsorted(queries, torch.arange(len(query) + 1, device=queries.device))
+        return cls(splits, edge_index[0][order], source=source, query=query, radius=radius)
+
+    def to_edge_index(self) -> Tensor:
+        """PyTorch Geometric's [2, E] int64 edges, from sources in row 0 to queries in row 1."""
+        lengths, total = self._row_splits.diff(), self._indices.shape[0]
+        queries = torch.repeat_interleave(lengths, output_size=total)
+        return torch.stack([self._indices.long(), queries])
+
+    def to(self, device: torch.device | str) -> Self:
+        """These pairs and their clouds on another device."""
+        device = torch.device(device)
+        source = self._source.to(device)
+        query = source if self._query is self._source else self._query.to(device)
+        lists = self._row_splits.to(device), self._indices.to(device)
+        rest = (t.to(device) for t in (self._radii, self._source_order, self._query_order))
+        return self._unchecked(*lists, source, query, *rest, self._longest, len(self._indices))
 
     @classmethod
     def _unchecked(cls, *fields: Any) -> Self:
@@ -214,13 +272,15 @@ class Neighbors:
         source: Clouds,
         query: Clouds,
         radii: Tensor,
+        source_order: Tensor,
+        query_order: Tensor,
         longest: int,
-        source_order: Tensor | None = None,
-        query_order: Tensor | None = None,
+        longest_transposed: int,
     ) -> None:
         self._row_splits, self._indices = row_splits, indices
         self._source, self._query, self._radii = source, query, radii
-        self._longest = longest
+        # Bounds on the rows. Where one is known to be low, the GPU need not be awaited for it.
+        self._longest, self._longest_transposed = longest, longest_transposed
         # Kernels visit points cell by cell where a search has sorted them, which keeps caches warm.
         self._source_order, self._query_order = source_order, query_order
         # Pair weights and the transposed list, computed once for all the layers that share these.
@@ -238,10 +298,12 @@ class Neighbors:
 
     @property
     def source(self) -> Clouds:
+        """The points that carry features."""
         return self._source
 
     @property
     def query(self) -> Clouds:
+        """The points that receive them."""
         return self._query
 
     @property

@@ -267,7 +267,14 @@ def test_bad_calls(make):
 
 @pytest.mark.parametrize(
     "option",
-    [{"in_channels": 0}, {"out_channels": 1.5}, {"weighting": "max"}, {"window": 0}, {"bases": 8}],
+    [
+        {"in_channels": 0},
+        {"out_channels": 1.5},
+        {"weighting": "max"},
+        {"window": 0},
+        {"bases": 8},
+        {"fade": 1},
+    ],
 )
 def test_bad_options(option):
     for kind in (pc.nn.MCConv, pc.nn.BasisConv):

@@ -146,8 +146,8 @@ def test_bad_radius(operator, radius):
 
 
 def test_bad_clouds():
-    with pytest.raises(TypeError, match="source must be a Clouds"):
-        pc.ops.radius_search(torch.rand(5, 3), 1.0)
+    with pytest.raises(TypeError, match="source must be a Tensor"):
+        pc.ops.radius_search([[0.0, 0.0, 0.0]], 1.0)
     with pytest.raises(TypeError, match=r"query is torch\.float64"):
         pc.ops.radius_search(random_clouds(5), 1.0, random_clouds(5, dtype=torch.float64))
 

@@ -7,11 +7,13 @@ from torch import Tensor
 
 from pointcarlo import _checks as check
 from pointcarlo.mccnn import _arguments as arguments
-from pointcarlo.ops._convolution import PairWeights, checked_features
+from pointcarlo.ops._convolution import checked_features
 from pointcarlo.ops._rows import row_of_each
+from pointcarlo.ops._weights import PairWeights
+from pointcarlo.ops.convolve import convolve
 from pointcarlo.ops.density.api import neighbor_density, pair_weights
 from pointcarlo.ops.grid.api import sort_points
-from pointcarlo.ops.mcconv.api import PARAMETER_SHAPES, count_blocks, mc_convolve
+from pointcarlo.ops.mcconv.api import PARAMETER_SHAPES, count_blocks
 from pointcarlo.ops.poisson.api import sample_sorted
 from pointcarlo.ops.ragged.api import summing_type
 from pointcarlo.ops.search.api import search_sorted
@@ -123,7 +125,7 @@ def spatial_conv(
 
     `combin` selects the multi-feature form. The parameters are reshaped, never transposed, to those
     of `nn.MCConv`, so MCCNN's [3, 8B] and [8, 8B] matrices can be passed as they are. Gradients
-    flow to the features and the six parameters.
+    flow to the features and the six parameters and, as in `nn.MCConv`, to the positions.
     """
     source = _sorted_clouds(sorted_points, sorted_batch_ids, batch_size)
     radii = arguments.ruler(aabb_min, aabb_max, source, scale_inv).radii(
@@ -152,7 +154,7 @@ def spatial_conv(
         raise ValueError("pdfs must be positive")
     shares = pair_weights(near, "average" if arguments.flag("avg", avg) else "sum")
     weights = PairWeights((shares / densities).to(summing_type(features.dtype)))
-    return mc_convolve(features, near, weights, parameters, out_channels)
+    return convolve("mc", features, near, weights, parameters, out_channels)
 
 
 def _sorted_clouds(points: Tensor, batch_ids: Tensor, batch_size: int) -> Clouds:

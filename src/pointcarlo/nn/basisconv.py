@@ -4,8 +4,10 @@ import torch
 from torch import Tensor, nn
 
 from pointcarlo import _checks as check
-from pointcarlo.ops._convolution import checked_features, shared_weights
-from pointcarlo.ops.basisconv.api import BASES, basis_convolve
+from pointcarlo.ops._convolution import checked_features
+from pointcarlo.ops._weights import shared_weights
+from pointcarlo.ops.basisconv.api import BASES
+from pointcarlo.ops.convolve import convolve
 from pointcarlo.ops.density.api import check_weighting, check_window
 from pointcarlo.structures import Neighbors
 
@@ -27,6 +29,8 @@ class BasisConv(nn.Module):
         bases: 16 or 32.
         weighting: "mc", "normalized", "average" or "sum", as in `ops.pair_weights`.
         window: of the density estimate, as a share of the radius.
+        fade: whether w is multiplied by (1 - |u|²)², which falls smoothly to 0 at the ball's edge.
+            With the weighting "sum", the output is then continuous in the positions.
     """
 
     def __init__(
@@ -37,6 +41,7 @@ class BasisConv(nn.Module):
         bases: int = 16,
         weighting: str = "normalized",
         window: float = 0.25,
+        fade: bool = False,
     ) -> None:
         super().__init__()
         self.in_channels = check.integer("in_channels", in_channels, 1)
@@ -46,6 +51,8 @@ class BasisConv(nn.Module):
             raise ValueError(f"bases must be 16 or 32, not {bases}")
         self.weighting = check_weighting(weighting)
         self.window = check_window(window)
+        check.instance("fade", fade, bool)
+        self.fade = fade
         self.basis = nn.Parameter(torch.empty(4, self.bases))
         self.weight = nn.Parameter(torch.empty(self.out_channels, self.bases, self.in_channels))
         self.reset_parameters()
@@ -59,9 +66,10 @@ class BasisConv(nn.Module):
     def forward(self, features: Tensor, neighbors: Neighbors) -> Tensor:
         """[sources, in_channels] to [queries, out_channels]. A query with no neighbours gives 0."""
         features = checked_features(features, neighbors, self.in_channels, self.weight)
-        weights = shared_weights(neighbors, self.weighting, self.window, features)
-        return basis_convolve(features, neighbors, weights, self.basis, self.weight)
+        weights = shared_weights(neighbors, self.weighting, self.window, self.fade, features)
+        parameters = self.basis, self.weight
+        return convolve("basis", features, neighbors, weights, parameters, self.out_channels)
 
     def extra_repr(self) -> str:
         channels = f"{self.in_channels}, {self.out_channels}, bases={self.bases}"
-        return f"{channels}, weighting={self.weighting!r}, window={self.window}"
+        return f"{channels}, weighting={self.weighting!r}, window={self.window}, fade={self.fade}"

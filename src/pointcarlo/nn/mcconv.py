@@ -4,9 +4,11 @@ import torch
 from torch import Tensor, nn
 
 from pointcarlo import _checks as check
-from pointcarlo.ops._convolution import checked_features, shared_weights
+from pointcarlo.ops._convolution import checked_features
+from pointcarlo.ops._weights import shared_weights
+from pointcarlo.ops.convolve import convolve
 from pointcarlo.ops.density.api import check_weighting, check_window
-from pointcarlo.ops.mcconv.api import PARAMETER_SHAPES, count_blocks, mc_convolve
+from pointcarlo.ops.mcconv.api import PARAMETER_SHAPES, count_blocks
 from pointcarlo.structures import Neighbors
 
 
@@ -28,6 +30,8 @@ class MCConv(nn.Module):
             cost of `in_channels * out_channels` kernels; for many channels prefer `BasisConv`.
         weighting: "mc", "normalized", "average" or "sum", as in `ops.pair_weights`.
         window: of the density estimate, as a share of the radius.
+        fade: whether w is multiplied by (1 - |u|²)², which falls smoothly to 0 at the ball's edge.
+            With the weighting "sum", the output is then continuous in the positions.
     """
 
     w1: Tensor
@@ -44,6 +48,7 @@ class MCConv(nn.Module):
         *,
         weighting: str = "mc",
         window: float = 0.25,
+        fade: bool = False,
     ) -> None:
         super().__init__()
         self.in_channels = check.integer("in_channels", in_channels, 1)
@@ -52,6 +57,8 @@ class MCConv(nn.Module):
         )
         self.weighting = check_weighting(weighting)
         self.window = check_window(window)
+        check.instance("fade", fade, bool)
+        self.fade = fade
         blocks = count_blocks(self.in_channels, self.out_channels)
         for name, shape in PARAMETER_SHAPES.items():
             self.register_parameter(name, nn.Parameter(torch.empty(blocks, *shape)))
@@ -70,10 +77,10 @@ class MCConv(nn.Module):
     def forward(self, features: Tensor, neighbors: Neighbors) -> Tensor:
         """[sources, in_channels] to [queries, channels]. A query with no neighbours gives 0."""
         features = checked_features(features, neighbors, self.in_channels, self.w1)
-        weights = shared_weights(neighbors, self.weighting, self.window, features)
+        weights = shared_weights(neighbors, self.weighting, self.window, self.fade, features)
         parameters = self.w1, self.b1, self.w2, self.b2, self.w3, self.b3
-        return mc_convolve(features, neighbors, weights, parameters, self.out_channels)
+        return convolve("mc", features, neighbors, weights, parameters, self.out_channels)
 
     def extra_repr(self) -> str:
         channels = f"{self.in_channels}, {self.out_channels}"
-        return f"{channels}, weighting={self.weighting!r}, window={self.window}"
+        return f"{channels}, weighting={self.weighting!r}, window={self.window}, fade={self.fade}"

@@ -1,7 +1,6 @@
-"""What the two convolutions share: pair weights in both directions, long rows and precision."""
+"""What the two convolutions share: checks, precision and long rows."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from types import ModuleType
 
 import torch
@@ -9,37 +8,9 @@ from torch import Tensor
 
 from pointcarlo import _checks as check
 from pointcarlo.ops import _backend
-from pointcarlo.ops._rows import LONGEST_ROW, PIECE, Rows, rows_of
-from pointcarlo.ops.density.api import weigh
+from pointcarlo.ops._rows import LONGEST_ROW, PIECE, Rows
 from pointcarlo.ops.ragged.api import sum_rows, summing_type
-from pointcarlo.ops.transpose.api import transposed_rows
 from pointcarlo.structures import Neighbors
-
-
-@dataclass(eq=False)
-class PairWeights:
-    """Holds no reference to its Neighbors: a cycle would keep GPU memory until a collection."""
-
-    values: Tensor
-    _transposed: Tensor | None = None
-
-    def transposed(self, neighbors: Neighbors) -> tuple[Rows, Tensor]:
-        rows, pairs = transposed_rows(neighbors)
-        if self._transposed is None:
-            self._transposed = _backend.kernels("transpose", pairs).reorder(
-                self.values, rows, pairs
-            )
-        return rows, self._transposed
-
-
-def shared_weights(
-    neighbors: Neighbors, weighting: str, window: float, features: Tensor
-) -> PairWeights:
-    dtype = summing_type(features.dtype)
-    key = weighting, window if weighting in ("mc", "normalized") else None, dtype
-    if key not in neighbors._derived:
-        neighbors._derived[key] = PairWeights(weigh(rows_of(neighbors), weighting, window, dtype))
-    return neighbors._derived[key]
 
 
 def checked_features(
@@ -91,3 +62,8 @@ def over_short_rows(
     pieces, owners, ranges = rows.pieces
     parts = compute(pieces, owners, summing_type(dtype))
     return sum_rows(parts, ranges, rows.longest // PIECE + 1).to(dtype)
+
+
+def short_rows(rows: Rows) -> tuple[Rows, Tensor | None]:
+    """For results per pair, which need no adding up: the short rows, and each one's row or None."""
+    return (rows, None) if rows.longest <= LONGEST_ROW else rows.pieces[:2]

@@ -1,18 +1,9 @@
-"""Plain-torch pieces of the convolutions' references. They store a value per pair and channel."""
+"""Autograd for the convolutions' references, which store a value per pair and channel."""
 
 from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
-
-from pointcarlo.ops._rows import Rows, row_of_each
-
-
-def pair_offsets(rows: Rows, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
-    """Each pair's row, and its offset in radii."""
-    row = row_of_each(rows.splits, len(rows.indices))
-    scales = (rows.sign / rows.radii).to(dtype)[rows.batch[row], None]
-    return row, (rows.points[rows.indices] - rows.centres[row]).to(dtype) * scales
 
 
 def with_gradients(
@@ -23,3 +14,9 @@ def with_gradients(
         leaves = [parameter.detach().requires_grad_() for parameter in parameters]
         out = function(leaves)
         return out.detach(), *torch.autograd.grad(out, leaves, grad.to(out.dtype))
+
+
+def with_slopes(kernels: Callable[[Tensor], Tensor], offsets: Tensor, factors: Tensor) -> Tensor:
+    """[E, 4]: each pair's `kernels(offset) @ factors`, after its gradient by the offset."""
+    values, slopes = with_gradients(lambda leaves: kernels(leaves[0]), [offsets], factors)
+    return torch.cat([slopes, (values * factors).sum(1, keepdim=True)], dim=1)

@@ -64,7 +64,7 @@ def rows_of(neighbors: Neighbors) -> Rows:
         neighbors._derived["rows"] = Rows(
             neighbors.row_splits,
             neighbors.indices,
-            visiting_order(neighbors._query_order, query.points),
+            neighbors._query_order,
             neighbors.source.points.detach(),
             query.points.detach(),
             query.batch,
@@ -75,10 +75,16 @@ def rows_of(neighbors: Neighbors) -> Rows:
     return neighbors._derived["rows"]
 
 
-def visiting_order(order: Tensor | None, points: Tensor) -> Tensor:
-    if order is not None:
-        return order
-    return torch.arange(len(points), dtype=torch.int32, device=points.device)
+def tightened(longest: int, splits: Tensor) -> int:
+    """A bound on the rows that is past `LONGEST_ROW` only if a row is."""
+    return longest if longest <= LONGEST_ROW else int(splits.diff(prepend=splits[:1]).max())
+
+
+def pair_offsets(rows: Rows, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+    """Each pair's row, and its offset in radii."""
+    row = row_of_each(rows.splits, len(rows.indices))
+    scales = (rows.sign / rows.radii).to(dtype)[rows.batch[row], None]
+    return row, (rows.points[rows.indices] - rows.centres[row]).to(dtype) * scales
 
 
 def splits_of(lengths: Tensor) -> Tensor:

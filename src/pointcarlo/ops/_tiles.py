@@ -8,7 +8,7 @@ import numpy as np
 
 from pointcarlo.ops._numba import Array, as_array, balanced_chunks, helper
 from pointcarlo.ops._rows import Rows
-from pointcarlo.ops._simd import Vector, fma, load, prefetch, splat, store, zeros
+from pointcarlo.ops._simd import Vector, fma, load, prefetch, splat, store, total, zeros
 
 _LINE = 16  # four-byte values in a cache line
 
@@ -123,6 +123,14 @@ def add_embed_gradient(sums: Four, offsets: Array, pair: int, grad: Vector) -> F
         fma(splat(offsets, (pair, 2)), grad, sums[2]),
         grad + sums[3],
     )
+
+
+@helper
+def add_pair_slopes(slopes: Array, pair: int, layer: Four, grad: Vector, terms: Vector) -> None:
+    """`grad` is that of `embed`'s result, and is taken back to the offset."""
+    for axis in range(3):
+        slopes[pair, axis] += total(grad * layer[axis])
+    slopes[pair, 3] += total(terms)
 
 
 @helper

@@ -75,6 +75,11 @@ def may_round(dtype: torch.dtype) -> bool:
     return dtype != torch.float32 or torch.backends.cuda.matmul.fp32_precision == "tf32"
 
 
+def dot_precision(dtype: torch.dtype) -> str:
+    """Three TF32 products on split operands are as accurate as one in float32."""
+    return "tf32" if may_round(dtype) else "tf32x3"
+
+
 def ceil_div(count: int, size: int) -> int:
     return -(-count // size)
 

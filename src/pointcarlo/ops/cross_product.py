@@ -2,17 +2,19 @@ import torch
 from torch import Tensor
 
 from pointcarlo import _checks as check
+from pointcarlo._interop import Array, as_tensor
 
 # torch has no arithmetic for these. The signed types wrap round to the same bits.
 _SIGNED = {torch.uint16: torch.int16, torch.uint32: torch.int32, torch.uint64: torch.int64}
 _REAL = (*check.INTEGERS, *_SIGNED, *check.FLOATS)
 
 
-def cross(a: Tensor, b: Tensor) -> Tensor:
+def cross(a: Array, b: Array) -> Tensor:
     """The cross product along the last axis, for any real type. Differentiable.
 
     `a` and `b` have the same type and the same shape [..., 3]; nothing is broadcast.
     """
+    a, b = as_tensor("a", a), as_tensor("b", b)
     check.tensor("a", a, _REAL)
     check.tensor("b", b, [a.dtype])
     check.same_device("b", b, "a", a)

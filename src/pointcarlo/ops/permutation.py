@@ -2,14 +2,22 @@ import torch
 from torch import Tensor
 
 from pointcarlo import _checks as check
+from pointcarlo._interop import Array, as_tensor
+from pointcarlo.ops._library import operator
 
 
-def invert_permutation(p: Tensor) -> Tensor:
+def invert_permutation(p: Array) -> Tensor:
     """`out[p[i]] = i`, for an int32 or int64 vector that holds each of 0 to N - 1 once.
 
     Raises:
         ValueError: naming a value that is out of range or duplicated.
     """
+    p = as_tensor("p", p)
+    return _registered(p) if torch.compiler.is_compiling() else checked_inverse("p", p)
+
+
+@operator("invert_permutation", lambda p: p.new_empty(p.shape))
+def _registered(p: Tensor) -> Tensor:
     return checked_inverse("p", p)
 
 

@@ -5,92 +5,109 @@ a time, and are never kept: the backward pass projects `grad_out` over the trans
 and gets the gradients of both the features and the matrix from that.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from types import ModuleType
-from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from pointcarlo.ops._convolution import (
-    PairWeights,
     convolution_kernels,
     over_short_rows,
     packed,
     padded,
+    short_rows,
 )
 from pointcarlo.ops._rows import Rows, rows_of
+from pointcarlo.ops._weights import PairWeights
+from pointcarlo.ops.ragged.api import summing_type
 from pointcarlo.structures import Neighbors
 
 BASES = (16, 32)
 
 
-def basis_convolve(
-    features: Tensor, neighbors: Neighbors, weights: PairWeights, basis: Tensor, mixing: Tensor
+def forward(
+    features: Tensor,
+    neighbors: Neighbors,
+    weights: PairWeights,
+    parameters: Sequence[Tensor],
+    out_channels: int,
 ) -> Tensor:
-    """Unchecked. `basis` and `mixing` are the `basis` and `weight` of `nn.BasisConv`."""
-    return _BasisConv.apply(features, neighbors, weights, basis, mixing)
+    """`parameters` are the `basis` and `weight` of `nn.BasisConv`."""
+    all_rows, values = weights.by_query(neighbors)
+    backend, kernel_type = convolution_kernels("basisconv", features)
+    wide = padded(features, kernel_type, backend.CHANNEL_MULTIPLE)
+    basis, matrix = packed(parameters[0], values.dtype), _as_matrix(backend, parameters[1], wide)
+
+    def compute(rows: Rows, _: Tensor | None, dtype: torch.dtype) -> Tensor:
+        out = wide.new_empty(rows.count, out_channels, dtype=dtype)
+        for visits, slab in _slabs(backend, rows, matrix):
+            backend.project(rows, values, wide, basis, visits, slab)
+            _write_product(backend, out, rows, visits, slab, matrix)
+        return out
+
+    return over_short_rows(all_rows, features.dtype, compute)
 
 
-class _BasisConv(torch.autograd.Function):
-    @staticmethod
-    def forward(
-        ctx: Any,
-        features: Tensor,
-        neighbors: Neighbors,
-        weights: PairWeights,
-        basis: Tensor,
-        mixing: Tensor,
-    ) -> Tensor:
-        ctx.save_for_backward(features, basis, mixing)
-        ctx.pairs = neighbors, weights
-        backend, kernel_type = convolution_kernels("basisconv", features)
-        wide = padded(features, kernel_type, backend.CHANNEL_MULTIPLE)
-        matrix = _as_matrix(backend, mixing, wide)
-        basis = packed(basis, weights.values.dtype)
+def backward(
+    grad_out: Tensor,
+    features: Tensor,
+    neighbors: Neighbors,
+    weights: PairWeights,
+    parameters: Sequence[Tensor],
+    out_channels: int,
+    of_features: bool,
+) -> list[Tensor | None]:
+    """The gradients of the features, if asked for, and of the parameters."""
+    transposed, values = weights.by_source(neighbors)
+    backend, kernel_type = convolution_kernels("basisconv", features)
+    wide_grad = padded(grad_out, kernel_type, backend.CHANNEL_MULTIPLE)
+    basis = packed(parameters[0], values.dtype)
+    matrix = _as_matrix(backend, parameters[1].permute(2, 1, 0), wide_grad)
+    grad_basis, grad_matrix = torch.zeros_like(basis), basis.new_zeros(matrix.shape)
 
-        def compute(rows: Rows, _: Tensor | None, dtype: torch.dtype) -> Tensor:
-            out = wide.new_empty(rows.count, len(matrix), dtype=dtype)
-            for visits, slab in _slabs(backend, rows, matrix):
-                backend.project(rows, weights.values, wide, basis, visits, slab)
-                _write_product(backend, out, rows, visits, slab, matrix)
-            return out
+    def compute(rows: Rows, owners: Tensor | None, dtype: torch.dtype) -> Tensor:
+        sources = packed(features if owners is None else features[owners], kernel_type)
+        grad_features = sources.new_empty(sources.shape, dtype=dtype)
+        for visits, slab in _slabs(backend, rows, matrix):
+            visited = _visited(backend, sources, rows, visits)
+            torch.mm(visited, matrix, out=slab)
+            grad_basis.add_(backend.project_back(rows, values, wide_grad, basis, visits, slab))
+            grad_matrix.add_(torch.mm(visited.T, slab, out=torch.empty_like(matrix)))
+            _write_product(backend, grad_features, rows, visits, slab, matrix)
+        return grad_features
 
-        return over_short_rows(rows_of(neighbors), features.dtype, compute)
+    grad_features = over_short_rows(transposed, features.dtype, compute)
+    if backend.BASES_LAST:
+        grad_mixing = grad_matrix.unflatten(1, (-1, basis.shape[1])).permute(1, 2, 0)
+    else:
+        grad_mixing = grad_matrix.unflatten(1, (basis.shape[1], -1)).permute(2, 1, 0)
+    return [grad_features if of_features else None, grad_basis, grad_mixing[:out_channels]]
 
-    @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, grad_out: Tensor) -> tuple[Tensor | None, ...]:
-        features, basis, mixing = ctx.saved_tensors
-        neighbors, weights = ctx.pairs
-        transposed, values = weights.transposed(neighbors)
-        backend, kernel_type = convolution_kernels("basisconv", features)
-        wide_grad = padded(grad_out, kernel_type, backend.CHANNEL_MULTIPLE)
-        matrix = _as_matrix(backend, mixing.permute(2, 1, 0), wide_grad)
-        basis = packed(basis, values.dtype)
-        grad_basis, grad_matrix = torch.zeros_like(basis), basis.new_zeros(matrix.shape)
 
-        def compute(rows: Rows, owners: Tensor | None, dtype: torch.dtype) -> Tensor:
-            sources = packed(features if owners is None else features[owners], kernel_type)
-            grad_features = sources.new_empty(sources.shape, dtype=dtype)
-            for visits, slab in _slabs(backend, rows, matrix):
-                visited = (
-                    sources if visits is None else backend.take_rows(sources, rows.order[visits])
-                )
-                torch.mm(visited, matrix, out=slab)
-                grad_basis.add_(backend.project_back(rows, values, wide_grad, basis, visits, slab))
-                grad_matrix.add_(torch.mm(visited.T, slab, out=torch.empty_like(matrix)))
-                _write_product(backend, grad_features, rows, visits, slab, matrix)
-            return grad_features
+def pair_slopes(
+    grad_out: Tensor,
+    features: Tensor,
+    neighbors: Neighbors,
+    parameters: Sequence[Tensor],
+    out_channels: int,
+) -> Tensor:
+    """As MCConv's. A slab holds the gradient of the projections."""
+    rows, owners = short_rows(rows_of(neighbors))
+    backend, kernel_type = convolution_kernels("basisconv", features)
+    wide = padded(features, kernel_type, backend.CHANNEL_MULTIPLE)
+    basis = packed(parameters[0], summing_type(kernel_type))
+    matrix = _as_matrix(backend, parameters[1], wide)
+    grad_out = packed(grad_out if owners is None else grad_out[owners], kernel_type)
+    slopes = basis.new_zeros(len(rows.indices), 4)
+    for visits, slab in _slabs(backend, rows, matrix):
+        torch.mm(_visited(backend, grad_out, rows, visits), matrix, out=slab)
+        backend.add_slopes(rows, wide, basis, visits, slab, slopes)
+    return slopes
 
-        grad_features = over_short_rows(transposed, features.dtype, compute)
-        bases = mixing.shape[1]
-        if backend.BASES_LAST:
-            grad_mixing = grad_matrix.unflatten(1, (-1, bases)).permute(1, 2, 0)
-        else:
-            grad_mixing = grad_matrix.unflatten(1, (bases, -1)).permute(2, 1, 0)
-        return grad_features, None, None, grad_basis, grad_mixing[: len(mixing)]
+
+def _visited(backend: ModuleType, matrix: Tensor, rows: Rows, visits: slice | None) -> Tensor:
+    return matrix if visits is None else backend.take_rows(matrix, rows.order[visits])
 
 
 def _as_matrix(backend: ModuleType, mixing: Tensor, wide: Tensor) -> Tensor:

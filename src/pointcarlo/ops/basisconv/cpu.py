@@ -1,6 +1,7 @@
 """Lanes hold eight bases. Eight channels at a time are summed over a whole row in registers."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 import torch
@@ -12,6 +13,7 @@ from pointcarlo.ops._simd import LANES, Vector, exp2, fma, load, splat, store, w
 from pointcarlo.ops._tiles import (
     add_embed_gradient,
     add_outer,
+    add_pair_slopes,
     add_product,
     add_rows,
     eight_rows,
@@ -38,36 +40,35 @@ take_rows, put_rows = reference.take_rows, reference.put_rows
 def project(
     rows: Rows, weights: Tensor, features: Tensor, basis: Tensor, visits: slice | None, slab: Tensor
 ) -> None:
-    _launch(rows, weights, features, basis, visits, slab, False)
+    _launch(_project, rows, basis, visits, slab, weights, features, False)
 
 
 def project_back(
     rows: Rows, weights: Tensor, grad_out: Tensor, basis: Tensor, visits: slice | None, slab: Tensor
 ) -> Tensor:
-    parts = _launch(rows, weights, grad_out, basis, visits, slab, True)
+    parts = _launch(_project, rows, basis, visits, slab, weights, grad_out, True)
     return torch.from_numpy(np.sum(parts, axis=0))
 
 
+def add_slopes(
+    rows: Rows, features: Tensor, basis: Tensor, visits: slice | None, slab: Tensor, slopes: Tensor
+) -> None:
+    _launch(_add_slopes, rows, basis, visits, slab, features, slopes)
+
+
 def _launch(
-    rows: Rows,
-    weights: Tensor,
-    features: Tensor,
-    basis: Tensor,
-    visits: slice | None,
-    slab: Tensor,
-    backward: bool,
+    function: Callable, rows: Rows, basis: Tensor, visits: slice | None, slab: Tensor, *rest: object
 ) -> list[Array]:
     first, stop = (0, rows.count) if visits is None else (visits.start, visits.stop)
     chunks = row_chunks(rows, first, stop, _GRAIN // (slab.shape[1] + 256) + 1)
-    pairs = rows.geometry, rows.order, rows.longest, weights
-    sums = slab.view(-1, basis.shape[1])
-    return run(_project, chunks, *pairs, features, basis, sums, visits is None, first, backward)
+    pairs, sums = (rows.geometry, rows.order, rows.longest), slab.view(-1, basis.shape[1])
+    return run(function, chunks, *pairs, basis, sums, visits is None, first, *rest)
 
 
 @kernel
 def _project(
-    geometry: tuple, order: Array, longest: int, weights: Array, features: Array, basis: Array,
-    slab: Array, in_row_order: bool, slab_start: int, backward: bool, first: int, stop: int,
+    geometry: tuple, order: Array, longest: int, basis: Array, slab: Array, in_row_order: bool,
+    slab_start: int, weights: Array, features: Array, backward: bool, first: int, stop: int,
 ) -> Array:  # fmt: skip
     indices, dtype, channels = geometry[1], slab.dtype, features.shape[1]
     offsets = np.empty((longest, 4), dtype)
@@ -92,13 +93,7 @@ def _project(
             for channel in range(0, channels, LANES):
                 if backward:
                     grads = eight_rows(slab, top + channel, column)
-                    for pair in range(length):
-                        point, running = (
-                            indices[np.uint64(start + pair)],
-                            load(grad_bases, (pair, 0)),
-                        )
-                        running = add_product(running, features, point, channel, grads)
-                        store(grad_bases, (pair, 0), running)
+                    _add_basis_grads(grad_bases, grads, features, channel, indices, start, length)
                 sums = eight_zeros(slab)
                 for pair in range(length):
                     point = indices[np.uint64(start + pair)]
@@ -112,6 +107,42 @@ def _project(
                     grad_layer = add_embed_gradient(grad_layer, offsets, pair, grad)
                 add_rows(grad_basis, 0, column, grad_layer)
     return grad_basis
+
+
+@kernel
+def _add_slopes(
+    geometry: tuple, order: Array, longest: int, basis: Array, slab: Array, in_row_order: bool,
+    slab_start: int, features: Array, slopes: Array, first: int, stop: int,
+) -> None:  # fmt: skip
+    indices, dtype, channels = geometry[1], slab.dtype, features.shape[1]
+    offsets = np.empty((longest, 4), dtype)
+    bases, grad_bases = np.empty((longest, LANES), dtype), np.empty((longest, LANES), dtype)
+    for visit in range(first, stop):
+        row = order[visit]
+        fetch_ahead(geometry, order, visit, indices, features)
+        start, length = fill_offsets(geometry, row, offsets)
+        top = (row if in_row_order else visit - slab_start) * channels
+        for column in range(0, basis.shape[1], LANES):
+            layer = four_rows(basis, 0, column)
+            for pair in range(length):
+                store(bases, (pair, 0), embed(offsets, pair, layer))
+                store(grad_bases, (pair, 0), zeros(slab))
+            for channel in range(0, channels, LANES):
+                grads = eight_rows(slab, top + channel, column)
+                _add_basis_grads(grad_bases, grads, features, channel, indices, start, length)
+            for pair in range(length):
+                (value, slope), grad = _gelu(bases, pair), load(grad_bases, (pair, 0))
+                add_pair_slopes(slopes, start + pair, layer, grad * slope, grad * value)
+
+
+@helper
+def _add_basis_grads(
+    grad_bases: Array, grads: tuple, features: Array, channel: int, indices: Array, start: int,
+    length: int,
+) -> None:  # fmt: skip
+    for pair in range(length):
+        point, running = indices[np.uint64(start + pair)], load(grad_bases, (pair, 0))
+        store(grad_bases, (pair, 0), add_product(running, features, point, channel, grads))
 
 
 @helper

@@ -14,14 +14,15 @@ from pointcarlo.ops._rows import Rows
 from pointcarlo.ops._triton import (
     WARP,
     ceil_div,
+    dot_precision,
     helper,
     kernel,
     load_point,
-    may_round,
     processors,
     scaled_offset,
 )
-from pointcarlo.ops.basisconv import gelu, gpu_rows
+from pointcarlo.ops.basisconv import gpu_rows, gpu_slopes
+from pointcarlo.ops.basisconv.gpu_gelu import gelu
 
 CHANNEL_MULTIPLE = 16
 BASES_LAST = False
@@ -30,10 +31,8 @@ _WIDEST_TILE = 64
 _PROGRAMS_PER_PROCESSOR = 96  # enough to even out dense places, and no more: each fills a pipeline
 
 _LANES, _PAIRS, _MULTIPLE = tl.constexpr(WARP), tl.constexpr(16), tl.constexpr(CHANNEL_MULTIPLE)
-_T_SCALE, _TAIL = tl.constexpr(gelu.T_SCALE), tl.constexpr(gelu.TAIL_POLYNOMIAL)
-_BELL_EXPONENT, _BELL_PEAK = tl.constexpr(gelu.BELL_EXPONENT), tl.constexpr(gelu.BELL_PEAK)
 
-take_rows, put_rows = gpu_rows.take_rows, gpu_rows.put_rows
+take_rows, put_rows, add_slopes = gpu_rows.take_rows, gpu_rows.put_rows, gpu_slopes.add_slopes
 
 
 def project(
@@ -67,8 +66,7 @@ def _launch(
     turns = min(ceil_div(count * across, processors(slab.device) * _PROGRAMS_PER_PROCESSOR), WARP)
     programs = ceil_div(count, turns) * across
     partial = basis.new_empty(programs, *basis.shape) if backward else basis
-    # Three TF32 products on split operands are as accurate as one in float32.
-    precision = "tf32" if may_round(features.dtype) else "tf32x3"
+    precision = dot_precision(features.dtype)
     stages = 3 if features.dtype == torch.float32 else 5  # as many as shared memory takes
     _project.launch(
         programs, rows.order if visits is None else rows.order[visits], *rows.geometry, weights,
@@ -121,7 +119,7 @@ def _project(
         values = tl.load(features + channel + lines, channel < channels, 0.0)
         centre = _pick(xs, turn), _pick(ys, turn), _pick(zs, turn)
         x, y, z = scaled_offset(load_point(points, index[None, :]), centre, _pick(scales, turn))
-        activated, slope = _gelu(bias + x * along_x + y * along_y + z * along_z)
+        activated, slope = gelu(bias + x * along_x + y * along_y + z * along_z)
         sums = tl.dot((weight * activated).to(values.dtype), values, sums, PRECISION)
 
         target = slab + _pick(slab_rows, turn).to(tl.int64) * channels * BASES
@@ -146,13 +144,3 @@ def _project(
 def _pick(lanes: tl.tensor, lane: tl.tensor) -> tl.tensor:
     """One lane's value, by a shuffle."""
     return tl.sum(tl.gather(lanes, tl.zeros([1], tl.int32) + lane, 0))
-
-
-@helper
-def _gelu(x: tl.tensor) -> tl.tuple:
-    """The value and the slope."""
-    root = tl.rsqrt(tl.abs(x) * _T_SCALE + 1)  # its square is a cheaper reciprocal than 1 / x
-    t, bell = root * root, tl.exp2(x * x * _BELL_EXPONENT)
-    tail = ((((t * _TAIL[0] + _TAIL[1]) * t + _TAIL[2]) * t + _TAIL[3]) * t + _TAIL[4]) * t * bell
-    below = tl.where(x < 0, tail, 1 - tail)
-    return x * below, below + x * _BELL_PEAK * bell

@@ -1,8 +1,8 @@
 import torch
 from torch import Tensor
 
-from pointcarlo.ops._reference import pair_offsets, with_gradients
-from pointcarlo.ops._rows import Rows
+from pointcarlo.ops._reference import with_gradients, with_slopes
+from pointcarlo.ops._rows import Rows, pair_offsets
 
 CHANNEL_MULTIPLE = 1
 BASES_LAST = False  # whether a slab's row is [channels, bases], and not [bases, channels]
@@ -27,11 +27,27 @@ def project_back(
     return grad_basis
 
 
+def add_slopes(
+    rows: Rows, features: Tensor, basis: Tensor, visits: slice | None, slab: Tensor, slopes: Tensor
+) -> None:
+    """Adds to the visited rows' pairs, from a slab that holds the projections' gradient."""
+    row, offsets = pair_offsets(rows, basis.dtype)
+    if visits is not None:
+        whole = slab.new_zeros(rows.count, slab.shape[1])
+        slab = whole.index_copy_(0, rows.order[visits].long(), slab)
+    factors = (slab[row].unflatten(1, (basis.shape[1], -1)) * features[rows.indices, None]).sum(2)
+    slopes += with_slopes(lambda u: _bases(u, basis), offsets, factors)
+
+
+def _bases(offsets: Tensor, basis: Tensor) -> Tensor:
+    return torch.nn.functional.gelu(offsets @ basis[:3] + basis[3])
+
+
 def _projections(
     rows: Rows, weights: Tensor, features: Tensor, basis: Tensor, visits: slice | None
 ) -> Tensor:
     row, offsets = pair_offsets(rows, weights.dtype)
-    bases = weights[:, None] * torch.nn.functional.gelu(offsets @ basis[:3] + basis[3])
+    bases = weights[:, None] * _bases(offsets, basis)
     terms = (bases[:, :, None] * features[rows.indices, None, :]).flatten(1)
     sums = terms.new_zeros(rows.count, terms.shape[1]).index_add(0, row, terms)
     return sums if visits is None else sums[rows.order[visits]]

@@ -2,17 +2,32 @@ import torch
 from torch import Tensor
 
 from pointcarlo import _checks as check
+from pointcarlo._interop import Array
 from pointcarlo.ops._backend import kernels
-from pointcarlo.structures import Clouds
+from pointcarlo.ops._library import flat_clouds, operator
+from pointcarlo.structures import Clouds, as_clouds
 
 
-def bounding_boxes(clouds: Clouds) -> tuple[Tensor, Tensor]:
+def bounding_boxes(clouds: Clouds | Array) -> tuple[Tensor, Tensor]:
     """Each cloud's lower and upper corner, both [num_clouds, 3]. An empty cloud's are zero."""
-    check.instance("clouds", clouds, Clouds)
-    points = clouds.points.detach()
-    lower, upper = kernels("boxes", points).boxes(points, clouds.batch, clouds.num_clouds)
+    flat = flat_clouds(as_clouds("clouds", clouds))
+    return (_registered if torch.compiler.is_compiling() else _boxes)(*flat)
+
+
+def _boxes(points: Tensor, batch: Tensor, num_clouds: int) -> tuple[Tensor, Tensor]:
+    lower, upper = kernels("boxes", points).boxes(points, batch, num_clouds)
     occupied = lower <= upper
     return torch.where(occupied, lower, 0), torch.where(occupied, upper, 0)
+
+
+def _fake(points: Tensor, batch: Tensor, num_clouds: int) -> tuple[Tensor, Tensor]:
+    return points.new_empty(num_clouds, 3), points.new_empty(num_clouds, 3)
+
+
+@operator("bounding_boxes", _fake)
+def _registered(points: Tensor, batch: Tensor, num_clouds: int) -> tuple[Tensor, Tensor]:
+    lower, upper = _boxes(points.contiguous(), batch.contiguous(), num_clouds)
+    return lower.contiguous(), upper.contiguous()
 
 
 def measure(lower: Tensor, upper: Tensor) -> tuple[Tensor, Tensor]:

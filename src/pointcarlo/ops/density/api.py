@@ -3,11 +3,13 @@ from torch import Tensor
 
 from pointcarlo import _checks as check
 from pointcarlo.ops._backend import kernels
+from pointcarlo.ops._library import flat_neighbors, operator, whole_neighbors
 from pointcarlo.ops._rows import Rows, rows_of
 from pointcarlo.ops.ragged.api import repeat_rows, sum_rows
 from pointcarlo.structures import Neighbors
 
 WEIGHTINGS = ("mc", "normalized", "average", "sum")
+_DENSITY = "density"  # as a further weighting
 MAX_TERMS = 2**39  # minutes on a few cores
 NARROWEST_WINDOW, WIDEST_WINDOW = 1e-6, 1e6  # the window's cube stays well within float32
 
@@ -28,8 +30,7 @@ def neighbor_density(neighbors: Neighbors, window: float = 0.25) -> Tensor:
         ValueError: past 2**39 terms in all.
     """
     check.instance("neighbors", neighbors, Neighbors)
-    rows = rows_of(neighbors)
-    return _estimate(rows, check_window(window), rows.points.dtype, as_weights=False)
+    return weigh(neighbors, _DENSITY, check_window(window), neighbors.source.points.dtype)
 
 
 def pair_weights(neighbors: Neighbors, weighting: str = "mc", window: float = 0.25) -> Tensor:
@@ -44,8 +45,7 @@ def pair_weights(neighbors: Neighbors, weighting: str = "mc", window: float = 0.
     """
     check.instance("neighbors", neighbors, Neighbors)
     check_weighting(weighting)
-    rows = rows_of(neighbors)
-    return weigh(rows, weighting, check_window(window), rows.points.dtype)
+    return weigh(neighbors, weighting, check_window(window), neighbors.source.points.dtype)
 
 
 def check_weighting(weighting: str) -> str:
@@ -62,14 +62,29 @@ def check_window(window: float) -> float:
     return float(window)
 
 
-def weigh(rows: Rows, weighting: str, window: float, dtype: torch.dtype) -> Tensor:
+def weigh(neighbors: Neighbors, weighting: str, window: float, dtype: torch.dtype) -> Tensor:
+    if torch.compiler.is_compiling():
+        return _registered(*flat_neighbors(neighbors), weighting, window, dtype)
+    return _weigh(rows_of(neighbors), weighting, window, dtype)
+
+
+@operator("pair_weights", lambda lists, *rest: torch.empty_like(lists[1], dtype=rest[-1]))
+def _registered(
+    lists: list[Tensor], longest: int, longest_transposed: int, weighting: str, window: float,
+    dtype: torch.dtype,
+) -> Tensor:  # fmt: skip
+    rows = rows_of(whole_neighbors(lists, longest, longest_transposed))
+    return _weigh(rows, weighting, window, dtype)
+
+
+def _weigh(rows: Rows, weighting: str, window: float, dtype: torch.dtype) -> Tensor:
     total = len(rows.indices)
     if weighting == "sum":
         return torch.ones(total, dtype=dtype, device=rows.indices.device)
     if weighting == "average":
         shares = rows.splits.diff().to(dtype).reciprocal_()
         return repeat_rows(shares[:, None], rows.splits, total, rows.longest)[:, 0]
-    weights = _estimate(rows, window, dtype, as_weights=True)
+    weights = _estimate(rows, window, dtype, as_weights=weighting != _DENSITY)
     if weighting == "normalized":
         sums = sum_rows(weights[:, None], rows.splits, rows.longest)
         weights /= repeat_rows(sums, rows.splits, total, rows.longest)[:, 0]

@@ -1,14 +1,17 @@
 import torch
+from torch import Tensor
 
 from pointcarlo import _checks as check
+from pointcarlo._interop import Array
 from pointcarlo.ops._backend import kernels
+from pointcarlo.ops._library import flat_clouds, operator, unknown_size
 from pointcarlo.ops._rows import splits_of
 from pointcarlo.ops.grid.layout import FARTHEST_CELL, KEY_BITS, Layout, SortedPoints
 from pointcarlo.ops.grid.ruler import Ruler
-from pointcarlo.structures import Clouds, Grid
+from pointcarlo.structures import Clouds, Grid, as_clouds
 
 
-def grid_sort(clouds: Clouds, cell_size: float, *, relative: bool = False) -> Grid:
+def grid_sort(clouds: Clouds | Array, cell_size: float, *, relative: bool = False) -> Grid:
     """Sorts the points into a sparse uniform grid, stably and in O(N).
 
     Args:
@@ -19,8 +22,13 @@ def grid_sort(clouds: Clouds, cell_size: float, *, relative: bool = False) -> Gr
     Raises:
         ValueError: if the boxes span more than 2**62 cells, or lie 2**40 cells from the origin.
     """
-    check.instance("clouds", clouds, Clouds)
-    cell_size = check.length("cell_size", cell_size)
+    clouds, cell_size = as_clouds("clouds", clouds), check.length("cell_size", cell_size)
+    if torch.compiler.is_compiling():
+        return Grid(*_registered(*flat_clouds(clouds), cell_size, relative))
+    return Grid(*_grid(clouds, cell_size, relative))
+
+
+def _grid(clouds: Clouds, cell_size: float, relative: bool) -> list[Tensor]:
     ruler = Ruler.measure(clouds, relative)
     ruler.warn_if_coarse(clouds, cell_size)
     layout = ruler.layout(cell_size, margin=1.0)
@@ -35,7 +43,20 @@ def grid_sort(clouds: Clouds, cell_size: float, *, relative: bool = False) -> Gr
             f"cell_size {cell_size:g} is too small for these points: a grid holds at most "
             f"2**{KEY_BITS} cells, within 2**40 cells of the origin"
         )
-    return Grid(order, row_splits, cells.long(), batch, layout.radii)
+    return [order, row_splits, cells.long(), batch, layout.radii]
+
+
+def _fake(points: Tensor, batch: Tensor, num_clouds: int, *settings: object) -> list[Tensor]:
+    cells = unknown_size()
+    integers = [batch.new_empty(shape) for shape in (batch.shape, cells + 1, (cells, 3), cells)]
+    return [*integers, batch.new_empty(num_clouds, dtype=torch.float64)]
+
+
+@operator("grid_sort", _fake)
+def _registered(
+    points: Tensor, batch: Tensor, num_clouds: int, cell_size: float, relative: bool
+) -> list[Tensor]:
+    return _grid(Clouds(points, batch, num_clouds=num_clouds), cell_size, relative)
 
 
 def sort_points(clouds: Clouds, layout: Layout) -> SortedPoints:

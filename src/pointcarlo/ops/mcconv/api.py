@@ -6,20 +6,20 @@ the input once per output channel, a few outputs at a time, and adds up the grou
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any
+from functools import reduce
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from pointcarlo.ops._convolution import (
-    PairWeights,
     convolution_kernels,
     over_short_rows,
     packed,
     padded,
+    short_rows,
 )
 from pointcarlo.ops._rows import Rows, rows_of
+from pointcarlo.ops._weights import PairWeights
 from pointcarlo.ops.ragged.api import summing_type
 from pointcarlo.structures import Neighbors
 
@@ -39,70 +39,85 @@ def count_blocks(in_channels: int, out_channels: int | None) -> int:
     return math.ceil(in_channels * (out_channels or 1) / BLOCK)
 
 
-def mc_convolve(
+def forward(
     features: Tensor,
     neighbors: Neighbors,
     weights: PairWeights,
     parameters: Sequence[Tensor],
     out_channels: int | None,
 ) -> Tensor:
-    """Unchecked. `parameters` are those of `PARAMETER_SHAPES`, each with a leading block axis."""
-    return _MCConv.apply(features, neighbors, weights, out_channels, *parameters)
+    """`parameters` are those of `PARAMETER_SHAPES`, each with a leading block axis."""
+    pairs, dtype = weights.by_query(neighbors), features.dtype
+    if out_channels is None:
+        return _forward(*pairs, features, parameters, dtype)
+    parts, channels = [], features.shape[1]
+    for outputs, mlp in _output_groups(features, neighbors, out_channels, parameters):
+        terms = _forward(*pairs, _repeated(features, len(outputs)), mlp, summing_type(dtype))
+        parts.append(terms.unflatten(1, (-1, channels)).sum(2) if channels > 1 else terms)
+    return (torch.cat(parts, 1) if len(parts) > 1 else parts[0]).to(dtype)
 
 
-class _MCConv(torch.autograd.Function):
-    @staticmethod
-    def forward(
-        ctx: Any,
-        features: Tensor,
-        neighbors: Neighbors,
-        weights: PairWeights,
-        out_channels: int | None,
-        *parameters: Tensor,
-    ) -> Tensor:
-        ctx.save_for_backward(features, *parameters)
-        ctx.pairs, ctx.multi_feature = (neighbors, weights), out_channels is not None
-        pairs, dtype = (rows_of(neighbors), weights.values), features.dtype
-        if out_channels is None:
-            return _forward(*pairs, features, parameters, dtype)
-        parts, channels = [], features.shape[1]
-        for outputs, mlp in _output_groups(features, neighbors, out_channels, parameters):
-            terms = _forward(*pairs, _repeated(features, len(outputs)), mlp, summing_type(dtype))
-            parts.append(terms.unflatten(1, (-1, channels)).sum(2) if channels > 1 else terms)
-        return (torch.cat(parts, 1) if len(parts) > 1 else parts[0]).to(dtype)
+def backward(
+    grad_out: Tensor,
+    features: Tensor,
+    neighbors: Neighbors,
+    weights: PairWeights,
+    parameters: Sequence[Tensor],
+    out_channels: int | None,
+    of_features: bool,
+) -> list[Tensor | None]:
+    """The gradients of the features, if asked for, and of the parameters."""
 
-    @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, grad_out: Tensor) -> tuple[Tensor | None, ...]:
-        features, *parameters = ctx.saved_tensors
-        neighbors, weights = ctx.pairs
-        wanted, dtype, channels = ctx.needs_input_grad[0], features.dtype, features.shape[1]
+    def gradients(
+        features: Tensor, grad_out: Tensor, mlp: Sequence[Tensor], dtype: torch.dtype
+    ) -> list[Tensor]:
+        if of_features:
+            return _backward(*weights.by_source(neighbors), features, grad_out, mlp, dtype)
+        # The parameters' gradients are symmetric in the two, and so need no transposed list.
+        return _backward(*weights.by_query(neighbors), grad_out, features, mlp, dtype)
 
-        def gradients(
-            features: Tensor, grad_out: Tensor, mlp: Sequence[Tensor], dtype: torch.dtype
-        ) -> list[Tensor]:
-            if wanted:
-                rows, values = weights.transposed(neighbors)
-                return _backward(rows, values, features, grad_out, mlp, dtype)
-            # The parameters' gradients are symmetric in the two, and so need no transposed list.
-            return _backward(rows_of(neighbors), weights.values, grad_out, features, mlp, dtype)
+    if out_channels is None:
+        grad_features, *grads = gradients(features, grad_out, parameters, features.dtype)
+        return [grad_features if of_features else None, *grads]
+    total, parts = None, []
+    for outputs, mlp in _output_groups(features, neighbors, out_channels, parameters):
+        terms = _as_terms(features, grad_out, outputs)
+        grad_repeated, *grads = gradients(*terms, mlp, summing_type(features.dtype))
+        parts.append(grads)
+        if of_features:
+            share = grad_repeated.unflatten(1, (-1, features.shape[1])).sum(1)
+            total = share if total is None else total + share
+    if len(parts) > 1:
+        grads = [torch.cat(part) for part in zip(*parts, strict=True)]
+    return [total, *grads]
 
-        if not ctx.multi_feature:
-            grad_features, *grads = gradients(features, grad_out, parameters, dtype)
-            return grad_features if wanted else None, None, None, None, *grads
-        total, parts = None, []
-        for outputs, mlp in _output_groups(features, neighbors, grad_out.shape[1], parameters):
-            grad_terms = grad_out[:, outputs.start : outputs.stop, None].expand(-1, -1, channels)
-            grad_repeated, *grads = gradients(
-                _repeated(features, len(outputs)), grad_terms.flatten(1), mlp, summing_type(dtype)
-            )
-            parts.append(grads)
-            if wanted:
-                share = grad_repeated.unflatten(1, (-1, channels)).sum(1)
-                total = share if total is None else total + share
-        if len(parts) > 1:
-            grads = [torch.cat(part) for part in zip(*parts, strict=True)]
-        return total, None, None, None, *grads
+
+def pair_slopes(
+    grad_out: Tensor,
+    features: Tensor,
+    neighbors: Neighbors,
+    parameters: Sequence[Tensor],
+    out_channels: int | None,
+) -> Tensor:
+    """[E, 4]: each pair's unweighted term of the loss, after its gradient by the offset."""
+    rows, owners = short_rows(rows_of(neighbors))
+    backend, kernel_type = convolution_kernels("mcconv", features)
+    grad_out = grad_out if owners is None else grad_out[owners]
+
+    def slopes(terms: Sequence[Tensor], mlp: Sequence[Tensor]) -> Tensor:
+        wide = (padded(matrix, kernel_type, backend.CHANNEL_MULTIPLE) for matrix in terms)
+        return backend.pair_slopes(rows, *wide, [packed(p, summing_type(kernel_type)) for p in mlp])
+
+    if out_channels is None:
+        return slopes((features, grad_out), parameters)
+    groups = _output_groups(features, neighbors, out_channels, parameters)
+    return reduce(Tensor.add_, (slopes(_as_terms(features, grad_out, o), mlp) for o, mlp in groups))
+
+
+def _as_terms(features: Tensor, grad_out: Tensor, outputs: range) -> tuple[Tensor, Tensor]:
+    """Both with one column per kernel of these outputs."""
+    spread = grad_out[:, outputs.start : outputs.stop, None].expand(-1, -1, features.shape[1])
+    return _repeated(features, len(outputs)), spread.flatten(1)
 
 
 def _repeated(features: Tensor, times: int) -> Tensor:

@@ -12,6 +12,7 @@ from pointcarlo.ops._simd import LANES, Vector, fma, load, splat, store, where_l
 from pointcarlo.ops._tiles import (
     add_embed_gradient,
     add_outer,
+    add_pair_slopes,
     add_product,
     add_rows,
     eight_rows,
@@ -51,12 +52,23 @@ def backward(
 ) -> tuple[Tensor, ...]:
     grad_features = empty(features.shape, features.dtype)
     pairs = rows.geometry, rows.order, rows.longest, weights
-    reverse = torch.cat([mlp[2], mlp[4]], dim=1).transpose(0, 1).flatten(1).contiguous()
-    tensors = features, grad_out, _pack(mlp), reverse, grad_features
+    tensors = features, grad_out, _pack(mlp), _pack_reverse(mlp), grad_features
     parts = run(_backward, _chunks(rows, mlp), *pairs, *tensors)
     packed = torch.from_numpy(np.sum(parts, axis=0)).T.unflatten(0, (-1, LANES))
     w1, b1, w2, b2, w3, b3 = packed.split([3, 1, LANES, 1, LANES, 1], dim=2)
     return grad_features.to(dtype), w1, b1[..., 0], w2, b2[..., 0], w3, b3[..., 0]
+
+
+def pair_slopes(rows: Rows, features: Tensor, grad_out: Tensor, mlp: Sequence[Tensor]) -> Tensor:
+    slopes = features.new_zeros(len(rows.indices), 4)
+    tensors = features, grad_out, _pack(mlp), _pack_reverse(mlp), slopes
+    run(_pair_slopes, _chunks(rows, mlp), rows.geometry, rows.order, rows.longest, *tensors)
+    return slopes
+
+
+def _pack_reverse(mlp: Sequence[Tensor]) -> Tensor:
+    """w2 and w3 with a row per output."""
+    return torch.cat([mlp[2], mlp[4]], dim=1).transpose(0, 1).flatten(1).contiguous()
 
 
 def _pack(mlp: Sequence[Tensor]) -> Tensor:
@@ -97,7 +109,7 @@ def _backward(
     geometry: tuple, order: Array, longest: int, weights: Array, features: Array, grad_out: Array,
     packed: Array, reverse: Array, grad_features: Array, first: int, stop: int,
 ) -> Array:  # fmt: skip
-    """`reverse` holds w2 and w3 with a row per output. Returns this chunk's packed gradients."""
+    """Returns this chunk's packed gradients."""
     indices, dtype = geometry[1], packed.dtype
     offsets = np.empty((longest, 4), dtype)
     hidden1, hidden2 = np.empty((longest, LANES), dtype), np.empty((longest, LANES), dtype)
@@ -132,6 +144,37 @@ def _backward(
                 sums = add_embed_gradient(sums, offsets, pair, grad1)
             add_rows(grads, _W1, block, sums)
     return grads
+
+
+@kernel
+def _pair_slopes(
+    geometry: tuple, order: Array, longest: int, features: Array, grad_out: Array, packed: Array,
+    reverse: Array, slopes: Array, first: int, stop: int,
+) -> None:  # fmt: skip
+    indices, dtype = geometry[1], packed.dtype
+    offsets = np.empty((longest, 4), dtype)
+    hidden1, hidden2 = np.empty((longest, LANES), dtype), np.empty((longest, LANES), dtype)
+    grad3, grad2 = np.empty((longest, LANES), dtype), np.empty((longest, LANES), dtype)
+    for visit in range(first, stop):
+        row = order[visit]
+        fetch_ahead(geometry, order, visit, indices, features)
+        start, length = fill_offsets(geometry, row, offsets)
+        for block in range(0, features.shape[1], LANES):
+            _hidden_layers(offsets, length, packed, block, hidden1, hidden2)
+            w3, grad = eight_rows(reverse, LANES, block), load(grad_out, (row, block))
+            for pair in range(length):
+                point = indices[np.uint64(start + pair)]
+                store(grad3, (pair, 0), grad * load(features, (point, block)))
+            for pair in range(length):
+                store(grad2, (pair, 0), _through_relu(grad3, pair, w3, hidden2))
+            w2, layer1 = eight_rows(reverse, 0, block), four_rows(packed, _W1, block)
+            b3 = load(packed, (_B3, block))
+            for pair in range(length):
+                # The kernels are linear in hidden2, and grad2 is already masked as it is.
+                terms = load(grad2, (pair, 0)) * load(hidden2, (pair, 0))
+                terms = fma(load(grad3, (pair, 0)), b3, terms)
+                grad1 = _through_relu(grad2, pair, w2, hidden1)
+                add_pair_slopes(slopes, start + pair, layer1, grad1, terms)
 
 
 @helper

@@ -8,6 +8,7 @@ from torch import Tensor
 from pointcarlo.ops._balance import balanced_order
 from pointcarlo.ops._rows import Rows
 from pointcarlo.ops._triton import WARP, ceil_div, may_round, processors
+from pointcarlo.ops.mcconv import gpu_slopes
 from pointcarlo.ops.mcconv.gpu_lanes import backward_by_lanes, forward_by_lanes
 from pointcarlo.ops.mcconv.gpu_tiles import forward_by_tiles
 
@@ -16,6 +17,8 @@ CHANNEL_MULTIPLE = 16
 # Warps per processor over a whole launch. Many short ones even out the forward pass. In the
 # backward pass each writes its own gradients, so there are only as many as fit at once.
 _FORWARD_WARPS, _BACKWARD_WARPS = 128, 8
+
+pair_slopes = gpu_slopes.pair_slopes
 
 
 def forward(

@@ -2,21 +2,23 @@ import torch
 from torch import Tensor
 
 from pointcarlo import _checks as check
+from pointcarlo._interop import Array, as_tensor
 from pointcarlo.ops._backend import kernels
+from pointcarlo.ops._library import flat_clouds, operator, unknown_size
 from pointcarlo.ops.grid.api import sort_points
 from pointcarlo.ops.grid.layout import SortedPoints
 from pointcarlo.ops.grid.ruler import Ruler
 from pointcarlo.ops.poisson.priority import mix_seed
-from pointcarlo.structures import Clouds
+from pointcarlo.structures import Clouds, as_clouds
 
 
 def poisson_sample(
-    clouds: Clouds,
+    clouds: Clouds | Array,
     radius: float,
     *,
     relative: bool = False,
     seed: int = 0,
-    priority: Tensor | None = None,
+    priority: Array | None = None,
 ) -> Tensor:
     """Picks points so that no two are closer than `radius`, and every other is closer to a pick.
 
@@ -33,9 +35,25 @@ def poisson_sample(
     Returns:
         [S] int64: the picked rows, ascending.
     """
-    check.instance("clouds", clouds, Clouds)
-    radius = check.length("radius", radius)
+    clouds, radius = as_clouds("clouds", clouds), check.length("radius", radius)
     seed = check.integer("seed", seed)
+    given = None if priority is None else as_tensor("priority", priority).detach()
+    if torch.compiler.is_compiling():
+        return _registered(*flat_clouds(clouds), radius, relative, seed, given)
+    return _sample(clouds, radius, relative, seed, given)
+
+
+@operator("poisson_sample", lambda points, batch, *rest: batch.new_empty(unknown_size()))
+def _registered(
+    points: Tensor, batch: Tensor, num_clouds: int, radius: float, relative: bool, seed: int,
+    priority: Tensor | None,
+) -> Tensor:  # fmt: skip
+    return _sample(Clouds(points, batch, num_clouds=num_clouds), radius, relative, seed, priority)
+
+
+def _sample(
+    clouds: Clouds, radius: float, relative: bool, seed: int, priority: Tensor | None
+) -> Tensor:
     ranks = None if priority is None else _as_integers(priority, clouds)
     ruler = Ruler.measure(clouds, relative)
     ruler.warn_if_coarse(clouds, radius)
@@ -58,5 +76,5 @@ def _as_integers(priority: Tensor, clouds: Clouds) -> Tensor:
         return priority.long()
     if priority.isnan().any():
         raise ValueError(f"priority is NaN in row {int(priority.isnan().nonzero()[0])}")
-    magnitudes = priority.detach().double().abs().view(torch.int64)
+    magnitudes = priority.double().abs().view(torch.int64)
     return torch.where(priority < 0, -magnitudes, magnitudes)

@@ -5,11 +5,13 @@ import torch
 from torch import Tensor
 
 from pointcarlo import _checks as check
+from pointcarlo._interop import Array, as_tensor
 from pointcarlo.ops._backend import kernels
+from pointcarlo.ops._library import operator
 from pointcarlo.ops._rows import LONGEST_ROW, PIECE, cut_long_rows
 
 
-def reduce_subarrays_sum(values: Tensor, row_splits: Tensor) -> Tensor:
+def reduce_subarrays_sum(values: Array, row_splits: Array) -> Tensor:
     """`out[i] = values[row_splits[i]:row_splits[i + 1]].sum(0)`. Differentiable.
 
     Args:
@@ -19,16 +21,23 @@ def reduce_subarrays_sum(values: Tensor, row_splits: Tensor) -> Tensor:
     Returns:
         [M, ...] in the type of `values`. An empty row gives 0.
     """
+    values, row_splits = as_tensor("values", values), as_tensor("row_splits", row_splits)
     check.tensor("values", values, check.INDICES + check.FLOATS)
     if values.ndim == 0:
         raise ValueError("values must have at least one dimension")
-    check.instance("row_splits", row_splits, Tensor)
     check.same_device("row_splits", row_splits, "values", values)
-    summarise = kernels("ragged", values).summarise_splits
-    longest = check.row_splits("row_splits", row_splits, len(values), summarise)
-    flat = values.reshape(len(values), math.prod(values.shape[1:]))
-    sums = _Sum.apply(flat, row_splits.contiguous(), longest)
-    return sums.view(len(sums), *values.shape[1:])
+    flat = values.reshape(values.shape[0], math.prod(values.shape[1:]))
+    if torch.compiler.is_compiling():
+        sums = _registered_sum(flat, row_splits)
+    else:
+        sums = _Sum.apply(flat, *_checked(row_splits, len(flat)))
+    return sums.view(sums.shape[0], *values.shape[1:])
+
+
+def _checked(splits: Tensor, total: int) -> tuple[Tensor, int]:
+    """The splits, and their longest row."""
+    summarise = kernels("ragged", splits).summarise_splits
+    return splits.contiguous(), check.row_splits("row_splits", splits, total, summarise)
 
 
 def sum_rows(values: Tensor, splits: Tensor, longest: int) -> Tensor:
@@ -76,3 +85,33 @@ class _Repeat(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None, None]:
         return _Sum.apply(grad, *ctx.saved_tensors, ctx.longest), None, None, None
+
+
+def _fake_sum(values: Tensor, splits: Tensor) -> Tensor:
+    return values.new_empty(splits.shape[0] - 1, values.shape[1])
+
+
+@operator("reduce_subarrays_sum", _fake_sum)
+def _registered_sum(values: Tensor, splits: Tensor) -> Tensor:
+    return sum_rows(values, *_checked(splits, len(values)))
+
+
+@operator("repeat_subarrays", lambda values, _, total: values.new_empty(total, values.shape[1]))
+def _registered_repeat(values: Tensor, splits: Tensor, total: int) -> Tensor:
+    splits, longest = _checked(splits, total)
+    return repeat_rows(values, splits, total, longest)
+
+
+def _keep_splits(ctx: Any, inputs: tuple, output: Tensor) -> None:
+    ctx.save_for_backward(inputs[1])
+    ctx.total = inputs[0].shape[0]
+
+
+_registered_sum.register_autograd(
+    lambda ctx, grad: (_registered_repeat(grad, *ctx.saved_tensors, ctx.total), None),
+    setup_context=_keep_splits,
+)
+_registered_repeat.register_autograd(
+    lambda ctx, grad: (_registered_sum(grad, *ctx.saved_tensors), None, None),
+    setup_context=_keep_splits,
+)

@@ -1,8 +1,10 @@
+import torch
 from torch import Tensor
 
 from pointcarlo import _checks as check
 from pointcarlo.ops._backend import kernels
-from pointcarlo.ops._rows import LONGEST_ROW, Rows, rows_of, visiting_order
+from pointcarlo.ops._library import flat_neighbors, operator, whole_neighbors
+from pointcarlo.ops._rows import Rows, rows_of, tightened
 from pointcarlo.structures import Neighbors
 
 
@@ -14,33 +16,46 @@ def transpose_neighbors(neighbors: Neighbors) -> tuple[Neighbors, Tensor]:
         pair `pairs[e]` of `neighbors`, so `values[pairs]` reorders any per-pair values.
     """
     check.instance("neighbors", neighbors, Neighbors)
-    rows, pairs = transposed_rows(neighbors)
-    roles = neighbors.query, neighbors.source
+    if torch.compiler.is_compiling():
+        splits, indices, pairs = registered_transpose(*flat_neighbors(neighbors))
+        longest = neighbors._longest_transposed
+    else:
+        rows, pairs = transposed_rows(neighbors)
+        splits, indices, longest = rows.splits, rows.indices, rows.longest
+    roles = neighbors.query, neighbors.source, neighbors.radius
     orders = neighbors._query_order, neighbors._source_order
-    fields = rows.splits, rows.indices, *roles, rows.radii, rows.longest, *orders
-    return Neighbors._unchecked(*fields), pairs.long()
+    swapped = Neighbors._unchecked(splits, indices, *roles, *orders, longest, neighbors._longest)
+    return swapped, pairs.long()
 
 
 def transposed_rows(neighbors: Neighbors) -> tuple[Rows, Tensor]:
     """The rows that a backward pass walks, and where each of their pairs came from."""
     if "transposed" not in neighbors._derived:
-        rows, source = rows_of(neighbors), neighbors.source
-        backend = kernels("transpose", rows.splits)
-        splits, indices, pairs = backend.transpose(rows, len(source))
-        order = visiting_order(neighbors._source_order, rows.points)
-        located = rows.centres, rows.points, source.batch, rows.radii, -1.0
-        transposed = Rows(splits, indices, order, *located, _longest(neighbors, splits))
-        neighbors._derived["transposed"] = transposed, pairs
+        keep_transposed(neighbors, *_transpose(neighbors))
     return neighbors._derived["transposed"]
 
 
-def _longest(neighbors: Neighbors, splits: Tensor) -> int:
-    """A bound on the transposed rows. Where one is known to be low, the GPU need not be awaited."""
-    if neighbors._source_order is not None and neighbors.source is neighbors.query:
-        return neighbors._longest  # a search within one set is its own transpose
-    bound = min(len(neighbors.query), len(neighbors.indices))
-    if splits.is_cuda:
-        bound = min(bound, neighbors._derived.get("queries per ball", bound))
-    if bound <= LONGEST_ROW:
-        return bound
-    return int(splits.diff().max())
+def keep_transposed(neighbors: Neighbors, splits: Tensor, indices: Tensor, pairs: Tensor) -> None:
+    rows, longest = rows_of(neighbors), tightened(neighbors._longest_transposed, splits)
+    located = rows.centres, rows.points, neighbors.source.batch, rows.radii, -1.0
+    transposed = Rows(splits, indices, neighbors._source_order, *located, longest)
+    neighbors._derived["transposed"] = transposed, pairs
+
+
+def _transpose(neighbors: Neighbors) -> tuple[Tensor, Tensor, Tensor]:
+    backend = kernels("transpose", neighbors.indices)
+    return backend.transpose(rows_of(neighbors), len(neighbors.source))
+
+
+def _fake(lists: list[Tensor], *bounds: int) -> list[Tensor]:
+    splits, indices, points = lists[:3]
+    pairs = torch.empty_like(indices, dtype=torch.int64)
+    return [splits.new_empty(points.shape[0] + 1), torch.empty_like(indices), pairs]
+
+
+@operator("transpose_neighbors", _fake)
+def registered_transpose(
+    lists: list[Tensor], longest: int, longest_transposed: int
+) -> list[Tensor]:
+    splits, indices, pairs = _transpose(whole_neighbors(lists, longest, longest_transposed))
+    return [splits, indices, pairs.long()]

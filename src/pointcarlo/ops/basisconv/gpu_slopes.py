@@ -1,0 +1,51 @@
+"""For position gradients. A warp takes one row, as [bases, channels] @ [channels, 16 pairs]."""
+
+import triton.language as tl
+from torch import Tensor
+
+from pointcarlo.ops._rows import Rows
+from pointcarlo.ops._triton import dot_precision, kernel, load_point, scaled_offset
+from pointcarlo.ops.basisconv.gpu_gelu import gelu
+
+_SIDE = tl.constexpr(16)
+
+
+def add_slopes(
+    rows: Rows, features: Tensor, basis: Tensor, visits: slice | None, slab: Tensor, slopes: Tensor
+) -> None:
+    _basis_slopes.launch(
+        slab.shape[0], rows.order if visits is None else rows.order[visits], *rows.geometry,
+        features, basis, slab, slopes, features.shape[1] // 16, int(visits is None),
+        dot_precision(features.dtype), basis.shape[1], num_warps=1,
+    )  # fmt: skip
+
+
+@kernel
+def _basis_slopes(
+    order: tl.tensor, splits: tl.tensor, indices: tl.tensor, points: tl.tensor, centres: tl.tensor,
+    batch: tl.tensor, radii: tl.tensor, sign: tl.float32, features: tl.tensor, basis: tl.tensor,
+    slab: tl.tensor, slopes: tl.tensor, width: tl.int32, in_row_order: tl.int32,
+    PRECISION: tl.constexpr, BASES: tl.constexpr,
+) -> None:  # fmt: skip
+    row, base, lane = tl.load(order + tl.program_id(0)), tl.arange(0, BASES), tl.arange(0, _SIDE)
+    layer = basis + base[:, None]
+    along = tl.load(layer), tl.load(layer + BASES), tl.load(layer + 2 * BASES)
+    bias, centre = tl.load(layer + 3 * BASES), load_point(centres, row)
+    scale = sign / tl.load(radii + tl.load(batch + row)).to(tl.float32)
+    slab_row = tl.where(in_row_order != 0, row, tl.program_id(0)).to(tl.int64)
+    grad_sums = slab + (slab_row * BASES + base[:, None]) * width * _SIDE + lane[None, :]
+    start = tl.load(splits + row)
+    length = (tl.load(splits + row + 1) - start).to(tl.int32)
+    for step in range(0, length, _SIDE):
+        place = start + tl.minimum(step + lane, length - 1)
+        index = tl.load(indices + place)
+        lines = features + index.to(tl.int64)[:, None] * width * _SIDE + lane[None, :]
+        grad = tl.zeros([BASES, _SIDE], tl.float32)
+        for channel in range(0, width * _SIDE, _SIDE):
+            grad = tl.dot(tl.load(grad_sums + channel), tl.load(lines + channel).T, grad, PRECISION)
+        x, y, z = scaled_offset(load_point(points, index[None, :]), centre, scale)
+        activated, slope = gelu(bias + x * along[0] + y * along[1] + z * along[2])
+        target, inside = slopes + place * 4, step + lane < length
+        for axis in tl.static_range(3):
+            tl.store(target + axis, tl.sum(grad * slope * along[axis], 0), inside)
+        tl.store(target + 3, tl.sum(grad * activated, 0), inside)

@@ -1,0 +1,190 @@
+"""Being at home in PyTorch: the compiler, CUDA graphs, checkpointing, copies and workers."""
+
+import copy
+from functools import partial
+from unittest import mock
+
+import pytest
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils.checkpoint import checkpoint
+from torch.utils.data import DataLoader
+
+import pointcarlo as pc
+from tests.support import assert_near, needs_gpu, output_and_gradients, random_clouds
+
+OPERATORS = [
+    "bounding_boxes",
+    "convolve",
+    "convolve_backward",
+    "grid_sort",
+    "invert_permutation",
+    "pair_weights",
+    "poisson_sample",
+    "radius_search",
+    "reduce_subarrays_sum",
+    "repeat_subarrays",
+    "transpose_neighbors",
+]
+
+
+class Network(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.multi, self.single = pc.nn.MCConv(3, 5), pc.nn.MCConv(5, fade=True)
+        self.basis = pc.nn.BasisConv(5, 4)
+
+    def forward(self, features, near):
+        features = self.multi(features, near).relu_()
+        return self.basis(features + self.single(features, near), near)
+
+
+@pytest.fixture(autouse=True)
+def _fresh_compiler():
+    torch.compiler.reset()
+
+
+def problem(count, device, num_clouds=2):
+    near = pc.ops.radius_search(random_clouds(count, num_clouds, device), 0.4)
+    return torch.randn(count, 3, device=device), near
+
+
+def assert_all_near(results, expected, tolerance=1e-5):
+    for result, wanted in zip(results, expected, strict=True):
+        assert_near(result, wanted, tolerance)
+
+
+def every_operator(clouds, query, network):
+    near = pc.ops.radius_search(clouds, 0.4)
+    grid = pc.ops.grid_sort(clouds, 0.3, relative=True)
+    between, pairs = pc.ops.transpose_neighbors(pc.ops.radius_search(clouds, 0.5, query))
+    out = network(pc.ops.cross(clouds.points, clouds.points.flip(1)), near)
+    values = out[near.indices] * pc.ops.neighbor_density(near)[:, None]
+    return [
+        pc.ops.reduce_subarrays_sum(values, near.row_splits),
+        *pc.ops.bounding_boxes(clouds),
+        pc.ops.invert_permutation(grid.order),
+        grid.cells,
+        pc.ops.poisson_sample(clouds, 0.3, seed=3),
+        pc.ops.pair_weights(between, "normalized"),
+        between.to_edge_index(),
+        pairs,
+    ]
+
+
+class Recorder(TorchDispatchMode):
+    def __init__(self):
+        super().__init__()
+        self.calls = []
+
+    def __torch_dispatch__(self, operator, types, arguments=(), options=None):
+        if operator.namespace == "pointcarlo":
+            self.calls.append((operator, arguments))
+        return operator(*arguments, **(options or {}))
+
+
+@pytest.mark.parametrize("name", OPERATORS)
+def test_opcheck(real_device, name):
+    clouds, query = random_clouds(30, 2, real_device), random_clouds(7, 3, real_device)
+    clouds = pc.Clouds(clouds.points.requires_grad_(), clouds.batch)
+    with mock.patch("torch.compiler.is_compiling", return_value=True), Recorder() as recorder:
+        every_operator(clouds, query, Network().to(real_device))[0].sum().backward()
+    assert sorted({operator._opname for operator, _ in recorder.calls}) == OPERATORS
+
+    def leaf(tensor):
+        return tensor.detach().requires_grad_(tensor.requires_grad and name != "convolve_backward")
+
+    for operator, arguments in recorder.calls:
+        if operator._opname == name:
+            leaves = torch.utils._pytree.tree_map_only(torch.Tensor, leaf, arguments)
+            assert set(torch.library.opcheck(operator, leaves).values()) == {"SUCCESS"}
+
+
+def test_every_operator_compiles_into_one_graph(real_device):
+    arguments = random_clouds(50, 2, real_device), random_clouds(9, 3, real_device)
+    network = Network().to(real_device)
+    compiled = torch.compile(every_operator, fullgraph=True, dynamic=True, backend="aot_eager")
+    assert_all_near(compiled(*arguments, network), every_operator(*arguments, network))
+
+
+def test_a_model_compiles_once_for_all_sizes(real_device):
+    network = Network().to(real_device)
+    compiled = torch.compile(network, fullgraph=True, dynamic=True)
+    for count, num_clouds in ((100, 2), (137, 2), (2500, 7)):
+        features, near = problem(count, real_device, num_clouds)
+        expected = output_and_gradients(network, features, near)
+        with torch.compiler.set_stance("default" if count == 100 else "fail_on_recompile"):
+            assert_all_near(output_and_gradients(compiled, features, near), expected)
+
+
+def test_compiled_position_gradients_under_autocast(real_device):
+    network, points = Network().to(real_device), torch.rand(60, 3, device=real_device)
+    features, grads = torch.randn_like(points), []
+    for call in (network, torch.compile(network, fullgraph=True, backend="aot_eager")):
+        with torch.autocast(real_device.type, torch.bfloat16):
+            out = call(features, pc.ops.radius_search(points.requires_grad_(), 0.4))
+        assert out.dtype == torch.bfloat16
+        grads.append(torch.autograd.grad(out.float().square().sum(), points)[0])
+    assert_near(*grads, 1e-6)
+
+
+def test_a_model_that_builds_its_hierarchy_compiles_in_parts(real_device):
+    layer = pc.nn.BasisConv(3, 4).to(real_device)
+
+    def pool(points):
+        return layer(points, pc.Hierarchy(pc.Clouds(points), [0.2]).neighbors(0, 1, 0.4)).tanh()
+
+    compiled = torch.compile(pool, dynamic=True, backend="aot_eager")
+    for count in (100, 137):
+        points = torch.rand(count, 3, device=real_device)
+        assert_near(compiled(points), pool(points))
+
+
+@needs_gpu
+@pytest.mark.parametrize(("count", "radius"), [(5000, 0.1), (1500, 2.0)])
+def test_a_cuda_graph(count, radius):
+    network, near = Network().cuda(), pc.ops.radius_search(random_clouds(count, 1, "cuda"), radius)
+    features, grad_out = torch.randn(count, 3).cuda(), torch.randn(count, 4).cuda()
+    stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    stream.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(stream):
+        output_and_gradients(network, features, near, grad_out)
+    with torch.cuda.graph(graph, stream=stream):
+        results = output_and_gradients(network, features, near, grad_out)
+    features.normal_()
+    graph.replay()
+    assert_all_near(results, output_and_gradients(network, features, near, grad_out), 1e-6)
+
+
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_activation_checkpointing(real_device, reentrant):
+    (features, near), network = problem(60, real_device), Network().to(real_device)
+    expected = torch.autograd.grad(network(features.requires_grad_(), near).sum(), features)[0]
+    checkpoint(network, features, near, use_reentrant=reentrant).sum().backward()
+    assert torch.equal(features.grad, expected)
+
+
+def test_inference_mode_and_then_training_on_the_same_neighbors(real_device):
+    network = Network().to(real_device)
+    with torch.inference_mode():
+        features, near = problem(60, real_device)
+        out = network(features, near)
+    assert torch.equal(output_and_gradients(network, features.clone(), near)[0], out)
+
+
+def test_deep_copies(real_device):
+    (features, near), network = problem(60, real_device), Network().to(real_device)
+    expected = output_and_gradients(network, features, near)
+    assert_all_near(output_and_gradients(*copy.deepcopy((network, features, near))), expected, 0)
+
+
+@pytest.mark.parametrize("start", ["fork", "spawn"])
+@pytest.mark.filterwarnings("ignore:.*multi-threaded.*fork")
+def test_neighbors_from_loader_workers(real_device, start):
+    clouds, network = random_clouds(200, 2), Network().to(real_device)
+    features = torch.randn(200, 3, device=real_device)
+    expected = network(features, pc.ops.radius_search(clouds.to(real_device), 0.3))
+    search = partial(pc.ops.radius_search, radius=0.3)
+    options = {"num_workers": 1, "collate_fn": search, "multiprocessing_context": start}
+    (near,) = DataLoader([clouds], None, timeout=120, **options)
+    assert_near(network(features, near.to(real_device)), expected)
