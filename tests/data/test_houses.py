@@ -3,24 +3,37 @@ import pytest
 
 from pointcarlo.data._houses import Houses
 from pointcarlo.data._scenes import Scene
+from pointcarlo.data._sensors import Returns, rescanned
 
 GROUND, TREE, BUILDING = range(3)
-HOUSES = Houses(GROUND, BUILDING, [0])
+RETURNS = Returns(number=0, total=1)
+HOUSES = Houses(GROUND, BUILDING, None, RETURNS)
 
 
 def field(target, count=20_000):
     points = np.random.default_rng(0).uniform([-25, -25, 0], [25, 25, 0.1], (count, 3))
-    return Scene(points.astype(np.float32), np.full((count, 1), 2.0), np.full(count, target))
+    return Scene(points.astype(np.float32), np.full((count, 2), 3.0), np.full(count, target))
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(4))
 def test_roofs_take_the_places_of_ground_pulses(seed):
-    built = HOUSES.add_to(field(GROUND), np.random.default_rng(seed))
-    on_house = built.targets == BUILDING
-    np.testing.assert_array_equal(built.points[:, :2], field(GROUND).points[:, :2])
-    np.testing.assert_array_equal(built.points[~on_house], field(GROUND).points[~on_house])
-    assert np.quantile(built.points[on_house, 2], 0.1) > 1.9
-    np.testing.assert_array_equal(built.values[:, 0], np.where(on_house, 1, 2))
+    built, before = HOUSES.add_to(field(GROUND), np.random.default_rng(seed)), field(GROUND)
+    pulses, walls = built.take(np.arange(20_000)), built.targets[20_000:]
+    untouched = pulses.targets == GROUND
+    np.testing.assert_array_equal(pulses.points[:, :2], before.points[:, :2])
+    np.testing.assert_array_equal(pulses.points[untouched], before.points[untouched])
+    assert (pulses.values[untouched] == 3).all()
+    assert pulses.points[pulses.targets == BUILDING, 2].min() > 1.8
+    assert (pulses.values[~untouched, 0] == 1).all()
+    assert (walls == BUILDING).all()
+    assert (built.values[:, 0] <= built.values[:, 1]).all()
+
+
+def test_hedges_stand_on_the_ground():
+    gardens = HOUSES._replace(vegetation=TREE)
+    crops = (gardens.add_to(field(GROUND), np.random.default_rng(seed)) for seed in range(5))
+    heights = np.concatenate([crop.points[crop.targets == TREE, 2] for crop in crops])
+    assert 0.2 <= heights.min() < 1 < heights.max() < 6
 
 
 def test_a_house_hides_what_is_below_its_roof():
@@ -28,11 +41,34 @@ def test_a_house_hides_what_is_below_its_roof():
     crop.targets[::4] = TREE
     built = HOUSES.add_to(crop, np.random.default_rng(0))
     ground, trees, house = np.bincount(built.targets)
-    assert ground + house == 15_000
-    assert 5000 - trees == pytest.approx(house / 3, rel=0.2)
+    assert house > 1000
+    assert 5000 - trees == pytest.approx((15_000 - ground) / 3, rel=0.2)
 
 
-@pytest.mark.parametrize("crop", [field(TREE), field(BUILDING), field(GROUND, 5), field(GROUND, 0)])
+@pytest.mark.parametrize("crop", [field(TREE), field(BUILDING), field(GROUND, 3), field(GROUND, 0)])
 def test_nothing_is_built_without_open_ground(crop):
-    targets = crop.targets.copy()
-    np.testing.assert_array_equal(HOUSES.add_to(crop, np.random.default_rng(0)).targets, targets)
+    assert (BUILDING in crop.targets) == (
+        BUILDING in HOUSES.add_to(crop, np.random.default_rng(0)).targets
+    )
+
+
+def test_a_lowered_building_stays_above_the_ground():
+    crop = field(GROUND)
+    roof = crop.points[:, 0] > 10
+    crop.targets[roof], crop.points[roof, 2] = BUILDING, 20
+    lowered = HOUSES.lower_real_ones(crop, np.random.default_rng(0))
+    assert 3 < lowered.points[roof, 2].min() == lowered.points[:, 2].max() < 12
+    np.testing.assert_array_equal(lowered.points[~roof], field(GROUND).points[~roof])
+
+
+def test_another_sensor_only_loses_points_and_returns():
+    sizes = set()
+    for seed in range(40):
+        crop = field(GROUND, 500)
+        crop.targets[:], crop.values[::2, 0] = np.arange(500), 1
+        seen = rescanned(crop, RETURNS, 0.5, np.random.default_rng(seed))
+        np.testing.assert_array_equal(seen.points, field(GROUND, 500).points[seen.targets])
+        assert (seen.values[:, 0] <= seen.values[:, 1]).all()
+        sizes.add(len(seen.points))
+    assert 500 in sizes
+    assert 0 < min(sizes) < 250

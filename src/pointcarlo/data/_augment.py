@@ -9,12 +9,15 @@ import numpy as np
 from pointcarlo.data._batch import IGNORED
 from pointcarlo.data._houses import Houses
 from pointcarlo.data._scenes import Scene
-from pointcarlo.data._simulate import BUILDING, GROUND
+from pointcarlo.data._sensors import Returns, rescanned
+from pointcarlo.data._simulate import BUILDING, GROUND, VEGETATION
 from pointcarlo.models._description import Description
 
-_WITHOUT_OPTIONAL_FIELDS_SHARE = 0.2
+_WITHOUT_OPTIONAL_FIELDS_SHARE = 0.15
 _WITH_STRAY_ECHOES_SHARE = 0.1
-_WITH_HOUSES_SHARE = 0.5
+_WITH_HOUSES_SHARE = 0.6
+_LOWERED_SHARE = 0.35
+_WITH_BANKS_SHARE = 0.3
 
 
 def scene_augmentation(
@@ -29,16 +32,26 @@ def _augmented(
 ) -> Scene:
     spacing = description.scenes.spacing
     houses = _houses(description) if outdoors else None
+    if houses is not None and rng.random() < _LOWERED_SHARE:
+        crop = houses.lower_real_ones(crop, rng)
+    crop = crop._replace(points=deform(crop.points, spacing, rng, outdoors=outdoors))
+    # After the terrain has changed, so that new roofs stay level on a slope.
     if houses is not None and rng.random() < _WITH_HOUSES_SHARE:
         crop = houses.add_to(crop, rng)
-    points = deform(crop.points, spacing, rng, outdoors=outdoors)
-    if outdoors and rng.random() < _WITH_STRAY_ECHOES_SHARE and len(points):
-        crop.targets[sink_a_few(points, spacing, rng)] = IGNORED
+    if outdoors:
+        crop = rescanned(crop, _returns(description), spacing, rng)
+        if rng.random() < _WITH_STRAY_ECHOES_SHARE and len(crop.points):
+            crop.targets[sink_a_few(crop.points, spacing, rng)] = IGNORED
     if rng.random() < _WITHOUT_OPTIONAL_FIELDS_SHARE:
         for column, field in enumerate(description.inputs.fields):
             if field.default is not None:
                 crop.values[:, column] = field.default
-    return crop._replace(points=points)
+    return crop
+
+
+def _returns(description: Description) -> Returns:
+    columns = {field.name: column for column, field in enumerate(description.inputs.fields)}
+    return Returns(columns.get("return_number"), columns.get("number_of_returns"))
 
 
 def _houses(description: Description) -> Houses | None:
@@ -48,7 +61,10 @@ def _houses(description: Description) -> Houses | None:
         return None
     if any(field.default is None for field in fields):
         return None  # a roof can be given its returns, but not a colour or an intensity
-    return Houses(codes.index(GROUND), codes.index(BUILDING), range(len(fields)))
+    # Where vegetation is classed by its height, a hedge would belong to several classes.
+    is_merged = VEGETATION in codes and not {3, 4} & set(codes)
+    vegetation = codes.index(VEGETATION) if is_merged else None
+    return Houses(codes.index(GROUND), codes.index(BUILDING), vegetation, _returns(description))
 
 
 def deform(
@@ -71,12 +87,19 @@ def _on_other_terrain(
     x: np.ndarray, y: np.ndarray, up: np.ndarray, spacing: float, rng: np.random.Generator
 ) -> np.ndarray:
     # A shear and not a tilt: walls and trunks stay upright on a slope.
-    steepness = 0.12 if rng.random() < 0.4 else 0.02
+    steepness = rng.choice([0.02, 0.12, 0.4], p=[0.6, 0.3, 0.1]).item()
     z = up * rng.uniform(0.6, 1.25) + x * rng.normal(0, steepness) + y * rng.normal(0, steepness)
     for _ in range(rng.integers(3)):
-        wavelength = rng.uniform(60, 300) * spacing
+        wavelength = rng.uniform(4.5, 16) ** 2 * spacing
         turns = _along(x, y, rng.uniform(0, 2 * math.pi)) / wavelength + rng.random()
         z += rng.uniform(0, 0.02) * wavelength * np.sin(2 * math.pi * turns)
+    # Terraces, dikes and cuttings: raised and level, and yet no roof.
+    for _ in range(rng.integers(1, 3) if rng.random() < _WITH_BANKS_SHARE else 0):
+        place = _along(x, y, rng.uniform(0, 2 * math.pi)) - rng.normal(0, 25) * spacing
+        if rng.random() < 0.4:
+            place = np.abs(place) - rng.uniform(4, 20) * spacing
+        height = rng.uniform(-8, 8) * spacing
+        z += height * np.clip(place / (abs(height) * rng.uniform(0.3, 2.5) + spacing / 2), 0, 1)
     return z
 
 
