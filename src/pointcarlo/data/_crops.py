@@ -13,7 +13,7 @@ from pointcarlo.models._inputs import Inputs
 
 # Lengths in spacings of the finest level.
 _MIN_RADIUS = 40
-_MAX_RADIUS = 160
+_MAX_RADIUS = 300
 
 # Batch norm needs several places and densities in a batch.
 _CROPS_PER_BATCH = 8
@@ -21,9 +21,9 @@ _CROP_POINTS = 20_000
 _MAX_CROPS = 64
 
 _THINNED_SHARE = 0.6
-_LEAST_KEPT = 0.04
+_LEAST_KEPT = 0.015
 # Points per squared spacing below which a crop is not thinned: little shape would be left.
-_THINNEST = 0.04
+_THINNEST = 0.07
 
 
 class CropBatches(torch.utils.data.Dataset[Batch]):
