@@ -25,6 +25,15 @@ def test_pieces_add_up_to_the_file_even_where_one_is_dark(tmp_path, monkeypatch,
         np.testing.assert_array_equal(joined, whole.fields[name], strict=True)
 
 
+@pytest.mark.parametrize("point_format", [3, 8])
+@pytest.mark.parametrize("name", ["number_of_returns", "classification", "intensity"])
+def test_a_field_is_whole_where_the_others_are_not_decoded(tmp_path, point_format, name):
+    path = samples.las(tmp_path / "a.laz", point_format=point_format, count=100)
+    _, piece = read_in_pieces(path, [name], None)
+    np.testing.assert_array_equal(piece.points, io.read(path).points)
+    np.testing.assert_array_equal(piece.fields[name], io.read(path).fields[name])
+
+
 @pytest.mark.parametrize("bounds", [None, 0.0, np.nan])
 def test_corners_do_not_believe_a_wrong_header(tmp_path, bounds):
     path = samples.las(tmp_path / "a.laz")

@@ -22,7 +22,9 @@ NUMBER_TYPES = ["u1", "i1", "u2", "i2", "u4", "i4", "f4", "f8"]
 def scans(draw, coordinates, types):
     count = draw(st.integers(0, 6))
     names = draw(st.lists(st.sampled_from(["heat", "Tree_ID", "nx", "file"]), unique=True))
-    fields = {name: draw(arrays(draw(st.sampled_from(types)), count)) for name in names}
+    # Text gives normals as float64, which holds no 64-bit integer.
+    kinds = {name: st.sampled_from(NUMBER_TYPES if name == "nx" else types) for name in names}
+    fields = {name: draw(arrays(draw(kind), count)) for name, kind in kinds.items()}
     if draw(st.booleans()):
         fields["classification"] = draw(arrays("u1", count))
     if count and (full := draw(st.sampled_from([0, 255, 65535]))):

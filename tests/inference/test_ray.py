@@ -1,0 +1,90 @@
+import os
+import secrets
+import signal
+import sys
+import threading
+import time
+from ipaddress import ip_address
+from pathlib import Path
+
+import psutil
+import pytest
+
+import pointcarlo as pc
+from pointcarlo.inference import _ray
+from pointcarlo.inference._cluster import local_cluster
+from tests import village
+
+
+@pytest.fixture
+def label(tmp_path, monkeypatch):
+    """Labels four adjacent files, and gives the outputs' bytes."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("RAY_AUTH_TOKEN", secrets.token_hex())  # or Ray saves one in ~/.ray
+    scan = village.scan()
+    for number in range(4):
+        rows = scan.points[:, 0].clip(0, 39) // 10 == number
+        village.write(Path(f"in/{number}.laz"), village.subset(scan, rows))
+
+    def label(out, **options):
+        results = pc.predict_files("in", out=out, model=village.model(), device="cpu", **options)
+        return [result.error or result.output.read_bytes() for result in results]
+
+    return label
+
+
+def workers():
+    return [p for p in psutil.Process().children(recursive=True) if "ray::_Worker" in p.name()]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="finds Ray's processes by their names")
+def test_ray_stays_on_loopback_and_redoes_the_files_of_a_killed_worker(label, caplog):
+    pytest.importorskip("ray")
+    Path("in/bad.laz").write_bytes(Path("in/0.laz").read_bytes()[:-500])
+    expected = label("alone")
+    caplog.clear()
+    caplog.set_level("INFO", "pointcarlo")
+    killed, ended = [], threading.Event()
+
+    def kill_the_first_worker_that_labels():
+        while not killed and not ended.is_set():
+            for worker in workers():
+                if not killed and worker.cmdline()[0].endswith(".label"):
+                    os.kill(worker.pid, signal.SIGKILL)
+                    killed.append(worker)
+            time.sleep(0.02)
+
+    with local_cluster(cores=8):
+        processes = psutil.Process().children(recursive=True)
+        addresses = {a.ip for p in processes for c in p.net_connections() for a in c[3:5] if a}
+        assert all(ip_address(ip.removeprefix("::ffff:")).is_loopback for ip in addresses)
+        assert addresses
+        assert not any("dashboard.py" in " ".join(p.cmdline()[:3]) for p in processes)
+
+        killer = threading.Thread(target=kill_the_first_worker_that_labels)
+        killer.start()
+        try:
+            assert label("spread", ray="local") == expected
+        finally:
+            ended.set()
+            killer.join()
+    assert "Ray workers: 2" in caplog.text
+    assert "a Ray worker was lost" in caplog.text
+    assert "3.laz: no coordinate system" in caplog.text
+    assert not list(Path("spread").glob("*.part"))
+
+
+@pytest.mark.parametrize(
+    ("device", "expected"), [(None, (6, 8, 1)), ("cuda", (6, 8, 1)), ("cpu", (22, 4, 0))]
+)
+def test_workers_fit_the_nodes(device, expected):
+    nodes = [{}, {"CPU": 10.0}, {"CPU": 16.0, "GPU": 2.0}, {"CPU": 64.0, "GPU": 4.0}]
+    assert _ray.plan_workers(nodes, device) == expected
+
+
+def test_what_ray_cannot_do_is_refused(label):
+    pytest.importorskip("ray")
+    with pytest.raises(ValueError, match="has no GPU"):
+        _ray.plan_workers([{"CPU": 2.0}], "cuda")
+    with pytest.raises(ValueError, match="HOST:PORT"):
+        label("out", ray="8")
