@@ -21,9 +21,9 @@ def demo(
     as_json: options.Json = False,
 ) -> None:
     """Train on a simulated aerial scan, then label a second one."""
-    from pointcarlo.training._demo import run_demo
-
     with working(device) as work:
+        from pointcarlo.training._demo import run_demo
+
         scores, files = run_demo(
             out, steps=steps, seed=seed, device=work.device, progress=work.progress
         )

@@ -39,7 +39,10 @@ def view(
     merge: options.Merge = None,
     ignore: options.Ignore = None,
     label_field: options.LabelField = None,
-    units: options.Units = None,
+    units: Annotated[
+        str | None,
+        Option(metavar="UNIT[,UNIT]", help="m, cm, mm, ft or us-ft, if the file does not say."),
+    ] = None,
     columns: options.Columns = None,
 ) -> None:
     """Draw a cloud, coloured by class, height, a field or its errors."""
