@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -19,6 +20,14 @@ def saved(tmp_path):
 def metadata_of(path):
     with safetensors.safe_open(path, framework="pt") as file:
         return file.metadata()
+
+
+def test_aerial_is_built_in_whatever_else_has_that_name(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    village.model().save("aerial")
+    assert list(pc.load("aerial").classes) == [1, 2, 5, 6]
+    assert 64 in pc.load("./aerial").classes
+    assert 64 in pc.load(Path("aerial")).classes
 
 
 def test_a_saved_model_predicts_the_same(saved):

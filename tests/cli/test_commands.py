@@ -53,6 +53,19 @@ def test_train_predict_and_evaluate(run):
     assert (status, json.loads(out)["mean_iou"]) == (0, 1)
 
 
+def test_aerial_is_the_default_model(run):
+    assert run("predict data --out labelled")[0] == 0
+    labels = pc.io.read("labelled/a.laz").fields["classification"]
+    np.testing.assert_array_equal(labels, pc.predict("data/a.laz").labels)
+    assert set(labels) <= {1, 2, 5, 6}
+    assert json.loads(run("evaluate data --json")[1])["accuracy"] == pc.evaluate("data").accuracy
+    assert pc.evaluate("data").recall[2] > 0.7
+
+    Path("model.safetensors").rename("aerial")
+    run("predict data --model ./aerial --out own")
+    assert 64 in pc.io.read("own/a.laz").fields["classification"]
+
+
 def test_evaluate_prints_the_named_classes(run):
     _, out, _ = run("evaluate data --model model.safetensors --classes 2,5")
     scores = pc.evaluate("data", model=village.model(), classes=[2, 5])

@@ -215,6 +215,22 @@ def test_a_damaged_file_among_its_neighbours_is_named_and_later_made_good(predic
     assert predict("--overwrite")["done"] == ["a.laz", "c.laz"]
 
 
+def test_python_gets_a_result_for_each_file_and_a_warning_for_a_bad_one(predict, caplog):
+    good, bad = write("a.laz", slice(500)), Path("in/b.laz")
+    bad.write_text("no points")
+    first, second = pc.predict_files([good, "in/b.laz"], out="out", model="model")
+    assert first == pc.FileResult(input=good, output=Path("out/a.laz"), points=500, labelled=500)
+    assert second.error.startswith(f"{bad}: ")
+    assert [r.getMessage() for r in caplog.records if r.levelname == "WARNING"] == [second.error]
+
+
+def test_a_short_last_piece_is_not_taken_for_degrees(predict, monkeypatch):
+    points = np.r_[strip().points[:100], [[1, 1, 0], [1.01, 1, 20]]]
+    village.write(Path("in/a.las"), pc.io.Scan(points))
+    monkeypatch.setattr(source, "_CHUNK_POINTS", 100)
+    assert predict()["done"] == ["a.las"]
+
+
 def test_a_rerun_skips_only_the_same_work(predict, tiles):
     write("a.laz", slice(500))
     first = predict()["results"]

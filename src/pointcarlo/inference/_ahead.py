@@ -11,14 +11,14 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 # Each thread holds a piece of a file or a tile in memory. This many keep a GPU fed.
-_MOST_THREADS = 6
+_MOST_THREADS = 8
 
 
 def map_ahead(
     function: Callable[[Item], Result], items: Iterable[Item], threads: int | None = None
 ) -> Iterator[Result]:
     """Results in order. Unlike `Executor.map`, it is never more than `threads` items ahead."""
-    threads = threads or min(_MOST_THREADS, max(1, torch.get_num_threads() // 2))
+    threads = threads or min(_MOST_THREADS, torch.get_num_threads())
     waiting: deque[Future[Result]] = deque()
     pool = ThreadPoolExecutor(threads)
     try:

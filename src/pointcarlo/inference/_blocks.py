@@ -90,23 +90,19 @@ def _tiles_of(
 ) -> Iterator[_Tile]:
     """Reads and prepares the block at once. Its tiles, usually one, are copied out on demand."""
     description = segmenter.description
-    margin, reach = description.scenes.margin, segmenter.reach
-    rings = math.ceil(reach / margin)
+    rings = math.ceil(segmenter.reach / description.scenes.margin)
     parts = [store.read(block[0] - rings, block[1] + rings) for store in (own, *around)]
     points = np.concatenate([part["point"] for part in parts])
     values = np.concatenate([part["values"] for part in parts])
-    wanted = np.arange(len(points)) < len(parts[0])
-    near = np.ones(len(points), bool)
-    for along, cell, (first, last) in zip(points.T, own.cells_of(points).T, block.T, strict=False):
+    records = parts[0]
+    wanted = np.arange(len(points)) < len(records)
+    for cell, (first, last) in zip(own.cells_of(points).T, block.T, strict=True):
         wanted &= (cell >= first) & (cell <= last)
-        near &= (along >= first * margin - reach) & (along <= (last + 1) * margin + reach)
-    kept = np.flatnonzero(near)
-    points, records = points.take(kept, axis=0), parts[0]
-    features = description.inputs.features(points, values.take(kept, axis=0))
+    features = description.inputs.features(points, values)
 
     def copied(rows: np.ndarray, inner: np.ndarray) -> _Tile:
-        own_records = records.take(kept[rows[inner]])
+        own_records = records.take(rows[inner])
         return _Tile(points.take(rows, axis=0), features.take(rows, axis=0), inner, own_records)
 
-    tiles = starmap(copied, segmenter.tiles(points, wanted[kept]))
+    tiles = starmap(copied, segmenter.tiles(points, wanted))
     return chain([next(tiles)], tiles)

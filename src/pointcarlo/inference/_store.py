@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
 import numpy as np
 
@@ -76,7 +76,7 @@ class Store:
         self._runs: list[_Run] = []
         self._lock = threading.Lock()
         self._file = tempfile.SpooledTemporaryFile(_BYTES_KEPT_IN_MEMORY)  # noqa: SIM115
-        weakref.finalize(self, self._file.close)
+        weakref.finalize(self, _discard, self._file)
         self.size = 0
 
         wanted = [*self._defaults, *(LABEL_FIELDS if reading.keep else ())]
@@ -85,14 +85,12 @@ class Store:
             if isinstance(source, Scan)
             else read_in_pieces(source, wanted, reading.columns)
         )
-        has_values = np.zeros(len(self._defaults), bool)
-        for runs in map_ahead(self._sorted_runs, self._numbered(scans, source)):
+        self._has_values = np.zeros(len(self._defaults), bool)
+        for runs in map_ahead(self._add, self._numbered(scans, source)):
             on_piece()
-            for records, run in runs:
-                self._append(records, run)
-                has_values |= np.array([column.any() for column in records["values"].T], bool)
+            self._runs += runs
         if self._runs:
-            check_colour(self.name, self._defaults, has_values)
+            check_colour(self.name, self._defaults, self._has_values)
 
     def cell_counts(self) -> tuple[np.ndarray, np.ndarray]:
         """The occupied squares [C, 2], and the number of points in each."""
@@ -128,12 +126,12 @@ class Store:
             if not isinstance(origin, Scan):
                 self.notes |= dict.fromkeys(scan.notes)
             if not len(scan):  # a piece that has every field, so that an error can list them
-                self._sorted_runs((0, scan))
+                self._add((0, scan))
                 continue
             yield self.count, scan
             self.count += len(scan)
 
-    def _sorted_runs(self, piece: tuple[int, Scan]) -> list[tuple[np.ndarray, _Run]]:
+    def _add(self, piece: tuple[int, Scan]) -> list[_Run]:
         first_row, scan = piece
         source = Source(scan, name=self.name, on_note=self.notes.setdefault)
         # The first piece settles that they are metres: a short last one may look like degrees.
@@ -155,29 +153,35 @@ class Store:
             for name, values in parts.items():
                 records[name] = values.take(start + order, axis=0)
             splits = np.r_[0, np.flatnonzero(np.diff(keys)) + 1, len(keys)]
-            runs.append((records, _Run(_cells(keys[splits[:-1]]), splits)))
+            cells = np.asfortranarray(_cells(keys[splits[:-1]]))
+            runs.append(_Run(cells, (splits + self._append(records)).astype(np.uint32)))
         return runs
 
-    def _append(self, records: np.ndarray, run: _Run) -> None:
-        splits = run.splits + self.size // self._record.itemsize
-        self._runs.append(_Run(np.asfortranarray(run.cells), splits.astype(np.uint32)))
-        try:
-            self._file.write(records.view(np.uint8).data)
-            self._file.flush()
-        except OSError as error:
-            with suppress(OSError):  # closing tries the write once more
-                self._file.close()
-            raise NoRoomError(
-                self.name,
-                f"its points do not fit in the temporary folder {tempfile.gettempdir()} "
-                f"({error.strerror}); set TMPDIR to another",
-            ) from error
-        self.size += records.nbytes
-        for axis, along in enumerate(records["point"].T[:2]):
-            lower, upper = self.box[:, axis]
-            self.box[:, axis] = min(lower, along.min()), max(upper, along.max())
-        if self._reading.keep:
-            self.kept_codes.update(np.unique(records["code"][records["is_kept"]]).tolist())
+    def _append(self, records: np.ndarray) -> int:
+        """Returns the first one's place. Pieces arrive from several threads, in any order."""
+        bounds = np.transpose([(along.min(), along.max()) for along in records["point"].T[:2]])
+        has_values = np.array([column.any() for column in records["values"].T], bool)
+        kept = np.unique(records["code"][records["is_kept"]]).tolist() if self._reading.keep else []
+        with self._lock:
+            try:
+                self._file.write(records.view(np.uint8).data)
+                self._file.flush()
+            except OSError as error:
+                raise NoRoomError(
+                    self.name,
+                    f"its points do not fit in the temporary folder {tempfile.gettempdir()} "
+                    f"({error.strerror}); set TMPDIR to another",
+                ) from error
+            self.box = np.array([np.fmin(self.box[0], bounds[0]), np.fmax(self.box[1], bounds[1])])
+            self._has_values |= has_values
+            self.kept_codes.update(kept)
+            self.size += records.nbytes
+            return self.size // records.itemsize - len(records)
+
+
+def _discard(file: IO[bytes]) -> None:
+    with suppress(OSError):  # closing tries a failed write once more
+        file.close()
 
 
 def _keys(cells: np.ndarray) -> np.ndarray:
