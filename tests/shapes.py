@@ -40,7 +40,8 @@ def write_folder(folder, kinds=("ball", "box"), train=4, test=2):
 
 @cache
 def model(task):
-    options = QUICK | {"width": 8, "steps": 50, "batch_points": 800, "learning_rate": 0.02}
+    steps = 100 if task == "parts" else 50
+    options = QUICK | {"width": 8, "steps": steps, "batch_points": 800, "learning_rate": 0.02}
     with tempfile.TemporaryDirectory() as folder:
         data = write_folder(Path(folder) / "data")
         pc.train(task, data, out=Path(folder) / "run", **options)

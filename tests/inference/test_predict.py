@@ -97,7 +97,7 @@ def test_tiles_leave_no_seams():
 
 
 def test_accuracy_survives_a_shift_outliers_thinning_and_missing_returns():
-    scan = village.scan(4, side=60)
+    scan = village.scan(4, side=120)
     plain = accuracy(scan)
     assert accuracy(pc.io.Scan(scan.points + np.array([5e5, 5e6, 0]), scan.fields)) > plain - 0.01
     assert accuracy(village.subset(scan, slice(None, None, 4))) > 0.9
