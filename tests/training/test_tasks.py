@@ -8,6 +8,7 @@ import pointcarlo as pc
 from pointcarlo.data._protocols import PROTOCOLS
 from pointcarlo.inference._metrics import METRICS
 from pointcarlo.models._description import NETWORKS
+from pointcarlo.training._options import read_toml
 from tests import shapes, village
 
 FROZEN = {"steps": 1, "learning_rate": 1e-12, "batch_points": 512, "device": "cpu"}
@@ -107,7 +108,7 @@ def test_one_class_cannot_be_classified(data):
 
 
 def test_fine_tuning_keeps_what_was_learnt_of_each_class_beside_new_ones(data, tmp_path):
-    start = shapes.model("classify")
+    start = train("classify", data, "start", steps=1)
     start.save(tmp_path / "start.safetensors")
     shapes.write_folder(data, ["apple"])
     options = FROZEN | {"start_from": tmp_path / "start.safetensors"}
@@ -131,14 +132,18 @@ def test_fine_tuning_moves_the_weights_of_categories(data, tmp_path):
     torch.testing.assert_close(tuned.network.head[-1].weight[2:], old[-1].weight)
 
 
-def test_a_scene_model_is_fine_tuned_with_its_own_inputs_and_merges(tmp_path):
-    village.model().save(tmp_path / "start.safetensors")
+@pytest.mark.parametrize(("building", "known"), [(6, [2, 5, 6]), (40, [2, 5])])
+def test_the_shipped_model_is_fine_tuned_with_its_own_inputs_and_merges(tmp_path, building, known):
     scan = village.scan()
     codes = scan.fields["classification"]
-    codes[codes == 5], codes[:300] = 3, 1
+    codes[codes == 5], codes[codes == 64] = 3, building
     data = village.write(tmp_path / "a.ply", pc.io.Scan(scan.points, {"classification": codes}))
-    start_from = tmp_path / "start.safetensors"
-    tuned = pc.train("segment", data, out=tmp_path / "run", start_from=start_from, **FROZEN)
-    assert list(tuned.classes) == [1, 2, 5, 64]
-    old, new = (model.network.head[-1].weight for model in (village.model(), tuned))
-    torch.testing.assert_close(new[1:], old)
+    run, start = tmp_path / "run", pc.load("aerial")
+    tuned = pc.train("segment", data, out=run, start_from="aerial", **FROZEN)
+    assert list(tuned.classes) == [2, 5, building]
+    old, new = (
+        model.network.head[-1].weight[[list(model.classes).index(code) for code in known]]
+        for model in (start, tuned)
+    )
+    torch.testing.assert_close(new, old)
+    assert read_toml(run / "options.toml")["start_from"] == "aerial"

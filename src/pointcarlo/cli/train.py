@@ -29,7 +29,7 @@ def train(
     ] = False,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace the run in RUN.")] = False,
     start_from: Annotated[
-        Path | None, Option(metavar="PATH", help="A model or run to fine-tune.")
+        str | None, Option(metavar="PATH", help="A model or run to fine-tune, or aerial.")
     ] = None,
     validation: Annotated[
         list[Path] | None,

@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-from pointcarlo.checkpoint import Model, load
+from pointcarlo.checkpoint import AERIAL, Model, load
 from pointcarlo.data._catalogue import entries_to_train_on
 from pointcarlo.data._entry import Entry
 from pointcarlo.data._files import Paths
@@ -95,11 +95,11 @@ class Job:
     def _model_to_start_from(self, options: Options) -> Model | None:
         if options.start_from is None:
             return None
-        path = Path(options.start_from).resolve()
-        if self.run.folder.resolve() in (path, path.parent):
+        name, path = options.start_from, Path(options.start_from).resolve()
+        if name != AERIAL and self.run.folder.resolve() in (path, path.parent):
             raise ValueError("the model to start from is in --out, and would be lost")
-        if (start := load(path)).task != self.task:
-            raise ValueError(f"{path}: is a model for the task {start.task}, not {self.task}")
+        if (start := load(name)).task != self.task:
+            raise ValueError(f"{name}: is a model for the task {start.task}, not {self.task}")
         return start
 
     def _prepare(
@@ -125,7 +125,13 @@ class Job:
             _log.info("%s", line)
         if start:
             new = transfer_weights(start, model)
-            _log.info("starting from %s, with %d new classes", options.start_from, new)
+            _log.info("starting from %s; new classes: %d", options.start_from, new)
+            # The model's own may take away just the class that was to be added.
+            merge, ignore = description.relabelling.merge, description.relabelling.ignore
+            if options.merge is None and merge:
+                _log.info("merging as it does: %s", " ".join(f"{old}={to}" for old, to in merge))
+            if options.ignore is None and ignore:
+                _log.info("ignoring as it does: %s", ",".join(map(str, ignore)))
         # Without their folders, so that data which has moved is still the same data.
         names = [(entry.path.name, entry.path.stat().st_size) for entry in files]
         fingerprint = hashlib.sha256(json.dumps([names, description.to_json()]).encode())

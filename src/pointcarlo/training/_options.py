@@ -12,6 +12,7 @@ from numbers import Integral, Real
 from pathlib import Path
 from typing import Any
 
+from pointcarlo.checkpoint import AERIAL
 from pointcarlo.data._entry import read_text
 from pointcarlo.data._protocols import PROTOCOLS
 from pointcarlo.data._transforms import ROTATIONS
@@ -129,7 +130,7 @@ _CHECKS: dict[str, Callable[[Any], Any]] = {
     "network": _text,
     "width": partial(_whole, 2, 512),
     "weighting": partial(_choice, WEIGHTINGS),
-    "start_from": _path,
+    "start_from": lambda value: value if value == AERIAL else _path(value),
     "validation": partial(_each, _path),
     "label_field": _text,
     "merge": _merges,
@@ -187,7 +188,7 @@ def read_toml(path: Path) -> dict[str, Any]:
     def beside(name: str) -> Path:
         return path.parent / Path(name).expanduser()
 
-    if "start_from" in values:
+    if values.get("start_from", AERIAL) != AERIAL:
         values["start_from"] = beside(values["start_from"])
     if "validation" in values:
         values["validation"] = _each(beside, values["validation"])

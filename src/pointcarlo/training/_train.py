@@ -70,7 +70,7 @@ def train(
         config: A TOML file with any of the options from `start_from` to `seed`.
         resume: Go on from the last checkpoint in `out`, if there is one, with that run's options.
         overwrite: Replace the run in `out`.
-        start_from: A model file or run to fine-tune. The classes may differ from its own.
+        start_from: A model file, a run or "aerial", to fine-tune. The classes may differ.
         validation: Files and folders to validate on, and to leave out of `data`. The default is
             the data's validation split, or else a tenth of its shapes or areas.
         label_field: The field with the classes or parts, if not "classification" or "label".
