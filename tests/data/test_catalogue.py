@@ -1,4 +1,5 @@
 import json
+import logging
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from pointcarlo.data._catalogue import (
     entries_to_train_on,
     hold_out_shapes,
 )
+from pointcarlo.training import _loop
 from tests import shapes, village
 
 
@@ -125,3 +127,28 @@ def test_scannet(tmp_path, write_room, network):
     assert model.classes == scores.classes == {2: "floor", 17: "refrigerator"}
     assert scores.counts == {2: np.sum(codes == 2), 17: np.sum(codes == 17)}
     np.testing.assert_allclose(entries_in(data)[0].open(None).scan.fields["red"], 0.2, 1e-6)
+
+
+def test_scannets_table_is_read_by_its_header_and_missing_words_are_named(tmp_path, caplog):
+    caplog.set_level(logging.INFO, "pointcarlo")
+    write_downloaded(tmp_path, "room", np.eye(3), np.array([2, 17, 0]))
+    table = tmp_path / "scannetv2-labels.combined.tsv"
+    write(table, "NYU40class\traw_category\r\n  \r\nfloor \t carpet\r\nrefridgerator\tfridge")
+    labels = entries_in(tmp_path)[0].open(None).scan.fields["label"]
+    np.testing.assert_array_equal(labels, [2, 17, np.nan])
+    assert "lacks 'cat'" in caplog.text
+    write(table, "raw_category;nyu40class\ncarpet;floor")
+    with pytest.raises(ValueError, match=r"combined\.tsv: it is not a tab-separated table"):
+        entries_in(tmp_path)
+
+
+def test_the_floor_of_a_room_stays_level_in_training(tmp_path, monkeypatch):
+    def step(network, optimizer, batch, *_, **__):
+        assert batch.points[:, 2].abs().max() < 0.1
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(_loop, "train_step", step)
+    points = np.random.default_rng(0).uniform(0, [20, 20, 0], (2000, 3))
+    write_converted(tmp_path / "data", "room", points, 1 + np.arange(2000) % 2)
+    with pytest.raises(KeyboardInterrupt):
+        pc.train("segment", tmp_path / "data", out=tmp_path / "run", spacing=0.2, device="cpu")

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import logging
 from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
@@ -27,10 +28,16 @@ _NAMES = (
 _CLASSES = dict(enumerate(_NAMES.split(","), start=1))
 _CODES = {name: code for code, name in _CLASSES.items()}
 _CODES["refridgerator"] = _CODES["refrigerator"]  # as the label tables spell it
-# The columns of an annotator's word and of its class.
-_LABEL_TABLES = {"scannetv2-labels.combined.tsv": (1, 7), "scannet-labels.combined.tsv": (0, 6)}
+# Each table's column of annotators' words, and the column of their classes.
+_LABEL_TABLES = {
+    "scannetv2-labels.combined.tsv": "raw_category",
+    "scannet-labels.combined.tsv": "category",
+}
+_KIND = "nyu40class"
 _MESH, _POSITIONS = "_vh_clean_2.ply", "_pos.npy"
 _ROOMS = Layout(class_names=_CLASSES, spacing=0.05, indoors=True)
+
+_log = logging.getLogger("pointcarlo")
 
 
 def scannet_entries(folder: Path) -> list[Entry] | None:
@@ -57,11 +64,13 @@ def scannet_entries(folder: Path) -> list[Entry] | None:
 
 
 def _codes_of_words(folder: Path) -> dict[str, int]:
-    for name, (word, kind) in _LABEL_TABLES.items():
-        if (folder / name).is_file():
-            with blaming(folder / name, "it is not ScanNet's table of labels"):
-                rows = csv.reader(read_text(folder / name).splitlines(), delimiter="\t")
-                return {row[word]: _CODES.get(row[kind], 0) for row in rows if any(row)}
+    for name, word in _LABEL_TABLES.items():
+        if (table := folder / name).is_file():
+            lines = [line for line in read_text(table).splitlines() if line.strip()]
+            with blaming(table, f"it is not a tab-separated table with {word} and {_KIND}"):
+                header, *rows = csv.reader(lines, delimiter="\t")
+                words, kinds = map([cell.strip().lower() for cell in header].index, (word, _KIND))
+                return {row[words].strip(): _CODES.get(row[kinds].strip(), 0) for row in rows}
     raise io.FileError(folder, f"ScanNet's scans need {' or '.join(_LABEL_TABLES)} beside them")
 
 
@@ -69,12 +78,15 @@ def _read_downloaded(codes_of_words: Mapping[str, int], mesh: Path) -> io.Scan:
     scan, room = io.read(mesh), mesh.name.removesuffix(_MESH)
     segments_file = mesh.with_name(f"{room}_vh_clean_2.0.010000.segs.json")
     with blaming(segments_file, "it does not give each vertex a segment"):
-        segments = np.array(json.loads(read_text(segments_file))["segIndices"]).reshape(len(scan))
+        segments = np.array(json.loads(read_text(segments_file))["segIndices"], int)
+        segments = segments.reshape(len(scan))
     codes = np.zeros(len(scan), np.int32)
     groups_file = mesh.with_name(f"{room}.aggregation.json")
     with blaming(groups_file, "it does not list labelled groups of segments"):
         for group in json.loads(read_text(groups_file))["segGroups"]:
-            codes[np.isin(segments, group["segments"])] = codes_of_words.get(group["label"], 0)
+            if (word := group["label"].strip()) not in codes_of_words:
+                _log.info("%s: the table of labels lacks %r, which is left out", groups_file, word)
+            codes[np.isin(segments, np.array(group["segments"], int))] = codes_of_words.get(word, 0)
     return io.Scan(scan.points, {**scan.fields, "label": _without_unannotated(codes)})
 
 
