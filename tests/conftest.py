@@ -25,6 +25,13 @@ def _seeded():
     torch.manual_seed(0)
 
 
+@pytest.fixture(autouse=True)
+def run_pictures(monkeypatch):
+    """They take longer than a small run's training, so are off unless a test overrides this."""
+    for name in ("draw_curves", "draw_confusion"):
+        monkeypatch.setattr(f"pointcarlo.training._run.{name}", lambda *_: None)
+
+
 @pytest.fixture(params=BACKENDS)
 def device(request):
     """Runs a test on the reference, the Numba kernels and the Triton kernels."""

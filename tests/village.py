@@ -1,11 +1,15 @@
 """Small simulated scans, and one model trained on them, for tests of the whole pipeline."""
 
+import math
 import tempfile
 from functools import cache
 from pathlib import Path
 
+import pytest
+
 import pointcarlo as pc
 from pointcarlo.data._simulate import simulate_scan
+from pointcarlo.training import _loop, _scene_problem
 
 QUICK = {"spacing": 0.8, "width": 8, "steps": 2, "batch_points": 2000, "device": "cpu"}
 
@@ -29,8 +33,11 @@ def write(path, contents=None):
 
 @cache
 def model():
+    """Trained without the aerial augmentation, which needs a longer run."""
     options = QUICK | {"width": 16, "steps": 80, "batch_points": 5000, "learning_rate": 0.02}
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
+        patch.setattr(_scene_problem, "_COARSEST_INDOORS", math.inf)
+        patch.setattr(_loop, "_ROUNDS", 1)
         data = write(Path(folder) / "village.laz", scan(0, side=100))
         return pc.train(
             "segment", data, out=Path(folder) / "run", merge={3: 5, 4: 5}, ignore=[7], **options

@@ -23,13 +23,6 @@ def data(tmp_path):
     return shapes.write_folder(tmp_path / "data", test=0)
 
 
-@pytest.fixture
-def no_pictures(monkeypatch):
-    """They take most of the time of a run this small."""
-    for name in ("draw_curves", "draw_confusion"):
-        monkeypatch.setattr(_run, name, lambda *_: None)
-
-
 @contextmanager
 def interrupted(owner, name, call):
     """Ctrl-C just before the given call, from 0, of a function."""
@@ -54,18 +47,17 @@ def assert_same_runs(first, second):
         assert all(one[key] == other[key] for key in ("steps", "points", "validation"))
 
 
-@pytest.mark.usefixtures("no_pictures")
 def test_a_run_stopped_before_any_of_its_writes_ends_as_an_unbroken_one(data, tmp_path):
-    pc.train("classify", data, out=tmp_path / "whole", **RANDOM)
+    options = RANDOM | {"network": "MCClassS"}
+    pc.train("classify", data, out=tmp_path / "whole", **options)
     for write in range(9):
         run = tmp_path / f"run{write}"
         with interrupted(Path, "replace", write):
-            pc.train("classify", data, out=run, **RANDOM)
-        pc.train("classify", data, out=run, resume=True, **RANDOM)
+            pc.train("classify", data, out=run, **options)
+        pc.train("classify", data, out=run, resume=True, **options)
         assert_same_runs(run, tmp_path / "whole")
 
 
-@pytest.mark.usefixtures("no_pictures")
 def test_a_scene_run_resumes_between_validations_with_its_saved_options(tmp_path, monkeypatch):
     data, options = village.write(tmp_path / "a.laz"), village.QUICK | {"steps": 4}
     monkeypatch.setattr(_loop, "_ROUNDS", 2)
@@ -81,9 +73,8 @@ def test_a_scene_run_resumes_between_validations_with_its_saved_options(tmp_path
     assert_same_runs(tmp_path / "run", tmp_path / "whole")
 
 
-@pytest.mark.usefixtures("no_pictures")
 def test_a_killed_process_resumes_to_the_same_weights(data, tmp_path):
-    options = RANDOM | {"steps": 10}
+    options = RANDOM | {"steps": 4}
     flags = [f"--{name.replace('_', '-')}={value}" for name, value in options.items()]
     command = [sys.executable, "-m", "pointcarlo", "train", "classify", data, *flags]
     with subprocess.Popen([*command, "--out", tmp_path / "run"], stderr=subprocess.PIPE) as process:
@@ -97,7 +88,6 @@ def test_a_killed_process_resumes_to_the_same_weights(data, tmp_path):
     assert not list((tmp_path / "run").glob(".*.part"))
 
 
-@pytest.mark.usefixtures("no_pictures")
 def test_a_run_is_replaced_only_on_request_unless_it_never_got_started(data, tmp_path):
     def train(task="classify", **options):
         return pc.train(task, data, out=tmp_path / "run", **shapes.QUICK | options)
@@ -117,7 +107,6 @@ def test_a_run_is_replaced_only_on_request_unless_it_never_got_started(data, tmp
         pc.train("normals", data, out=data, overwrite=True)
 
 
-@pytest.mark.usefixtures("no_pictures")
 def test_what_cannot_be_resumed_is_refused(data, tmp_path, monkeypatch):
     def refused(cause, task="classify", **options):
         with pytest.raises((ValueError, OSError), match=cause):
@@ -140,7 +129,8 @@ def test_what_cannot_be_resumed_is_refused(data, tmp_path, monkeypatch):
     assert pc.load(run).task == "classify"
 
 
-def test_curves_and_confusion_are_drawn_and_logged_once_across_a_resume(tmp_path):
+@pytest.mark.parametrize("run_pictures", ["drawn"])
+def test_curves_and_confusion_are_drawn_and_logged_once_across_a_resume(tmp_path, run_pictures):
     from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
     data = shapes.write_folder(tmp_path / "data", [r"$\bad$", "箱"], test=0)

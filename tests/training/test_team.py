@@ -11,7 +11,7 @@ from tests import shapes
 WATCHED = """
 import json, os, pathlib
 from pointcarlo.cli import main
-from pointcarlo.training import _loop
+from pointcarlo.training import _loop, _run
 
 real_step, steps = _loop.train_step, []
 
@@ -22,6 +22,7 @@ def step(network, optimizer, batch, *arguments, **options):
     return loss
 
 _loop.train_step = step
+_run.draw_curves = _run.draw_confusion = lambda *_: None
 main()
 """
 

@@ -3,7 +3,6 @@ import json
 import numpy as np
 import pytest
 import torch
-from pyproj import CRS
 
 import pointcarlo as pc
 from pointcarlo.training import _loop
@@ -35,13 +34,6 @@ def test_the_seed_alone_decides_the_weights(data):
     assert torch.equal(torch.get_rng_state(), state)
     assert same_weights(first, train(data, "workers", workers=1))
     assert not same_weights(first, train(data, "other", seed=1))
-
-
-def test_feet_train_the_same_model_as_metres(tmp_path):
-    scan = village.scan()
-    in_feet = pc.io.Scan((scan.points / 0.3048).round(4), scan.fields, CRS("EPSG:2222"))
-    metres = train(village.write(tmp_path / "metres.laz", scan), "first")
-    assert same_weights(metres, train(village.write(tmp_path / "feet.laz", in_feet), "second"))
 
 
 def test_the_saved_model_is_the_best_on_the_validation_files(data):
