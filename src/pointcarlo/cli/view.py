@@ -31,7 +31,7 @@ def view(
     ] = 0,
     up: Annotated[str, Option(metavar="AXIS", help="The axis that points up: x, y or z.")] = "z",
     size: Annotated[
-        int, Option(min=200, max=6000, metavar="PIXELS", help="The cloud's longest side.")
+        int, Option(min=200, max=4000, metavar="PIXELS", help="The cloud's longest side.")
     ] = 1400,
     keep_outliers: Annotated[
         bool, Option("--keep-outliers", help="Also draw points that lie far from the rest.")
