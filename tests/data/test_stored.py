@@ -78,3 +78,17 @@ def test_a_process_that_is_not_forked_reads_the_same_file():
     array.write(0, np.arange(5))
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         assert pool.submit(operator.methodcaller("view"), array).result().tolist() == [*range(5)]
+
+
+def test_a_full_temporary_folder_is_named():
+    resource = pytest.importorskip("resource")
+    array, limits = (
+        _disk_array.DiskArray(np.dtype(np.int64)),
+        resource.getrlimit(resource.RLIMIT_FSIZE),
+    )
+    resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 30, limits[1]))
+    try:
+        with pytest.raises(OSError, match="set TMPDIR to another"):
+            array.write(1 << 27, np.arange(5))
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)

@@ -7,8 +7,9 @@ import torch
 import pointcarlo as pc
 from pointcarlo.data._protocols import PROTOCOLS
 from pointcarlo.inference._metrics import METRICS
+from pointcarlo.models._classes import Relabelling
 from pointcarlo.models._description import NETWORKS
-from pointcarlo.training._options import read_toml
+from pointcarlo.training._options import Options, read_toml
 from tests import shapes, village
 
 FROZEN = {"steps": 1, "learning_rate": 1e-12, "batch_points": 512, "device": "cpu"}
@@ -147,3 +148,13 @@ def test_the_shipped_model_is_fine_tuned_with_its_own_inputs_and_merges(tmp_path
     )
     torch.testing.assert_close(new, old)
     assert read_toml(run / "options.toml")["start_from"] == "aerial"
+
+
+def test_given_merges_and_ignored_classes_win_over_the_models():
+    def relabelling(**given):
+        options = Options(batch_points=1, learning_rate=1, precision="mixed", seed=0, **given)
+        return options.relabelling(Relabelling.of({3: 5, 9: 1}, [0, 64]))
+
+    assert relabelling(ignore=[9]) == Relabelling.of({3: 5}, [9])
+    assert relabelling(merge={64: 6}) == Relabelling.of({64: 6}, [0])
+    assert relabelling(merge={1: 1}) == Relabelling.of({}, [0, 64])

@@ -53,8 +53,14 @@ class Options:
     seed: int
 
     def relabelling(self, otherwise: Relabelling) -> Relabelling:
-        merge = dict(otherwise.merge) if self.merge is None else self.merge
-        return Relabelling.of(merge, otherwise.ignore if self.ignore is None else self.ignore)
+        """A code that these options name no longer gets what `otherwise` does with it."""
+        named = {*(self.ignore or ()), *(self.merge or ()), *(self.merge or {}).values()}
+        merge = {old: new for old, new in otherwise.merge if old not in named}
+        ignore = [code for code in otherwise.ignore if code not in named]
+        return Relabelling.of(
+            merge if self.merge is None else self.merge,
+            ignore if self.ignore is None else self.ignore,
+        )
 
 
 class _UnfitError(Exception):
