@@ -1,3 +1,4 @@
+import json
 import os
 import secrets
 import signal
@@ -10,15 +11,15 @@ from pathlib import Path
 import psutil
 import pytest
 
-import pointcarlo as pc
+from pointcarlo.cli import main
 from pointcarlo.inference import _ray
 from pointcarlo.inference._cluster import local_cluster
 from tests import village
 
 
 @pytest.fixture
-def label(tmp_path, monkeypatch):
-    """Labels four adjacent files, and gives the outputs' bytes."""
+def label(tmp_path, monkeypatch, capsys):
+    """Labels four adjacent files, and gives the outputs' bytes, the failures and the notes."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("RAY_AUTH_TOKEN", secrets.token_hex())  # or Ray saves one in ~/.ray
     scan = village.scan()
@@ -26,9 +27,15 @@ def label(tmp_path, monkeypatch):
         rows = scan.points[:, 0].clip(0, 39) // 10 == number
         village.write(Path(f"in/{number}.laz"), village.subset(scan, rows))
 
-    def label(out, **options):
-        results = pc.predict_files("in", out=out, model=village.model(), device="cpu", **options)
-        return [result.error or result.output.read_bytes() for result in results]
+    village.model().save("model")
+
+    def label(options):
+        with pytest.raises(SystemExit):
+            main(f"predict in --model model --device cpu --json {options}".split())
+        printed = capsys.readouterr()
+        result = json.loads(printed.out or '{"results": [], "failed": []}')
+        outputs = {each["input"]: Path(each["output"]).read_bytes() for each in result["results"]}
+        return outputs, result["failed"], printed.err
 
     return label
 
@@ -38,12 +45,12 @@ def workers():
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="finds Ray's processes by their names")
-def test_ray_stays_on_loopback_and_redoes_the_files_of_a_killed_worker(label, caplog):
+def test_ray_stays_on_loopback_and_redoes_the_files_of_a_killed_worker(label, monkeypatch):
     pytest.importorskip("ray")
     Path("in/bad.laz").write_bytes(Path("in/0.laz").read_bytes()[:-500])
-    expected = label("alone")
-    caplog.clear()
-    caplog.set_level("INFO", "pointcarlo")
+    *expected, _ = label("--out alone")
+    assert [len(each) for each in expected] == [4, 1]
+    monkeypatch.setattr(_ray, "_CORES_PER_WORKER", 1)
     killed, ended = [], threading.Event()
 
     def kill_the_first_worker_that_labels():
@@ -54,7 +61,7 @@ def test_ray_stays_on_loopback_and_redoes_the_files_of_a_killed_worker(label, ca
                     killed.append(worker)
             time.sleep(0.02)
 
-    with local_cluster(cores=8):
+    with local_cluster(cores=2):
         processes = psutil.Process().children(recursive=True)
         addresses = {a.ip for p in processes for c in p.net_connections() for a in c[3:5] if a}
         assert all(ip_address(ip.removeprefix("::ffff:")).is_loopback for ip in addresses)
@@ -64,13 +71,14 @@ def test_ray_stays_on_loopback_and_redoes_the_files_of_a_killed_worker(label, ca
         killer = threading.Thread(target=kill_the_first_worker_that_labels)
         killer.start()
         try:
-            assert label("spread", ray="local") == expected
+            *results, notes = label("--out spread --ray local")
         finally:
             ended.set()
             killer.join()
-    assert "Ray workers: 2" in caplog.text
-    assert "a Ray worker was lost" in caplog.text
-    assert "3.laz: no coordinate system" in caplog.text
+    assert results == expected
+    assert "Ray workers: 2" in notes
+    assert "a Ray worker was lost" in notes
+    assert "3.laz: no coordinate system" in notes
     assert not list(Path("spread").glob("*.part"))
 
 
@@ -86,5 +94,4 @@ def test_what_ray_cannot_do_is_refused(label):
     pytest.importorskip("ray")
     with pytest.raises(ValueError, match="has no GPU"):
         _ray.plan_workers([{"CPU": 2.0}], "cuda")
-    with pytest.raises(ValueError, match="HOST:PORT"):
-        label("out", ray="8")
+    assert "HOST:PORT" in label("--out out --ray 8")[2]

@@ -4,7 +4,7 @@ import logging
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, TextIO
 
 if TYPE_CHECKING:
     import torch
@@ -26,8 +26,8 @@ def print_note(text: str) -> None:
     print(printable(text), file=sys.stderr, flush=True)
 
 
-def print_result(text: str) -> None:
-    print(printable(text), flush=True)
+def print_result(text: str, file: TextIO | None = None) -> None:
+    print(printable(text), file=file, flush=True)
 
 
 def print_error(error: BaseException | str) -> None:

@@ -1,6 +1,8 @@
 """`pointcarlo predict`."""
 
 import json
+import sys
+from contextlib import nullcontext, redirect_stdout
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -72,10 +74,14 @@ def predict(
         facts = {"input": str(source), **facts}
         (failed if "error" in facts else results).append(facts)
         if "error" not in facts and not as_json:
-            print_result(_line(facts))
+            print_result(_line(facts), stdout)
 
-    # With Ray, the devices are the workers'.
-    with working(device if ray is None else "cpu", names_device=ray is None) as work:
+    # With Ray, the devices are the workers', and its own messages would land among the results.
+    with (
+        working(device if ray is None else "cpu", names_device=ray is None) as work,
+        nullcontext(sys.stdout) as stdout,
+        redirect_stdout(sys.stderr),
+    ):
         loaded = pc.load(model)
         for_scenes: dict[str, Any] = {
             "confidence": confidence,

@@ -84,7 +84,8 @@ def _dispatch(
     is_relative = not all(path.is_absolute() for pair in survey.plan.items() for path in pair)
     start = ray.put(survey), device, str(Path.cwd()) if is_relative else None
     fresh, again = deque(files), deque[Path]()
-    deaths: Counter[Path | None] = Counter()
+    deaths: Counter[Path] = Counter()
+    failed_starts = 0
     calls: dict[Any, tuple[Any, list[Path]]] = {}
     workers = []
 
@@ -104,8 +105,9 @@ def _dispatch(
                 cause = str(getattr(error, "cause", None) or error).strip().partition("\n")[0]
                 _log.info("a Ray worker was lost, and another takes its place: %s", cause)
                 ray.kill(worker)
-                deaths.update(batch or [None])
-                if deaths[None] >= _ATTEMPTS * count:
+                deaths.update(batch)
+                failed_starts += not batch
+                if failed_starts >= _ATTEMPTS * count:
                     raise OSError(f"the Ray workers cannot start: {cause}") from error
                 for file in batch:
                     if deaths[file] < _ATTEMPTS:
