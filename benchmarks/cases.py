@@ -43,6 +43,12 @@ def _convolution(
     return Case(group, f"{layer}, {_PARTS[part]}, {precision}", prepare, target_ms)
 
 
+def _with_positions(group: str, cloud: Callable[[], inputs.Cloud]) -> Iterator[Case]:
+    for layer in ("MCConv 64", "BasisConv 64→64"):
+        name = f"{layer}, forward and backward with position gradients, float32"
+        yield _case(group, cloud, name, trials.with_positions, make=LAYERS[layer])
+
+
 def _on_autograd_thread(case: Case) -> Case:
     def prepare() -> Trial:
         job = case.prepare().ours
@@ -81,6 +87,7 @@ def cases(device: torch.device, files: Sequence[Path]) -> Iterator[Case]:
         yield layer("BasisConv 64→64", "forward", "tf32", 3.5)
         yield layer("BasisConv 64→64", "forward", "bfloat16", 2.2, with_peers=False)
         yield layer("BasisConv 64→64", "both", "bfloat16", 9, with_peers=False)
+        yield from _with_positions(*layer.args)
         yield _case(
             "Scene, 30k points",
             partial(inputs.scene, device, 30_000),
@@ -94,6 +101,7 @@ def cases(device: torch.device, files: Sequence[Path]) -> Iterator[Case]:
         yield layer("MCConv 3→16", "both")
         yield layer("BasisConv 64→64", "forward", with_peers=False)
         yield layer("BasisConv 64→64", "both", with_peers=False)
+        yield from _with_positions(*layer.args)
 
     group, batch = "32 objects of 1,024 points", partial(inputs.objects, device)
     yield _case(group, batch, "Box, sort, search and density", trials.search_and_density, 0.5)

@@ -30,12 +30,16 @@ from pointcarlo.training._step import make_optimizer, train_step
 Figures = dict[str, float]
 
 _FIRST_SEARCH = """
-import sys, time, torch
-points = torch.rand(10_000, 3, device=sys.argv[1])
-start = time.perf_counter()
-import pointcarlo as pc
-pc.ops.radius_search(pc.Clouds(points), 0.1).row_splits[-1].item()
-print(time.perf_counter() - start)
+import os, sys, time, torch
+for _ in range(3):
+    if os.fork() == 0:  # a process that has torch, and nothing else yet
+        points = torch.rand(10_000, 3, device=sys.argv[1])
+        start = time.perf_counter()
+        import pointcarlo as pc
+        pc.ops.radius_search(pc.Clouds(points), 0.1).row_splits[-1].item()
+        print(time.perf_counter() - start, flush=True)
+        os._exit(0)
+    os.wait()
 """
 
 
@@ -48,7 +52,7 @@ def collect(device: torch.device) -> dict[str, Figures]:
 
 def start_up(device: torch.device) -> Figures:
     command = [sys.executable, "-c", _FIRST_SEARCH, str(device)]
-    times = [float(subprocess.check_output(command)) for _ in range(3)]
+    times = [float(line) for line in subprocess.check_output(command).split()]
     return {"`import pointcarlo` and a first search, warm cache, s": statistics.median(times)}
 
 

@@ -184,6 +184,15 @@ def convolution(
     return Trial(calls.pop(""), calls, relative_error, _TOLERANCES[precision], least_bytes, work)
 
 
+def with_positions(cloud: Cloud, make: Callable[[], Any]) -> Trial:
+    """Forward and backward on given pairs, to the features, the parameters and the positions."""
+    layer, points = make().to(cloud.points.device), cloud.points.clone().requires_grad_()
+    near = pc.ops.radius_search(points, cloud.radius)
+    features = points.new_ones(len(points), layer.in_channels, requires_grad=True)
+    inputs, grad = [features, points, *layer.parameters()], torch.randn_like(layer(features, near))
+    return Trial(_passes(partial(layer, features, near), inputs, grad, "both"))
+
+
 def _multiply_adds(layer: Any, near: pc.Neighbors, on_tensor_cores: bool = False) -> float:
     """Of a forward pass, on the plain float32 units. Work for the tensor cores counts as free."""
     pairs = len(near.indices)

@@ -6,12 +6,13 @@ from torch import Tensor
 
 from pointcarlo.ops._numba import Array, as_array, balanced_chunks, empty, helper, kernel, run
 from pointcarlo.ops._rows import Rows, splits_of
-from pointcarlo.ops._simd import LANES, Vector, exp2, fma, load, splat, store, zeros
+from pointcarlo.ops._simd import LANES, Vector, exp2, fma, load, prefetch, splat, store, zeros
 from pointcarlo.ops._tiles import fetch_lists
 from pointcarlo.ops.density.gaussian import peak, stretch
 
 _GRAIN = 2**20  # terms
 _FAR = 1e18  # a member placed here adds nothing
+_MOST_FETCHED = 128
 _PAIR_COST = 16  # in terms
 _TERMS_PER_SUM = 1024  # summing in two stages keeps long rows accurate
 
@@ -39,12 +40,16 @@ def _density(
     while first < stop:
         row = order[visit]
         fetch_lists(geometry, order, visit, out)
+        if visit + 2 < len(order):
+            ahead = order[visit + 2]
+            for pair in range(splits[ahead], min(splits[ahead + 1], splits[ahead] + _MOST_FETCHED)):
+                prefetch(points, (indices[np.uint64(pair)], 0))
         start, length = splits[row], splits[row + 1] - splits[row]
         scale = stretch / radii[batch[row]]
-        for member in range(length):
+        for member in range(np.uint64(length)):
+            point, origin = np.uint32(indices[np.uint64(start) + member]), np.uint32(indices[start])
             for axis in range(3):
-                offset = points[indices[start + member], axis] - points[indices[start], axis]
-                members[axis, member] = offset * scale
+                members[axis, member] = (points[point, axis] - points[origin, axis]) * scale
 
         for member in range(length, length + 3):
             members[0, member] = _FAR
@@ -58,8 +63,8 @@ def _density(
                     members, begin, min(begin + _TERMS_PER_SUM, length), x, y, z
                 )
             store(sums, 0, 1 / (running * peak) if as_weights else running * (peak / length))
-            for lane in range(min(LANES, end - at)):
-                out[start + at + lane] = sums[lane]
+            for lane in range(np.uint64(min(LANES, end - at))):
+                out[np.uint64(start + at) + lane] = sums[lane]
         visit += 1
         first = visited_splits[visit]
 
