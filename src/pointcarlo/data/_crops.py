@@ -87,7 +87,7 @@ class CropBatches(torch.utils.data.Dataset[Batch]):
 
         rows = scene.rows_around(centre, radius)
         rows = rows[rng.random(len(rows), dtype=np.float32) < keep]
-        local = (scene.points(rows) - centre).astype(np.float32)
+        local = scene.offsets(rows, centre)
         inside = np.flatnonzero(local[:, 0] ** 2 + local[:, 1] ** 2 <= radius**2)
         if len(inside) > max_points:
             inside = np.sort(rng.choice(inside, max_points, replace=False, shuffle=False))

@@ -93,8 +93,13 @@ class StoredScene:
     def take(self, rows: np.ndarray) -> Scene:
         return self._store.scene_of(self._store.records.view().take(rows))
 
-    def points(self, rows: np.ndarray) -> np.ndarray:
-        return self._store.records.view().take(rows)["point"]
+    def offsets(self, rows: np.ndarray, centre: np.ndarray) -> np.ndarray:
+        """float32 [rows, 3]. Column by column, since NumPy is slow over rows of three."""
+        points = self._store.records.view().take(rows)["point"]
+        offsets = np.empty(points.shape, np.float32)
+        for axis in range(3):
+            np.subtract(points[:, axis], centre[axis], out=offsets[:, axis])
+        return offsets
 
     def random_point(self, target: int, rng: np.random.Generator) -> np.ndarray:
         number = int(np.argmax(self._store.targets == target))
