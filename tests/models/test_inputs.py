@@ -2,15 +2,16 @@ import numpy as np
 import pytest
 
 from pointcarlo.models._classes import Relabelling
-from pointcarlo.models._inputs import InputField, Inputs, height_above_lowest
+from pointcarlo.models._inputs import InputField, Inputs, heights_above_lowest
 
 
 def test_heights_equal_brute_force_either_side_of_zero():
     points = np.random.default_rng(0).uniform(-12, 12, (400, 3))
-    cells = np.floor(points[:, :2] / 1.5)
-    around = np.abs(cells[:, None] - cells).max(axis=2) <= 1
-    expected = points[:, 2] - np.where(around, points[:, 2], np.inf).min(axis=1)
-    np.testing.assert_array_equal(height_above_lowest(points, 1.5), expected)
+    for size, heights in zip((1.5, 4.5), heights_above_lowest(points, (1.5, 4.5)), strict=True):
+        cells = np.floor(points[:, :2] / size)
+        around = np.abs(cells[:, None] - cells).max(axis=2) <= 1
+        expected = points[:, 2] - np.where(around, points[:, 2], np.inf).min(axis=1)
+        np.testing.assert_array_equal(heights, expected)
 
 
 def test_fields_are_scaled_and_kept_finite():

@@ -1,5 +1,6 @@
 """What a network is told about each point."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -42,9 +43,9 @@ class Inputs:
     def features(self, points: np.ndarray, values: np.ndarray) -> np.ndarray:
         """float32 [N, channels], from points [N, 3] and the fields' raw values [N, fields]."""
         columns = [np.ones(len(points), np.float32)]
-        for cell in self.height_cells:
+        for heights in heights_above_lowest(points, self.height_cells):
             # The logarithm keeps both a kerb and a tower in range.
-            columns.append(np.log1p(height_above_lowest(points, cell) / self.height_scale))
+            columns.append(np.log1p(heights / self.height_scale))
         for field, raw in zip(self.fields, values.T, strict=True):
             scaled = np.nan_to_num((raw - field.offset) / field.scale)
             columns.append(scaled.clip(-_FIELD_LIMIT, _FIELD_LIMIT))
@@ -65,16 +66,29 @@ def column_offsets(reach: int) -> np.ndarray:
     return np.arange(-reach, reach + 1) * _COLUMN_STRIDE
 
 
-def height_above_lowest(points: np.ndarray, cell: float) -> np.ndarray:
-    """Each point's height above the lowest point in the 3 × 3 squares around it."""
-    keys, cell_of_point = np.unique(cell_keys(points, cell), return_inverse=True)
-    heights = points[:, 2]
-    lowest = np.full(len(keys), np.inf, heights.dtype)
-    np.minimum.at(lowest, cell_of_point, heights)
+def heights_above_lowest(points: np.ndarray, cells: Sequence[float]) -> Iterator[np.ndarray]:
+    """For each cell size, each point's height above the lowest in the 3 × 3 squares around it.
 
-    lowest_around = lowest.copy()
-    for offset in np.add.outer(column_offsets(1), [-1, 0, 1]).flat:
-        found = np.searchsorted(keys, keys + offset).clip(max=len(keys) - 1)
-        occupied = keys[found] == keys + offset
-        np.minimum(lowest_around, lowest[found], out=lowest_around, where=occupied)
-    return heights - lowest_around[cell_of_point]
+    The sizes are multiples of the first, so all further work is on its squares and not on points.
+    """
+    if not cells:
+        return
+    keys, square_of_point, lowest = _lowest_in_squares(points, points[:, 2], cells[0])
+    columns, rows = np.divmod(keys + _COLUMN_STRIDE // 2, _COLUMN_STRIDE)
+    centres = (np.stack([columns, rows - _COLUMN_STRIDE // 2], axis=1) + 0.5) * cells[0]
+    for cell in cells:
+        keys, larger, own = _lowest_in_squares(centres, lowest, cell)
+        around = own.copy()
+        for offset in np.add.outer(column_offsets(1), [-1, 0, 1]).flat:
+            found = np.searchsorted(keys, keys + offset).clip(max=len(keys) - 1)
+            np.minimum(around, own[found], out=around, where=keys[found] == keys + offset)
+        yield points[:, 2] - around[larger][square_of_point]
+
+
+def _lowest_in_squares(
+    plan: np.ndarray, heights: np.ndarray, cell: float
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    keys, square_of_point = np.unique(cell_keys(plan, cell), return_inverse=True)
+    lowest = np.full(len(keys), np.inf, heights.dtype)
+    np.minimum.at(lowest, square_of_point, heights)
+    return keys, square_of_point, lowest
