@@ -88,7 +88,8 @@ def _on_other_terrain(
 ) -> np.ndarray:
     # A shear and not a tilt: walls and trunks stay upright on a slope.
     steepness = rng.choice([0.02, 0.12, 0.4], p=[0.6, 0.3, 0.1]).item()
-    z = up * rng.uniform(0.6, 1.25) + x * rng.normal(0, steepness) + y * rng.normal(0, steepness)
+    z = up * rng.triangular(0.6, 1, 1.3)
+    z += x * rng.normal(0, steepness) + y * rng.normal(0, steepness)
     for _ in range(rng.integers(3)):
         wavelength = rng.uniform(4.5, 16) ** 2 * spacing
         turns = _along(x, y, rng.uniform(0, 2 * math.pi)) / wavelength + rng.random()
