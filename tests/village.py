@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 import pointcarlo as pc
+from pointcarlo.data import _crops
 from pointcarlo.data._simulate import simulate_scan
 from pointcarlo.training import _loop, _scene_problem
 
@@ -33,10 +34,12 @@ def write(path, contents=None):
 
 @cache
 def model():
-    """Trained without the aerial augmentation, which needs a longer run."""
-    options = QUICK | {"width": 16, "steps": 80, "batch_points": 5000, "learning_rate": 0.02}
+    """Trained on small, dense crops without the aerial augmentation, so that few steps do."""
+    options = QUICK | {"width": 16, "steps": 45, "batch_points": 5000, "learning_rate": 0.02}
     with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
         patch.setattr(_scene_problem, "_COARSEST_INDOORS", math.inf)
+        patch.setattr(_crops, "_MIN_RADIUS", 20)
+        patch.setattr(_crops, "_THINNED_SHARE", 0)
         patch.setattr(_loop, "_ROUNDS", 1)
         data = write(Path(folder) / "village.laz", scan(0, side=100))
         return pc.train(
