@@ -29,11 +29,11 @@ def test_roofs_take_the_places_of_ground_pulses(seed):
     assert (built.values[:, 0] <= built.values[:, 1]).all()
 
 
-def test_hedges_stand_on_the_ground():
+def test_plants_stand_on_the_ground():
     gardens = HOUSES._replace(vegetation=TREE)
     crops = (gardens.add_to(field(GROUND), np.random.default_rng(seed)) for seed in range(5))
     heights = np.concatenate([crop.points[crop.targets == TREE, 2] for crop in crops])
-    assert 0.2 <= heights.min() < 1 < heights.max() < 6
+    assert 0.2 <= heights.min() < 1 < heights.max() < 19
 
 
 def test_a_house_hides_what_is_below_its_roof():

@@ -1,9 +1,9 @@
-"""Simulated houses and hedges on a real aerial crop. Lengths are in metres.
+"""Simulated houses and garden plants on a real aerial crop. Lengths are in metres.
 
 A survey has millions of points on buildings but few distinct buildings, and a network learns those
 by heart. A simulated roof takes the places of the pulses that hit the ground below it, so it has
-the scan's own pattern and density, and stands among real vegetation. Hedges teach that not
-everything box-shaped is a building.
+the scan's own pattern and density, and stands among real vegetation. Hedges and dense crowns teach
+that not everything solid is a building.
 """
 
 import math
@@ -14,8 +14,8 @@ import numpy as np
 from pointcarlo.data._scenes import Scene
 from pointcarlo.data._sensors import Returns
 
-_SQUARE_METRES_PER_TRY = 70
-_MOST_TRIES = 20
+_SQUARE_METRES_PER_TRY = 60
+_MOST_TRIES = 24
 _FEWEST_PULSES = 4
 _LEAST_OPEN_SHARE = 0.3
 _STEEPEST_PLOT = 5.0
@@ -23,7 +23,8 @@ _LOWEST_EAVES = 2.0
 
 # Shed, house and hall: the share of each, and the range of half its width.
 _SHARES, _HALF_WIDTHS = (0.25, 0.68, 0.07), ((1.1, 2.2), (2.5, 6.0), (6.0, 14.0))
-_HEDGE_SHARE = 0.2
+_TALL_SHARE = 0.12
+_PLANT_SHARE = 0.35
 
 
 class _Wing(NamedTuple):
@@ -67,7 +68,7 @@ class _Frame(NamedTuple):
 
 
 class Houses(NamedTuple):
-    """The targets of three classes. Without one for vegetation there are no hedges."""
+    """The targets of three classes. Without one for vegetation nothing is planted."""
 
     ground: int
     building: int
@@ -83,7 +84,7 @@ class Houses(NamedTuple):
             tries = min(int(area / _SQUARE_METRES_PER_TRY) + 1, _MOST_TRIES)
             for centre in crop.points[rng.choice(ground, rng.integers(1, tries + 1))]:
                 frame = _Frame(centre, rng.uniform(0, 2 * math.pi))
-                if self.vegetation is not None and rng.random() < _HEDGE_SHARE:
+                if self.vegetation is not None and rng.random() < _PLANT_SHARE:
                     self._plant(crop, visible, frame, rng)
                 else:
                     walls += self._build(crop, visible, frame, rng)
@@ -151,15 +152,23 @@ class Houses(NamedTuple):
         self, crop: Scene, visible: np.ndarray, frame: _Frame, rng: np.random.Generator
     ) -> None:
         along, across = frame.into(crop.points)
-        half_length, half_width = rng.uniform(1.5, 12), rng.uniform(0.4, 1.4)
-        plot = np.flatnonzero((np.abs(along) < half_length) & (np.abs(across) < half_width))
+        if rng.random() < 0.4:  # a clipped hedge
+            half_length, half_width = rng.uniform(1.5, 12), rng.uniform(0.4, 1.4)
+            outward = np.maximum(np.abs(along) / half_length, np.abs(across) / half_width)
+            height, squareness = rng.uniform(0.8, 2.5 + 1.5 * half_width), rng.uniform(6, 20)
+        else:  # an evergreen, from a cone to a flat dome
+            radius = rng.uniform(0.8, 2.2) ** 2
+            outward = np.sqrt(np.square(along * rng.uniform(0.7, 1.3)) + np.square(across)) / radius
+            height, squareness = radius * rng.uniform(1, 3.5), rng.uniform(1.1, 2) ** 2
+        plot = np.flatnonzero(outward < 1)
         hit = plot[(crop.targets[plot] == self.ground) & visible[plot]]
-        hit = hit[rng.random(len(hit)) < rng.uniform(0.6, 0.95)]
-        height = rng.uniform(0.8, 2.5) + half_width * rng.uniform(0, 1.5)
-        ripples = np.sin(along[hit] * rng.uniform(0.5, 3)) * rng.uniform(0, 0.1)
-        rounding = np.abs(across[hit] / half_width) ** rng.uniform(3, 12) * rng.random(len(hit))
-        inward = rng.exponential(rng.uniform(0.05, 0.3), len(hit))
-        crop.points[hit, 2] += np.maximum(height * (1 + ripples - 0.8 * rounding) - inward, 0.2)
+        hit = hit[rng.random(len(hit)) < rng.uniform(0.7, 1)]
+        top = height * (1 - rng.uniform(0.3, 0.8) * outward[hit] ** squareness)
+        waves = rng.normal(0, 2, (2, 4))
+        lumps = np.sin(along[hit, None] * waves[0] + across[hit, None] * waves[1] + waves[1]).sum(1)
+        inward = rng.exponential(rng.uniform(0.04, 0.35), len(hit))
+        top += lumps * rng.uniform(0.01, 0.04) * height**0.7
+        crop.points[hit, 2] += np.maximum(top - inward, 0.2)
         crop.targets[hit] = self.vegetation
         self.returns.set(crop.values, hit, 1, 1 + (rng.random(len(hit)) < rng.uniform(0, 0.6)))
 
@@ -169,6 +178,8 @@ def _design(rng: np.random.Generator) -> list[_Wing]:
     half_width = rng.uniform(*_HALF_WIDTHS[rng.choice(len(_SHARES), p=_SHARES)])
     half_sides = half_width * rng.uniform(1, 2.2), half_width
     eaves = _LOWEST_EAVES + rng.random() ** 2 * min(1.3 * half_width, 9)
+    if half_width > 4 and rng.random() < _TALL_SHARE:
+        eaves = rng.uniform(8, 28)
     pitch = rng.uniform(0.2, 1.2) * min(1, 5 / half_width)
     wings = [_Wing((0, 0), half_sides, eaves, *_roof_style(pitch, rng))]
     if half_width < _HALF_WIDTHS[1][0]:
