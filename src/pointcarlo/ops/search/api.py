@@ -80,4 +80,5 @@ def _registered(
 ) -> list[Tensor]:  # fmt: skip
     source = Clouds(points, batch, num_clouds=clouds)
     near = _search(source, Clouds(centres, query_batch, num_clouds=query_clouds), radius, relative)
-    return [near.row_splits, near.indices, near.radius, near._source_order, near._query_order]
+    splits = near.row_splits.clone()  # on a GPU they are a view, which an operator may not return
+    return [splits, near.indices, near.radius, near._source_order, near._query_order]
