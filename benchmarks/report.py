@@ -88,9 +88,10 @@ def draw(all_results: list[dict[str, Any]], path: Path) -> None:
         axes.bar_label(bars, labels, padding=3, fontsize=8)
         names = [f"{row['group']}: {row['name']}" for row in rows]
         axes.set_yticks(range(len(rows)), names, fontsize=8, parse_math=False)
-        axes.set(xscale="log", xlim=(0.2, 1000), title=results["device"])
+        axes.set(xscale="log", xlim=(0.5, 500), title=results["device"])
         axes.axvline(1, color="black", linewidth=0.8)
         axes.invert_yaxis()
+    panels[-1, 0].xaxis.set_major_formatter("{x:g}×")
     panels[-1, 0].set_xlabel("speed-up over the fastest peer")
     with replacing(path) as temporary:
         figure.savefig(temporary, dpi=110, format="png")
@@ -104,7 +105,7 @@ def main() -> None:
         text = f"{text.split(start)[0]}{start}\n{section(results)}\n{end}{text.split(end)[1]}"
     with replacing(PAGE) as temporary:
         temporary.write_text(text, encoding="utf-8")
-    draw(list(by_device.values())[::-1], PAGE.with_suffix(".png"))
+    draw(list(by_device.values())[::-1], PAGE.parent / "images" / "performance.png")
 
 
 if __name__ == "__main__":
