@@ -82,7 +82,7 @@ def working(
     log, handler = logging.getLogger("pointcarlo"), _NoteHandler()
     log.setLevel(logging.INFO)
     log.addHandler(handler)
-    waiting = "compiling kernels for this machine; later runs reuse them"
+    waiting = "compiling kernels for this machine; they are cached for later runs where possible"
     try:
         with bar, on_first_compilation(lambda: print_note(waiting)):
             yield Work(device, report)
