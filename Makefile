@@ -2,6 +2,9 @@ PYTHON ?= python3
 # The release that the checks run on. Set TORCH=torch to take the newest.
 TORCH ?= torch==2.13.0
 BIN := .venv/bin
+# Of the dependencies' many modules, only those that get imported are compiled, and then kept.
+INSTALL := $(BIN)/pip install -q --no-compile
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test bench
 
@@ -20,13 +23,15 @@ bench: .venv/.bench
 	$(BIN)/python -m benchmarks $(FILES)
 	$(BIN)/python -m benchmarks.report
 
+# The pip that comes with Python 3.11 takes twice as long to resolve the dependencies.
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
+	$(INSTALL) --upgrade pip
 
 .venv/.core: pyproject.toml | $(BIN)/python
-	$(BIN)/pip install -q "$(TORCH)" -e .
+	$(INSTALL) "$(TORCH)" -e .
 	touch $@
 
 .venv/.dev .venv/.bench: .venv/.%: pyproject.toml | $(BIN)/python
-	$(BIN)/pip install -q "$(TORCH)" -e ".[$*]"
+	$(INSTALL) "$(TORCH)" -e ".[$*]"
 	touch $@
