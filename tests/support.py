@@ -40,6 +40,20 @@ def _hasten_interpreter():
     interpreter._patch_lang = swap_once
 
 
+@cache
+def _mend_interpreter():
+    """That of Triton 3.6 makes a loop's bound with int(array), which recent NumPy refuses."""
+    from triton.runtime import interpreter
+
+    patch_tensor = interpreter._patch_lang_tensor
+
+    def patch_with_item(tensor, scope):
+        patch_tensor(tensor, scope)
+        scope.set_attr(tensor, "__index__", lambda self: int(self.handle.data.item()))
+
+    interpreter._patch_lang_tensor = patch_with_item
+
+
 @contextmanager
 def using(backend):
     """Forces a back end, and yields its device. Without a GPU, "gpu" is Triton's interpreter."""
@@ -48,6 +62,7 @@ def using(backend):
         return
     if backend == "gpu":
         pytest.importorskip("triton")
+        _mend_interpreter()
         _hasten_interpreter()
     forced = mock.patch.object(_backend, "name_for", return_value=backend)
     # The interpreter computes masked lanes too, on which NumPy would warn.
