@@ -1,8 +1,6 @@
 """What the operator tests share: back ends, clouds, and answers computed without pointcarlo."""
 
-import dataclasses
 from contextlib import contextmanager
-from functools import cache
 from unittest import mock
 
 import numpy as np
@@ -11,47 +9,10 @@ import torch
 
 import pointcarlo as pc
 from pointcarlo.ops import _backend
+from tests.interpreter import adjust_interpreter
 
 BACKENDS = ["reference", "cpu", "gpu"]
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-
-
-@cache
-def _hasten_interpreter():
-    """Spares Triton's interpreter two jobs that take half its time and change no result."""
-    import triton.language as tl
-    from triton.runtime import interpreter
-
-    # Outside its debug mode, it works out whether each integer sum overflows and drops the answer.
-    builder = interpreter.interpreter_builder
-    builder.options = dataclasses.replace(builder.options, sanitize_overflow=False)
-
-    # It swaps in its own language at every call of a helper, where once in a launch is enough.
-    swap_language, swapped = interpreter._patch_lang, set()
-
-    def swap_once(function):
-        if tl.core.is_builtin(tl.load):  # a launch begins
-            swapped.clear()
-        if function.__module__ in swapped:
-            return None
-        swapped.add(function.__module__)
-        return swap_language(function)
-
-    interpreter._patch_lang = swap_once
-
-
-@cache
-def _mend_interpreter():
-    """That of Triton 3.6 makes a loop's bound with int(array), which recent NumPy refuses."""
-    from triton.runtime import interpreter
-
-    patch_tensor = interpreter._patch_lang_tensor
-
-    def patch_with_item(tensor, scope):
-        patch_tensor(tensor, scope)
-        scope.set_attr(tensor, "__index__", lambda self: int(self.handle.data.item()))
-
-    interpreter._patch_lang_tensor = patch_with_item
 
 
 @contextmanager
@@ -62,8 +23,7 @@ def using(backend):
         return
     if backend == "gpu":
         pytest.importorskip("triton")
-        _mend_interpreter()
-        _hasten_interpreter()
+        adjust_interpreter()
     forced = mock.patch.object(_backend, "name_for", return_value=backend)
     # The interpreter computes masked lanes too, on which NumPy would warn.
     with forced, np.errstate(all="ignore"):

@@ -1,0 +1,37 @@
+"""Patches to Triton's interpreter, which runs the GPU kernels where there is no GPU."""
+
+import dataclasses
+from functools import cache
+
+
+@cache
+def adjust_interpreter():
+    """Spares it two jobs that take half its time and change no result, and mends one fault."""
+    import triton.language as tl
+    from triton.runtime import interpreter
+
+    # Outside its debug mode, it works out whether each integer sum overflows and drops the answer.
+    builder = interpreter.interpreter_builder
+    builder.options = dataclasses.replace(builder.options, sanitize_overflow=False)
+
+    # It swaps in its own language at every call of a helper, where once in a launch is enough.
+    swap_language, swapped = interpreter._patch_lang, set()
+
+    def swap_once(function):
+        if tl.core.is_builtin(tl.load):  # a launch begins
+            swapped.clear()
+        if function.__module__ in swapped:
+            return None
+        swapped.add(function.__module__)
+        return swap_language(function)
+
+    interpreter._patch_lang = swap_once
+
+    # In Triton 3.6 it makes a loop's bound with int(array), which recent NumPy refuses.
+    patch_tensor = interpreter._patch_lang_tensor
+
+    def patch_with_item(tensor, scope):
+        patch_tensor(tensor, scope)
+        scope.set_attr(tensor, "__index__", lambda self: int(self.handle.data.item()))
+
+    interpreter._patch_lang_tensor = patch_with_item
