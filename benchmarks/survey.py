@@ -25,14 +25,16 @@ def write_survey(tile: Path, folder: Path, points: float, files: int) -> int:
     header = laspy.LasHeader(version=source.header.version, point_format=source.point_format)
     header.scales, header.offsets = source.header.scales, source.header.offsets
     header.vlrs.extend(v for v in source.vlrs if v.user_id == "LASF_Projection")
+    together = math.ceil(2e6 / len(source))  # enough for the compressor to use every core
     folder.mkdir()
     for number, part in enumerate(np.array_split(np.arange(copies), min(files, copies))):
         with laspy.open(folder / f"{number:04}.laz", "w", header=header) as writer:
-            for copy in part.tolist():
-                moved = source.points.array.copy()
-                moved["X"] += copy % side * steps[0]
-                moved["Y"] += copy // side * steps[1]
-                writer.write_points(laspy.PackedPointRecord(moved, source.point_format))
+            for start in range(0, len(part), together):
+                batch = part[start : start + together]
+                moved = np.tile(source.points.array, (len(batch), 1))
+                moved["X"] += batch[:, None] % side * steps[0]
+                moved["Y"] += batch[:, None] // side * steps[1]
+                writer.write_points(laspy.PackedPointRecord(moved.ravel(), source.point_format))
     return copies * len(source)
 
 
