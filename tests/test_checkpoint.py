@@ -1,4 +1,6 @@
 import json
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -52,6 +54,13 @@ def test_loading_leaves_the_random_state_alone(saved):
     before = torch.get_rng_state()
     pc.load(saved)
     assert torch.equal(torch.get_rng_state(), before)
+
+
+def test_loading_does_not_import_torchs_compiler():
+    program = "import sys, pointcarlo; pointcarlo.load('aerial'); print(*sys.modules)"
+    modules = subprocess.check_output([sys.executable, "-c", program], text=True).split()
+    assert "torch" in modules
+    assert "torch._dynamo" not in modules
 
 
 @pytest.mark.parametrize(

@@ -1,9 +1,12 @@
 """A trained model, and the one safetensors file that holds it."""
 
 import os
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import torch
+from torch.overrides import TorchFunctionMode
 
 from pointcarlo._sealed import SealedFormat
 from pointcarlo.models._description import Description
@@ -49,6 +52,15 @@ class Model:
         return f"Model(task={self.task!r}, classes={self.classes})"
 
 
+class _WithoutNormalDraws(TorchFunctionMode):
+    """On the meta device such a draw does nothing, but imports torch's compiler for seconds."""
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: object, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        return kwargs["tensor"] if func is torch.nn.init.normal_ else func(*args, **kwargs or {})
+
+
 def load(path: str | os.PathLike[str]) -> Model:
     """Read a model file, or the model of a run folder. Its network is on the CPU, in eval mode.
 
@@ -65,7 +77,7 @@ def load(path: str | os.PathLike[str]) -> Model:
     try:
         description = Description.from_json(text)
         # Nothing is allocated, and no random number drawn, for weights that are then replaced.
-        with torch.device("meta"):
+        with torch.device("meta"), _WithoutNormalDraws():
             network = description.build_network()
         network.load_state_dict(tensors, assign=True)
     except (KeyError, TypeError, ValueError, RuntimeError) as error:
