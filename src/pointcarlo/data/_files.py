@@ -94,19 +94,20 @@ class Source:
 
     def metres(self, decimals: int, units: str | None = None) -> np.ndarray:
         """float64 coordinates, rounded so that the file's unit leaves no trace in the sampling."""
-        points = self.scan.points.compress(self.finite, axis=0) * self.unit_lengths(units)
+        points = self._finite_rows(self.scan.points) * self.unit_lengths(units)
         if units is None and self.scan.crs is None and _look_like_degrees(points):
             raise self._error(
                 "its coordinates look like degrees of longitude and latitude; reproject it to a "
                 "projected CRS such as UTM or, if they are lengths, name their --units"
             )
-        farthest, limit = np.abs(points).max(initial=0), _MAX_STEPS / 10**decimals
+        farthest = max(points.max(initial=0), -points.min(initial=0))
+        limit = _MAX_STEPS / 10**decimals
         if farthest > limit:
             raise self._error(
                 f"a coordinate of {farthest:.3g} m is past the limit of {limit:.0e} m at this "
                 "spacing; remove stray points, or subtract an origin"
             )
-        return points.round(decimals)
+        return points.round(decimals, out=points)
 
     def values(self, defaults: Mapping[str, float | None]) -> np.ndarray:
         """float32 [N, fields]. A field without a default must be in the file."""
@@ -144,7 +145,10 @@ class Source:
             raise self._error(f"it has no field {name!r}, {purpose}; its fields are: {present}")
         if values.ndim != 1 or values.dtype.kind not in "biuf":
             raise self._error(f"field {name!r} does not hold one number per point")
-        return values[self.finite]
+        return self._finite_rows(values)
+
+    def _finite_rows(self, array: np.ndarray) -> np.ndarray:
+        return array if self.finite.all() else array.compress(self.finite, axis=0)
 
     def _error(self, cause: str) -> io.FileError:
         return io.FileError(self.name, cause)

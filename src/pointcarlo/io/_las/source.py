@@ -75,10 +75,12 @@ class LasSource:
                 yield laspy.PackedPointRecord.from_buffer(buffer, self.point_format)
 
     def coordinates(self, chunk: laspy.PackedPointRecord) -> np.ndarray:
-        points = np.empty((len(chunk), 3))
+        """[N, 3], stored by columns, on which NumPy is several times faster than on short rows."""
+        columns = np.empty((3, len(chunk)))
         for axis, name in enumerate("XYZ"):
-            points[:, axis] = chunk.array[name] * self.scales[axis] + self.offsets[axis]
-        return points
+            np.multiply(chunk.array[name], self.scales[axis], out=columns[axis])
+            columns[axis] += self.offsets[axis]
+        return columns.T
 
 
 @contextmanager
