@@ -92,6 +92,12 @@ class Hierarchy:
             self._searches[source, query, radius] = found
         return self._searches[source, query, radius]
 
+    def _neighbors_of_rows(self, source: int, rows: Tensor, radius: float) -> Neighbors:
+        """As `neighbors`, for some points of level 0, and without keeping the result."""
+        placed, first = self._sort(source, radius), self._levels[0]
+        query = first._with(first.points.index_select(0, rows), first.batch.index_select(0, rows))
+        return search_sorted(self._levels[source], query, placed, sort_points(query, placed.layout))
+
     def _position(self, name: str, level: int) -> int:
         if not -len(self) <= check.integer(name, level) < len(self):
             raise ValueError(f"{name} must be a level from 0 to {len(self) - 1}, not {level}")

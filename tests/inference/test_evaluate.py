@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import pointcarlo as pc
+from pointcarlo.inference import _segment
 from pointcarlo.inference._scores import Tally
 from tests import village
 
@@ -46,6 +47,20 @@ def test_files_are_scored_as_the_model_was_trained(tmp_path):
     further = pc.evaluate(tmp_path, model=village.model(), merge={9: 5, 64: 5}, ignore=[2])
     assert further.counts == {5: np.isin(truth, [3, 9, 64]).sum()}
     assert further.iou[5] > 0.95
+
+
+def test_a_file_of_several_blocks_gets_the_labels_of_predict(tmp_path, monkeypatch):
+    scan = village.scan(3, side=240)
+    scan = village.subset(scan, np.flatnonzero(scan.points[:, 1] < 12)[::2])
+    scan.fields["classification"] = pc.predict(scan, model=village.model()).labels
+    monkeypatch.setattr(_segment, "_TILE_POINTS", dict.fromkeys(["cpu", "cuda"], 0.9 * len(scan)))
+    monkeypatch.setattr(_segment, "_TILES_AT_ONCE", 1)
+    texts = []
+    file = village.write(tmp_path / "a.npz", scan)
+    scores = pc.evaluate(file, model=village.model(), progress=lambda _, text: texts.append(text))
+    assert scores.accuracy >= 0.999
+    assert len(set(texts)) > 2
+    assert texts[-1].endswith(f"{len(scan):,} of {len(scan):,} points")
 
 
 @pytest.mark.parametrize(("classes", "cause"), [([3], "merged into 5"), ([17], "no point")])

@@ -76,13 +76,13 @@ def predict(capsys, tmp_path, monkeypatch):
 @pytest.fixture
 def tiles(monkeypatch):
     """The size of each tile that reaches the network."""
-    sizes, run = [], _segment.Segmenter.best_classes
+    sizes, run = [], _segment.Segmenter._scores
 
     def counting(self, points, *others):
         sizes.append(len(points))
         return run(self, points, *others)
 
-    monkeypatch.setattr(_segment.Segmenter, "best_classes", counting)
+    monkeypatch.setattr(_segment.Segmenter, "_scores", counting)
     return sizes
 
 

@@ -124,6 +124,15 @@ def test_a_batch_of_one_cloud_trains_without_nan(network, size):
     assert all(t.isfinite().all() for t in [*gradients, *model.state_dict().values()])
 
 
+def test_the_unet_scores_chosen_rows_as_it_scores_all(real_device):
+    clouds = sphere_and_disc()[0].to(real_device)
+    model = models.UNet(2, 3, spacings=(0.1, 0.2, 0.4), width=8).to(real_device).eval()
+    features = torch.randn(len(clouds), 2, device=real_device)
+    rows = torch.randperm(len(clouds), device=real_device)[:200]
+    parts = [*model._scores_in_parts(features, clouds, rows.split([150, 1, 49]))]
+    torch.testing.assert_close(torch.cat(parts), model(features, clouds)[rows])
+
+
 def test_a_category_changes_only_its_own_cloud():
     clouds, _ = sphere_and_disc()
     model, features = models.MCSeg(1, 4, width=8).eval(), torch.ones(len(clouds), 1)

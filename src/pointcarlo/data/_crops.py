@@ -68,7 +68,7 @@ class CropBatches(torch.utils.data.Dataset[Batch]):
         return Batch(
             points=torch.from_numpy(np.concatenate([crop.points for crop in crops])),
             cloud_ids=torch.from_numpy(np.repeat(np.arange(len(crops)), sizes)),
-            features=torch.from_numpy(np.concatenate(features)),
+            features=torch.cat(features),
             targets=torch.from_numpy(np.concatenate([crop.targets for crop in crops])),
             num_clouds=len(crops),
         )

@@ -55,7 +55,8 @@ class ShapeBatches:
         self._categories = np.array([description.shapes.category_index(s.category) for s in shapes])
         self._points = joined([shape.points for shape in shapes])
         self._normals = joined([shape.normals for shape in shapes])
-        self._fields = joined([description.inputs.features(s.points, s.values) for s in shapes])
+        fields = [description.inputs.features(shape.points, shape.values) for shape in shapes]
+        self._fields = torch.cat(fields).to(device)
         if description.task == "parts":
             self._parts = joined([part_targets(shape, description) for shape in shapes])
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
+import torch
 
 from pointcarlo.data._batch import IGNORED
 from pointcarlo.data._scenes import Scene
@@ -43,10 +44,10 @@ def _cut_out(
     samples = sample_of(scenes)
     area_points = 1.5 * share * sum(len(sample.points) for sample in samples) / num_areas
     areas = [
-        (number, tile.rows)
+        (number, tile.rows.numpy())
         for number, sample in enumerate(samples)
-        for tile in cut_into_tiles(sample.points, max_points=area_points)
-        if (sample.targets[tile.rows] != IGNORED).any()
+        for tile in cut_into_tiles(torch.from_numpy(sample.points), max_points=area_points)
+        if (sample.targets[tile.rows.numpy()] != IGNORED).any()
     ]
     if len(areas) < 2:
         raise ValueError(

@@ -1,16 +1,20 @@
 """Labelling a stored file block by block, with margins from the files around it."""
 
 import math
-from collections.abc import Iterator, Sequence
-from itertools import chain, starmap
+from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+import torch
 
 from pointcarlo.data._tiles import cut_into_tiles
 from pointcarlo.inference._ahead import map_ahead
 from pointcarlo.inference._segment import Progress, Segmenter, check_tile_points
 from pointcarlo.inference._store import Store
+
+# Each holds a block in memory. This many keep ahead of the network.
+_READERS_FOR_A_GPU = 3
 
 
 class Labels(NamedTuple):
@@ -24,12 +28,11 @@ class Labels(NamedTuple):
         return None if field is None or self.confidence is None else (field, self.confidence)
 
 
-class _Tile(NamedTuple):
+class _Block(NamedTuple):
     points: np.ndarray
-    features: np.ndarray
-    inner: np.ndarray
+    values: np.ndarray
     records: np.ndarray
-    """Those of the inner points."""
+    """Those of the block's own points, which come first. The rest are its surroundings."""
 
 
 def label_store(
@@ -48,61 +51,50 @@ def label_store(
         np.zeros(own.count, np.float16) if with_confidence else None,
     )
     done = 0
-    blocks = _plan_blocks(segmenter, own, around)
-    # One thread keeps ahead of a network on the CPU, and each holds a tile in memory.
-    threads = None if segmenter.is_on_gpu else 1
-    for tiles in map_ahead(lambda block: _tiles_of(block, segmenter, own, around), blocks, threads):
-        for points, features, inner, records in tiles:
-            if progress:
-                progress(done / own.count, f"{own.name}: {done:,} of {own.count:,} points")
-            best, confidence = segmenter.best_classes(points, features, inner)
-            chosen, rows = codes[best], records["row"].astype(np.int64)
-            if own.kept_codes:
-                chosen = np.where(records["is_kept"], records["code"], chosen)
-                confidence[records["is_kept"]] = 0
-            labels.codes[rows], labels.labelled[rows] = chosen, True
-            if labels.confidence is not None:
-                labels.confidence[rows] = confidence
-            done += len(rows)
+
+    def report(further: int) -> None:
+        if progress:
+            count = done + further
+            progress(count / own.count, f"{own.name}: {count:,} of {own.count:,} points")
+
+    rings = math.ceil(segmenter.reach / segmenter.description.scenes.margin)
+    read, blocks = partial(_read_block, own, around, rings), _plan_blocks(segmenter, own, around)
+    readers = _READERS_FOR_A_GPU if segmenter.is_on_gpu else 1
+    for points, values, records in map_ahead(read, blocks, readers):
+        report(0)
+        best, confidence = segmenter.best_classes(points, values, len(records), report)
+        chosen, rows = codes.take(best), records["row"].astype(np.int64)
+        if own.kept_codes:
+            chosen = np.where(records["is_kept"], records["code"], chosen)
+            confidence[records["is_kept"]] = 0
+        labels.codes[rows], labels.labelled[rows] = chosen, True
+        if labels.confidence is not None:
+            labels.confidence[rows] = confidence
+        done += len(rows)
     if progress:
         progress(1.0, f"{own.name}: {done:,} points")
     return labels
 
 
-def _plan_blocks(segmenter: Segmenter, own: Store, around: Sequence[Store]) -> Iterator[np.ndarray]:
+def _plan_blocks(segmenter: Segmenter, own: Store, around: Sequence[Store]) -> list[np.ndarray]:
     """The first and last square of rectangles that, with their margin, fit in one tile."""
     squares, numbers = zip(*(store.cell_counts() for store in (own, *around)), strict=True)
-    cells, counts = np.concatenate(squares, dtype=np.float64), np.concatenate(numbers)
-    is_own = np.arange(len(cells)) < len(squares[0])
+    cells = torch.from_numpy(np.concatenate(squares, dtype=np.float64))
+    counts = torch.from_numpy(np.concatenate(numbers))
     blocks = []
     for rows, inner in cut_into_tiles(
-        cells, margin=1, max_points=segmenter.tile_points, weights=counts, wanted=is_own
+        cells, margin=1, max_points=segmenter.tile_points, weights=counts, wanted=len(squares[0])
     ):
         # A block is not cut below two squares a side, and a tile may be a fourth of that.
         check_tile_points(int(counts[rows].sum()) // 4)
-        chosen = cells[rows[inner]]
-        blocks.append(np.array([chosen.min(axis=0), chosen.max(axis=0)], np.int64))
-    return iter(blocks)
+        blocks.append(torch.stack(cells[rows[inner]].aminmax(dim=0)).long().numpy())
+    return blocks
 
 
-def _tiles_of(
-    block: np.ndarray, segmenter: Segmenter, own: Store, around: Sequence[Store]
-) -> Iterator[_Tile]:
-    """Reads and prepares the block at once. Its tiles, usually one, are copied out on demand."""
-    description = segmenter.description
-    rings = math.ceil(segmenter.reach / description.scenes.margin)
-    parts = [store.read(block[0] - rings, block[1] + rings) for store in (own, *around)]
-    points = np.concatenate([part["point"] for part in parts])
-    values = np.concatenate([part["values"] for part in parts])
-    records = parts[0]
-    wanted = np.arange(len(points)) < len(records)
-    for cell, (first, last) in zip(own.cells_of(points).T, block.T, strict=True):
-        wanted &= (cell >= first) & (cell <= last)
-    features = description.inputs.features(points, values)
-
-    def copied(rows: np.ndarray, inner: np.ndarray) -> _Tile:
-        own_records = records.take(rows[inner])
-        return _Tile(points.take(rows, axis=0), features.take(rows, axis=0), inner, own_records)
-
-    tiles = starmap(copied, segmenter.tiles(points, wanted))
-    return chain([next(tiles)], tiles)
+def _read_block(own: Store, around: Sequence[Store], rings: int, block: np.ndarray) -> _Block:
+    wider = block + np.array([[-rings], [rings]])
+    parts = [own.read(block), own.read(wider, hole=block), *(store.read(wider) for store in around)]
+    points, values = (
+        np.concatenate([part[name] for part in parts]) for name in ("point", "values")
+    )
+    return _Block(points, values, parts[0])

@@ -2,22 +2,28 @@
 
 import copy
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from pointcarlo.checkpoint import Model
 from pointcarlo.data._files import Source
-from pointcarlo.data._tiles import Tile, cut_into_tiles
+from pointcarlo.data._tiles import cut_into_tiles
 from pointcarlo.inference._device import Device, pick_device
 from pointcarlo.models._description import Description
+from pointcarlo.models._unet import UNet
 from pointcarlo.structures import Clouds
 
 # Called with the fraction done and a line of text about it.
 Progress = Callable[[float, str], None]
 
-_TILE_POINTS = {"cpu": 750_000, "cuda": 2_000_000}
+_TILE_POINTS = {"cpu": 1_250_000, "cuda": 2_000_000}
+# On the CPU, the features of this many points stay in the cache and in memory that is reused.
+_PART_POINTS = {"cpu": 65_536, "cuda": 1_000_000}
+# A file that is read whole goes to the device in blocks of this many tiles.
+_TILES_AT_ONCE = 4
 MAX_TILE_POINTS = 10_000_000
 
 
@@ -60,46 +66,67 @@ class Segmenter:
         """The class code of each point of `source` that has a finite position."""
         values = source.values(self.description.inputs.defaults)
         points = source.metres(self.description.scenes.decimals, units)
-        report = progress and (lambda fraction, text: progress(fraction, f"{source.name}: {text}"))
-        return np.array(self.description.codes, np.int32)[self.indices(points, values, report)]
+        best, done = np.empty(len(points), np.int32), 0
 
-    def indices(
-        self, points: np.ndarray, values: np.ndarray, progress: Progress | None = None
-    ) -> np.ndarray:
-        """The index of the best class for each point, from coordinates in the model's units."""
-        features = self.description.inputs.features(points, values)
-        best = np.empty(len(points), np.int64)
-        done = 0
-        for rows, inner in self.tiles(points):
+        def report(further: int) -> None:
             if progress:
-                progress(done / len(points), f"{done:,} of {len(points):,} points")
-            best[rows[inner]] = self.best_classes(points[rows], features[rows], inner)[0]
-            done += int(inner.sum())
-        if progress:
-            progress(1.0, f"{done:,} points")
-        return best
+                count = done + further
+                progress(count / len(points), f"{source.name}: {count:,} of {len(points):,} points")
 
-    def tiles(self, points: np.ndarray, wanted: np.ndarray | None = None) -> Iterator[Tile]:
-        for tile in cut_into_tiles(
-            points,
+        for rows, is_inner in cut_into_tiles(
+            torch.from_numpy(points),
+            margin=self.reach,
+            max_points=_TILES_AT_ONCE * self.tile_points,
+        ):
+            own, around = rows[is_inner].numpy(), rows[~is_inner].numpy()
+            block = np.concatenate([own, around])
+            report(0)
+            best[own], _ = self.best_classes(points[block], values[block], len(own), report)
+            done += len(own)
+        return np.array(self.description.codes, np.int32)[best]
+
+    @torch.no_grad()
+    def best_classes(
+        self,
+        points: np.ndarray,
+        values: np.ndarray,
+        wanted: int | None = None,
+        on_tile: Callable[[int], None] = lambda done: None,
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The index of each point's best class, and its probability.
+
+        Points after the first `wanted` serve only as margin. `on_tile` is told how many are done.
+        """
+        # Coordinates stay float64 and unshifted: sampling goes by their values, so overlapping
+        # tiles choose the same points.
+        positions = torch.from_numpy(points).to(self._device)
+        raw = torch.from_numpy(values).to(self._device)
+        features = self.description.inputs.features(positions, raw)
+        wanted = len(points) if wanted is None else wanted
+        best = positions.new_empty(wanted, dtype=torch.int32)
+        confidence = positions.new_empty(wanted, dtype=torch.float16)
+        done = 0
+        for rows, is_inner in cut_into_tiles(
+            positions,
             margin=self.description.scenes.margin,
             max_side=self._tile_size or math.inf,
             max_points=self.tile_points,
             wanted=wanted,
         ):
-            check_tile_points(len(tile.rows))
-            yield tile
+            check_tile_points(len(rows))
+            inner = is_inner.nonzero()[:, 0]
+            tile = positions.index_select(0, rows), features.index_select(0, rows)
+            scores, own = self._scores(*tile, inner), rows[inner]
+            highest, chosen = scores.max(dim=1, keepdim=True)
+            best[own] = chosen[:, 0].int()
+            confidence[own] = (1 / (scores - highest).exp().sum(dim=1)).half()
+            done += len(inner)
+            on_tile(done)
+        return best.cpu().numpy(), confidence.cpu().numpy()
 
-    @torch.no_grad()
-    def best_classes(
-        self, points: np.ndarray, features: np.ndarray, inner: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """For one tile's `inner` points: the index of the best class, and its probability."""
-        # Coordinates stay float64 and unshifted: sampling goes by their values, so overlapping
-        # tiles choose the same points.
-        clouds = Clouds(torch.from_numpy(points).to(self._device))
-        scores = self._network(torch.from_numpy(features).to(self._device), clouds)
-        scores = scores[torch.from_numpy(inner).to(self._device)]
-        highest, best = scores.max(dim=1, keepdim=True)
-        confidence = 1 / (scores - highest).exp().sum(dim=1)
-        return best[:, 0].cpu().numpy(), confidence.half().cpu().numpy()
+    def _scores(self, points: Tensor, features: Tensor, inner: Tensor) -> Tensor:
+        """The network's result at the `inner` rows of one tile."""
+        if not isinstance(self._network, UNet):
+            return self._network(features, Clouds(points))[inner]
+        parts = inner.split(_PART_POINTS[self._device.type])
+        return torch.cat([*self._network._scores_in_parts(features, Clouds(points), parts)])

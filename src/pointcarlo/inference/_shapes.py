@@ -78,7 +78,7 @@ class ShapeRunner:
             return torch.from_numpy(np.concatenate(arrays))
 
         points = joined([in_unit_box(cloud.points) for cloud in clouds])
-        fields = joined([self.description.inputs.features(c.points, c.values) for c in clouds])
+        fields = torch.cat([self.description.inputs.features(c.points, c.values) for c in clouds])
         features = self._setup.features(fields, points, joined([c.normals for c in clouds]))
         cloud_ids = joined([np.full(len(c.points), number) for number, c in enumerate(clouds)])
         categories = None

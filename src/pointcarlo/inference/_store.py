@@ -96,20 +96,20 @@ class Store:
         """The occupied squares [C, 2], and the number of points in each."""
         keys, counts = np.empty(0, np.int64), np.empty(0, np.int64)
         for run in self._runs:
-            keys, places = np.unique(np.r_[keys, _keys(run.cells)], return_inverse=True)
+            keys, places = np.unique(np.r_[keys, _keys(*run.cells.T)], return_inverse=True)
             counts = np.bincount(places, np.r_[counts, np.diff(run.splits)]).astype(np.int64)
         return _cells(keys), counts
 
-    def cells_of(self, points: np.ndarray) -> np.ndarray:
-        return np.floor(points[:, :2] / self._side).astype(np.int32)
-
-    def read(self, lower: np.ndarray, upper: np.ndarray) -> np.ndarray:
-        """The records of the squares from `lower` to `upper`, both included."""
+    def read(self, box: np.ndarray, hole: np.ndarray | None = None) -> np.ndarray:
+        """The records in a rectangle of squares, from its first to its last, but not in `hole`."""
         spans = []
         for cells, splits in self._runs:
-            first, stop = cells[:, 0].searchsorted(np.array([lower[0], upper[0] + 1], np.int32))
-            rows = cells[first:stop, 1]
-            inside = (rows >= lower[1]) & (rows <= upper[1])
+            first, stop = cells[:, 0].searchsorted(np.array([box[0, 0], box[1, 0] + 1], np.int32))
+            if first == stop:
+                continue
+            inside = _within(cells[first:stop], box)
+            if hole is not None:
+                inside &= ~_within(cells[first:stop], hole)
             edges = np.flatnonzero(np.diff(inside, prepend=False, append=False))
             spans += splits[first + edges].reshape(-1, 2).tolist()
         size = self._record.itemsize
@@ -144,22 +144,28 @@ class Store:
         if self._reading.keep:
             codes, known = source.labels(source.label_field(), "for the classes to keep")
             parts |= {"code": codes, "is_kept": known & np.isin(codes, self._reading.keep)}
-        runs = []
-        for start in range(0, len(parts["row"]), _RUN_POINTS):
-            keys = _keys(self.cells_of(parts["point"][start : start + _RUN_POINTS]))
-            order = keys.argsort(kind="stable")
-            keys = keys[order]
-            records = np.zeros(len(keys), self._record)
-            for name, values in parts.items():
-                records[name] = values.take(start + order, axis=0)
-            splits = np.r_[0, np.flatnonzero(np.diff(keys)) + 1, len(keys)]
-            cells = np.asfortranarray(_cells(keys[splits[:-1]]))
-            runs.append(_Run(cells, (splits + self._append(records)).astype(np.uint32)))
-        return runs
+        starts = range(0, len(parts["row"]), _RUN_POINTS)
+        return [
+            self._write_run({name: part[start:][:_RUN_POINTS] for name, part in parts.items()})
+            for start in starts
+        ]
 
-    def _append(self, records: np.ndarray) -> int:
+    def _write_run(self, parts: dict[str, np.ndarray]) -> _Run:
+        plan = parts["point"].T[:2]
+        keys = _keys(*(np.floor(along / self._side) for along in plan))
+        order = keys.argsort(kind="stable")
+        keys = keys.take(order)
+        records = np.zeros(len(keys), self._record)
+        for name, values in parts.items():
+            records[name] = values
+        bounds = np.transpose([(along.min(), along.max()) for along in plan])
+        first = self._append(records.take(order), bounds)
+        splits = np.r_[0, np.flatnonzero(keys[1:] != keys[:-1]) + 1, len(keys)]
+        cells = np.asfortranarray(_cells(keys[splits[:-1]]))
+        return _Run(cells, (splits + first).astype(np.uint32))
+
+    def _append(self, records: np.ndarray, bounds: np.ndarray) -> int:
         """Returns the first one's place. Pieces arrive from several threads, in any order."""
-        bounds = np.transpose([(along.min(), along.max()) for along in records["point"].T[:2]])
         has_values = np.array([column.any() for column in records["values"].T], bool)
         kept = np.unique(records["code"][records["is_kept"]]).tolist() if self._reading.keep else []
         with self._lock:
@@ -184,8 +190,12 @@ def _discard(file: IO[bytes]) -> None:
         file.close()
 
 
-def _keys(cells: np.ndarray) -> np.ndarray:
-    return (cells[:, 0].astype(np.int64) << 32) + cells[:, 1] + (1 << 31)
+def _within(cells: np.ndarray, box: np.ndarray) -> np.ndarray:
+    return ((cells >= box[0]) & (cells <= box[1])).all(axis=1)
+
+
+def _keys(columns: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    return (columns.astype(np.int64) << 32) + rows.astype(np.int64) + (1 << 31)
 
 
 def _cells(keys: np.ndarray) -> np.ndarray:

@@ -4,6 +4,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import torch
+from torch import Tensor
 
 # A field's outliers are cut off this many standard deviations from its mean.
 _FIELD_LIMIT = 8.0
@@ -40,33 +42,20 @@ class Inputs:
     def defaults(self) -> dict[str, float | None]:
         return {field.name: field.default for field in self.fields}
 
-    def features(self, points: np.ndarray, values: np.ndarray) -> np.ndarray:
+    def features(self, points: np.ndarray | Tensor, values: np.ndarray | Tensor) -> Tensor:
         """float32 [N, channels], from points [N, 3] and the fields' raw values [N, fields]."""
-        columns = [np.ones(len(points), np.float32)]
+        points, values = torch.as_tensor(points), torch.as_tensor(values)
+        columns = [points.new_ones(len(points), dtype=torch.float32)]
         for heights in heights_above_lowest(points, self.height_cells):
             # The logarithm keeps both a kerb and a tower in range.
-            columns.append(np.log1p(heights / self.height_scale))
+            columns.append(heights.float().div_(self.height_scale).log1p_())
         for field, raw in zip(self.fields, values.T, strict=True):
-            scaled = np.nan_to_num((raw - field.offset) / field.scale)
-            columns.append(scaled.clip(-_FIELD_LIMIT, _FIELD_LIMIT))
-        return np.stack(columns, axis=1, dtype=np.float32)
+            scaled = (raw - field.offset).div_(field.scale).nan_to_num_()
+            columns.append(scaled.clamp_(-_FIELD_LIMIT, _FIELD_LIMIT).float())
+        return torch.stack(columns, dim=1)
 
 
-def cell_keys(points: np.ndarray, cell: float) -> np.ndarray:
-    """Each point's square in plan, numbered so that a column's squares are consecutive.
-
-    The grid is fixed to the coordinates' origin, so it is the same for every tile of a survey.
-    """
-    column, row = (np.floor(points[:, axis] / cell).astype(np.int64) for axis in (0, 1))
-    return column * _COLUMN_STRIDE + row
-
-
-def column_offsets(reach: int) -> np.ndarray:
-    """What to add to a key to move it by -reach to reach columns."""
-    return np.arange(-reach, reach + 1) * _COLUMN_STRIDE
-
-
-def heights_above_lowest(points: np.ndarray, cells: Sequence[float]) -> Iterator[np.ndarray]:
+def heights_above_lowest(points: Tensor, cells: Sequence[float]) -> Iterator[Tensor]:
     """For each cell size, each point's height above the lowest in the 3 × 3 squares around it.
 
     The sizes are multiples of the first, so all further work is on its squares and not on points.
@@ -74,21 +63,23 @@ def heights_above_lowest(points: np.ndarray, cells: Sequence[float]) -> Iterator
     if not cells:
         return
     keys, square_of_point, lowest = _lowest_in_squares(points, points[:, 2], cells[0])
-    columns, rows = np.divmod(keys + _COLUMN_STRIDE // 2, _COLUMN_STRIDE)
-    centres = (np.stack([columns, rows - _COLUMN_STRIDE // 2], axis=1) + 0.5) * cells[0]
+    columns = (keys + _COLUMN_STRIDE // 2) // _COLUMN_STRIDE
+    squares = torch.stack([columns, keys - columns * _COLUMN_STRIDE], dim=1)
+    centres = (squares.double() + 0.5) * cells[0]
+    steps = keys.new_tensor([x * _COLUMN_STRIDE + y for x in (-1, 0, 1) for y in (-1, 0, 1)])
     for cell in cells:
         keys, larger, own = _lowest_in_squares(centres, lowest, cell)
-        around = own.copy()
-        for offset in np.add.outer(column_offsets(1), [-1, 0, 1]).flat:
-            found = np.searchsorted(keys, keys + offset).clip(max=len(keys) - 1)
-            np.minimum(around, own[found], out=around, where=keys[found] == keys + offset)
-        yield points[:, 2] - around[larger][square_of_point]
+        beside = keys + steps[:, None]
+        found = torch.searchsorted(keys, beside).clamp_(max=len(keys) - 1)
+        around = own.take(found).where(keys.take(found) == beside, own).amin(dim=0)
+        yield points[:, 2] - around.take(larger).take(square_of_point)
 
 
-def _lowest_in_squares(
-    plan: np.ndarray, heights: np.ndarray, cell: float
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    keys, square_of_point = np.unique(cell_keys(plan, cell), return_inverse=True)
-    lowest = np.full(len(keys), np.inf, heights.dtype)
-    np.minimum.at(lowest, square_of_point, heights)
-    return keys, square_of_point, lowest
+def _lowest_in_squares(plan: Tensor, heights: Tensor, cell: float) -> tuple[Tensor, Tensor, Tensor]:
+    """The grid is fixed to the coordinates' origin, so it is the same for every tile."""
+    # A GPU divides by a plain number through its reciprocal, which moves the points on an edge.
+    side = plan.new_tensor(cell)
+    column, row = ((plan[:, axis] / side).floor_().long() for axis in (0, 1))
+    keys, square_of_point = row.add_(column, alpha=_COLUMN_STRIDE).unique(return_inverse=True)
+    lowest = heights.new_full(keys.shape, torch.inf)
+    return keys, square_of_point, lowest.scatter_reduce_(0, square_of_point, heights, "amin")

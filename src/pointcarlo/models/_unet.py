@@ -1,7 +1,8 @@
 """A BasisConv U-Net on the Poisson-disk hierarchy."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -51,7 +52,7 @@ class UNet(nn.Module):
             [ConvBlock(half, width, "average"), *(ConvBlock(*step, weighting) for step in steps)]
         )
         self.encode = nn.ModuleList(ConvBlock(channels, channels, weighting) for channels in widths)
-        self.up = nn.ModuleList(
+        self.up: Any = nn.ModuleList(
             [
                 _Up(width, half, width, weighting),
                 *(_Up(coarse, fine, fine, weighting) for fine, coarse in steps),
@@ -61,14 +62,34 @@ class UNet(nn.Module):
         self.head = nn.Sequential(dense(width, width), nn.Linear(width, num_classes))
 
     def forward(self, features: Tensor, clouds: Clouds) -> Tensor:
-        # A search waits for the GPU, so all of them come before any layer is queued.
         levels = Hierarchy(clouds, self.spacings)
-        down, within, up = [], [], []
+        neighbors = levels.neighbors(1, 0, self.spacings[0] * _INPUT_RADIUS)
+        coarse, embedded = self._trunk(features, levels)
+        return self.head(self.up[0](coarse, embedded, neighbors))
+
+    def _scores_in_parts(
+        self, features: Tensor, clouds: Clouds, parts: Iterable[Tensor]
+    ) -> Iterator[Tensor]:
+        """In eval mode, the result of `forward` at each part's rows, with no work on other rows.
+
+        In a dense scan, the last layers take half of the time and memory.
+        """
+        levels = Hierarchy(clouds, self.spacings)
+        coarse, embedded = self._trunk(features, levels)
+        for rows in parts:
+            neighbors = levels._neighbors_of_rows(1, rows, self.spacings[0] * _INPUT_RADIUS)
+            yield self.head(self.up[0](coarse, embedded.index_select(0, rows), neighbors))
+
+    def _trunk(self, features: Tensor, levels: Hierarchy) -> tuple[Tensor, Tensor]:
+        """What the last step up takes: features on level 1, and those of the input points."""
+        # A search waits for the GPU, so all of them come before any layer is queued.
+        down, within, up = [], [], {}
         for fine, spacing in enumerate(self.spacings):
             between = spacing * (_BETWEEN_RADIUS if fine else _INPUT_RADIUS)
             down.append(levels.neighbors(fine, fine + 1, between))
             within.append(levels.neighbors(fine + 1, fine + 1, spacing * _WITHIN_RADIUS))
-            up.append(levels.neighbors(fine + 1, fine, between))
+            if fine:
+                up[fine] = levels.neighbors(fine + 1, fine, between)
 
         features = self.embed(features)
         skips = []
@@ -76,11 +97,10 @@ class UNet(nn.Module):
             skips.append(features)
             features = self.down[step](features, down[step])
             features = features + self.encode[step](features, within[step])
-        for step in reversed(range(len(self.spacings))):
-            features = self.up[step](features, skips.pop(), up[step])
-            if step:
-                features = features + self.decode[step - 1](features, within[step - 1])
-        return self.head(features)
+        for step in reversed(up):
+            features = self.up[step](self.up[step].narrow(features), skips.pop(), up[step])
+            features = features + self.decode[step - 1](features, within[step - 1])
+        return self.up[0].narrow(features), skips.pop()
 
 
 class _Up(nn.Module):
@@ -93,5 +113,5 @@ class _Up(nn.Module):
         self.conv = ConvBlock(skip, out_channels, weighting)
         self.mix = dense(out_channels + skip, out_channels)
 
-    def forward(self, coarse: Tensor, skip: Tensor, neighbors: Neighbors) -> Tensor:
-        return self.mix(torch.cat([self.conv(self.narrow(coarse), neighbors), skip], dim=1))
+    def forward(self, narrowed: Tensor, skip: Tensor, neighbors: Neighbors) -> Tensor:
+        return self.mix(torch.cat([self.conv(narrowed, neighbors), skip], dim=1))

@@ -84,7 +84,8 @@ class SceneProblem:
         codes = np.array(self.description.codes)
         for points, values, targets in self.validation:
             kept = targets != IGNORED
-            tally.add(codes[targets[kept]], codes[segmenter.indices(points, values)[kept]])
+            best, _ = segmenter.best_classes(points, values)
+            tally.add(codes[targets[kept]], codes[best[kept]])
         return tally.scores(model.classes.__getitem__)
 
 
