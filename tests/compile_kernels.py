@@ -33,7 +33,7 @@ compiled = {}
 
 
 def compile_instead(kernel, capability, programs, *arguments, **options):
-    function = kernel.function
+    function, options = kernel.function, _triton.DEFAULT_OPTIONS | options
     values = dict(zip(function.arg_names, arguments, strict=False))
     values |= {name: options.pop(name) for name in function.arg_names if name in options}
     signature, constants, alignment = {}, {}, {}

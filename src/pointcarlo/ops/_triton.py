@@ -11,6 +11,8 @@ import triton.language as tl
 from pointcarlo.ops import _compiling
 
 WARP = 32
+# The kernels are tuned with fused multiply-adds, which Triton 3.10 no longer makes unasked.
+DEFAULT_OPTIONS = {"enable_fp_fusion": True}
 
 helper = triton.jit
 
@@ -59,7 +61,7 @@ class Kernel:
             run, current_stream, handles, named = known
             run(programs, 1, 1, current_stream(device), *handles, *values, *named)
             return
-        compiled = self.function[(programs,)](*arguments, **options)
+        compiled = self.function[(programs,)](*arguments, **(DEFAULT_OPTIONS | options))
         if aligned:
             handles = compiled.function, compiled.packed_metadata, None, None, None  # no hooks
             named = [options[name] for name in list(self.kinds)[len(arguments) :]]
