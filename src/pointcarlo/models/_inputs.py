@@ -66,12 +66,14 @@ def heights_above_lowest(points: Tensor, cells: Sequence[float]) -> Iterator[Ten
     columns = (keys + _COLUMN_STRIDE // 2) // _COLUMN_STRIDE
     squares = torch.stack([columns, keys - columns * _COLUMN_STRIDE], dim=1)
     centres = (squares.double() + 0.5) * cells[0]
-    steps = keys.new_tensor([x * _COLUMN_STRIDE + y for x in (-1, 0, 1) for y in (-1, 0, 1)])
+    steps = torch.arange(3, device=keys.device)[:, None]
     for cell in cells:
         keys, larger, own = _lowest_in_squares(centres, lowest, cell)
-        beside = keys + steps[:, None]
-        found = torch.searchsorted(keys, beside).clamp_(max=len(keys) - 1)
-        around = own.take(found).where(keys.take(found) == beside, own).amin(dim=0)
+        # In each of the three columns, the squares beside one are consecutive, if they exist.
+        middles = keys + (steps - 1) * _COLUMN_STRIDE
+        found = (torch.searchsorted(keys, middles - 1) + steps[:, None]).clamp_(max=len(keys) - 1)
+        is_beside = (keys.take(found) - middles).abs_() <= 1
+        around = own.take(found).where(is_beside, own).amin(dim=(0, 1))
         yield points[:, 2] - around.take(larger).take(square_of_point)
 
 
