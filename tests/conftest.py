@@ -62,3 +62,9 @@ def real_data():
     if not folder.is_dir():
         pytest.skip("no real data: set POINTCARLO_TEST_DATA to its folder")
     return folder
+
+
+@pytest.fixture
+def spare_rows(monkeypatch):
+    """Products get the spare rows that they have in half precision on a GPU."""
+    monkeypatch.setattr("pointcarlo.ops._products.rounds_rows", lambda *_: True)

@@ -124,6 +124,20 @@ def test_a_batch_of_one_cloud_trains_without_nan(network, size):
     assert all(t.isfinite().all() for t in [*gradients, *model.state_dict().values()])
 
 
+def test_spare_rows_change_no_gradient(real_device, request):
+    clouds = sphere_and_disc()[0].to(real_device, torch.float64)
+    model = models.UNet(2, 3, spacings=(0.1, 0.2), width=8).to(real_device, torch.float64)
+    features = torch.randn(len(clouds), 2, device=real_device, dtype=torch.float64)
+
+    def gradients():
+        inputs = [clouds.points.requires_grad_(), *model.parameters()]
+        return torch.autograd.grad(model(features, clouds).square().sum(), inputs)
+
+    expected = gradients()
+    request.getfixturevalue("spare_rows")
+    torch.testing.assert_close(gradients(), expected)
+
+
 def test_the_unet_scores_chosen_rows_as_it_scores_all(real_device):
     clouds = sphere_and_disc()[0].to(real_device)
     model = models.UNet(2, 3, spacings=(0.1, 0.2, 0.4), width=8).to(real_device).eval()

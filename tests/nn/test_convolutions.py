@@ -6,7 +6,7 @@ import torch
 from torch.func import functional_call
 
 import pointcarlo as pc
-from pointcarlo.ops import _backend
+from pointcarlo.ops import _backend, _products
 from pointcarlo.ops.mcconv import api as mcconv_api
 from tests.support import (
     assert_near,
@@ -102,6 +102,20 @@ def test_32_bases_and_wide_outputs(kernel_device):
     layer = pc.nn.BasisConv(20, 70, bases=32).to(kernel_device)
     near = search(kernel_device, sources=8, queries=4)
     assert_equals_reference(layer, torch.randn(8, 20, device=kernel_device), near)
+
+
+@pytest.mark.usefixtures("spare_rows")
+def test_spare_rows_in_the_products_change_nothing(kernel_device):
+    near = search(kernel_device, sources=35, queries=17)
+    layer = pc.nn.BasisConv(3, 5).to(kernel_device)
+    assert_equals_reference(layer, torch.randn(35, 3, device=kernel_device), near)
+
+
+@pytest.mark.usefixtures("spare_rows")
+def test_products_come_in_few_sizes_that_waste_little():
+    sizes = {n: _products.product_rows(n, torch.empty(0), torch.half) for n in range(4097)}
+    assert all(count <= size <= 1.125 * count for count, size in sizes.items())
+    assert len({sizes[count] for count in range(2049, 4097)}) == 8
 
 
 @each_layer

@@ -14,7 +14,7 @@ from pointcarlo.inference._segment import Progress, Segmenter, check_tile_points
 from pointcarlo.inference._store import Store
 
 # Each holds a block in memory. This many keep ahead of the network.
-_READERS_FOR_A_GPU = 3
+_READERS_FOR_A_GPU = 2
 
 
 class Labels(NamedTuple):

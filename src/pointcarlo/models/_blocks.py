@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from pointcarlo.nn import BasisConv
+from pointcarlo.ops._products import product_rows, with_rows
 from pointcarlo.structures import Neighbors
 
 
@@ -21,13 +22,29 @@ class BatchNorm(nn.BatchNorm1d):
         )
 
 
+class PointLinear(nn.Linear):
+    """A linear layer on [points, channels], whose speed does not suffer from a changing count."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        if torch.compiler.is_compiling():  # a graph would be specialised on the count
+            return super().forward(input)
+        count, device = input.shape[0], input.device.type
+        is_cast = torch.is_autocast_enabled(device)
+        dtype = torch.get_autocast_dtype(device) if is_cast else input.dtype
+        if (rows := product_rows(count, input, dtype)) == count:
+            return super().forward(input)
+        return super().forward(with_rows(input, rows))[:count]
+
+
 def activation(channels: int, dropout: float = 0.0) -> nn.Sequential:
     """Batch norm, ReLU and dropout."""
     return nn.Sequential(BatchNorm(channels), nn.ReLU(inplace=True), nn.Dropout(dropout))
 
 
 def dense(in_channels: int, out_channels: int) -> nn.Sequential:
-    return nn.Sequential(nn.Linear(in_channels, out_channels, bias=False), activation(out_channels))
+    return nn.Sequential(
+        PointLinear(in_channels, out_channels, bias=False), activation(out_channels)
+    )
 
 
 class ConvBlock(nn.Module):
@@ -50,9 +67,9 @@ def check_levels(spacings: Sequence[float], width: int) -> None:
 def head(in_channels: int, hidden: int, num_classes: int, dropout: float) -> nn.Sequential:
     """Two hidden layers, the second half as wide, and one score per class."""
     return nn.Sequential(
-        nn.Linear(in_channels, hidden),
+        PointLinear(in_channels, hidden),
         activation(hidden, dropout),
-        nn.Linear(hidden, hidden // 2),
+        PointLinear(hidden, hidden // 2),
         activation(hidden // 2, dropout),
-        nn.Linear(hidden // 2, num_classes),
+        PointLinear(hidden // 2, num_classes),
     )

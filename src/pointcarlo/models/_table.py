@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from pointcarlo.hierarchy import Hierarchy
-from pointcarlo.models._blocks import activation
+from pointcarlo.models._blocks import PointLinear, activation
 from pointcarlo.nn import MCConv
 
 # A relative radius that spans any cloud from any of its points.
@@ -51,7 +51,7 @@ class Trunk(nn.Module):
             width = sum(widths[name] for name in row.reads.split())
             layers: list[nn.Module] = [] if row.reads == INPUT else [activation(width, dropout)]
             if row.linear is not None:
-                layers += [nn.Linear(width, row.linear), activation(row.linear, dropout)]
+                layers += [PointLinear(width, row.linear), activation(row.linear, dropout)]
                 width = row.linear
             self.before[row.name] = nn.Sequential(*layers)
             self.convs[row.name] = MCConv(width, row.multi, weighting=weighting, window=row.window)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from pointcarlo.hierarchy import Hierarchy
-from pointcarlo.models._blocks import ConvBlock, check_levels, dense
+from pointcarlo.models._blocks import ConvBlock, PointLinear, check_levels, dense
 from pointcarlo.structures import Clouds, Neighbors
 
 # Radii, in spacings of the coarser of the two levels. Every point has a coarser point within one
@@ -59,7 +59,7 @@ class UNet(nn.Module):
             ]
         )
         self.decode = nn.ModuleList(ConvBlock(fine, fine, weighting) for fine, _ in steps)
-        self.head = nn.Sequential(dense(width, width), nn.Linear(width, num_classes))
+        self.head = nn.Sequential(dense(width, width), PointLinear(width, num_classes))
 
     def forward(self, features: Tensor, clouds: Clouds) -> Tensor:
         levels = Hierarchy(clouds, self.spacings)

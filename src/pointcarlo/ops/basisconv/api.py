@@ -18,6 +18,7 @@ from pointcarlo.ops._convolution import (
     padded,
     short_rows,
 )
+from pointcarlo.ops._products import product_rows, with_rows
 from pointcarlo.ops._rows import Rows, rows_of
 from pointcarlo.ops._weights import PairWeights
 from pointcarlo.ops.ragged.api import summing_type
@@ -42,7 +43,7 @@ def forward(
     def compute(rows: Rows, _: Tensor | None, dtype: torch.dtype) -> Tensor:
         out = wide.new_empty(rows.count, out_channels, dtype=dtype)
         for visits, slab in _slabs(backend, rows, matrix):
-            backend.project(rows, values, wide, basis, visits, slab)
+            backend.project(rows, values, wide, basis, visits, slab[: rows.count])
             _write_product(backend, out, rows, visits, slab, matrix)
         return out
 
@@ -70,9 +71,9 @@ def backward(
         sources = packed(features if owners is None else features[owners], kernel_type)
         grad_features = sources.new_empty(sources.shape, dtype=dtype)
         for visits, slab in _slabs(backend, rows, matrix):
-            visited = _visited(backend, sources, rows, visits)
+            visited, used = _visited(backend, sources, rows, visits, slab), slab[: rows.count]
             torch.mm(visited, matrix, out=slab)
-            grad_basis.add_(backend.project_back(rows, values, wide_grad, basis, visits, slab))
+            grad_basis.add_(backend.project_back(rows, values, wide_grad, basis, visits, used))
             grad_matrix.add_(torch.mm(visited.T, slab, out=torch.empty_like(matrix)))
             _write_product(backend, grad_features, rows, visits, slab, matrix)
         return grad_features
@@ -101,13 +102,17 @@ def pair_slopes(
     grad_out = packed(grad_out if owners is None else grad_out[owners], kernel_type)
     slopes = basis.new_zeros(len(rows.indices), 4)
     for visits, slab in _slabs(backend, rows, matrix):
-        torch.mm(_visited(backend, grad_out, rows, visits), matrix, out=slab)
-        backend.add_slopes(rows, wide, basis, visits, slab, slopes)
+        torch.mm(_visited(backend, grad_out, rows, visits, slab), matrix, out=slab)
+        backend.add_slopes(rows, wide, basis, visits, slab[: rows.count], slopes)
     return slopes
 
 
-def _visited(backend: ModuleType, matrix: Tensor, rows: Rows, visits: slice | None) -> Tensor:
-    return matrix if visits is None else backend.take_rows(matrix, rows.order[visits])
+def _visited(
+    backend: ModuleType, matrix: Tensor, rows: Rows, visits: slice | None, slab: Tensor
+) -> Tensor:
+    if visits is None:
+        return with_rows(matrix, slab.shape[0])
+    return backend.take_rows(matrix, rows.order[visits])
 
 
 def _as_matrix(backend: ModuleType, mixing: Tensor, wide: Tensor) -> Tensor:
@@ -124,14 +129,16 @@ def _slabs(
 ) -> Iterator[tuple[slice | None, Tensor]]:
     """Ranges of the visiting order, each with room for its projections.
 
-    Where one slab holds them all, the range is None, and the slab is in the rows' own order.
+    Where one slab holds them all, the range is None, and the slab is in the rows' own order. It may
+    then end in spare rows, for the sake of `product_rows`.
     """
     most = max(backend.SLAB_BYTES // (matrix.shape[1] * matrix.element_size()), 1)
     most += -most % 4  # keeps each range of the order aligned for the kernels
-    slab = matrix.new_empty(min(most, rows.count), matrix.shape[1])
     if rows.count <= most:
-        yield None, slab
+        count = product_rows(rows.count, matrix, matrix.dtype)
+        yield None, matrix.new_empty(count, matrix.shape[1])
         return
+    slab = matrix.new_empty(most, matrix.shape[1])
     for first in range(0, rows.count, most):
         stop = min(first + most, rows.count)
         yield slice(first, stop), slab[: stop - first]
@@ -141,11 +148,11 @@ def _write_product(
     backend: ModuleType, out: Tensor, rows: Rows, visits: slice | None, slab: Tensor, matrix: Tensor
 ) -> None:
     # Every product here names its `out`, which keeps autocast away from it.
-    if visits is None and out.dtype == slab.dtype:
+    if visits is None and out.dtype == slab.dtype and slab.shape[0] == rows.count:
         torch.mm(slab, matrix.T, out=out)
         return
     product = torch.mm(slab, matrix.T, out=slab.new_empty(len(slab), len(matrix)))
     if visits is None:
-        out.copy_(product)
+        out.copy_(product[: rows.count])
     else:
         backend.put_rows(out, rows.order[visits], product)
