@@ -10,8 +10,8 @@ import torch
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-# Each thread holds a piece of a file or a tile in memory. This many keep a GPU fed.
-_MOST_THREADS = 8
+# Each thread holds a piece of a file in memory. This many keep up with the decoder on 16 cores.
+_MOST_THREADS = 6
 
 
 def map_ahead(
