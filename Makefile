@@ -6,16 +6,21 @@ BIN := .venv/bin
 INSTALL := $(BIN)/pip install -q --no-compile
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test bench
+.PHONY: demo test lint pytest bench
 
 demo: .venv/.core
 	$(BIN)/pointcarlo demo
 
 test: .venv/.dev
+	$(MAKE) -j2 lint pytest
+
+lint: .venv/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+pytest: .venv/.dev
 	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto --maxprocesses 8 --dist worksteal
 
 # make bench FILES=tile.laz also runs on your own files.

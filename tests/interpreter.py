@@ -6,7 +6,7 @@ from functools import cache
 
 @cache
 def adjust_interpreter():
-    """Spares it two jobs that take half its time and change no result, and mends one fault."""
+    """Spares it three jobs that take most of its time and change no result, and mends one fault."""
     import triton.language as tl
     from triton.runtime import interpreter
 
@@ -26,6 +26,18 @@ def adjust_interpreter():
         return swap_language(function)
 
     interpreter._patch_lang = swap_once
+
+    # It compares shapes through layers of constants, also for the usual two blocks that are alike.
+    semantic = interpreter.interpreter_semantic
+    broadcast = semantic.broadcast_impl_value
+
+    def broadcast_if_unlike(left, right):
+        are_blocks = left.type.is_block() and right.type.is_block()
+        if are_blocks and left.type.shape.values == right.type.shape.values:
+            return left, right
+        return broadcast(left, right)
+
+    semantic.broadcast_impl_value = broadcast_if_unlike
 
     # In Triton 3.6 it makes a loop's bound with int(array), which recent NumPy refuses.
     patch_tensor = interpreter._patch_lang_tensor
