@@ -3,6 +3,7 @@
 import tempfile
 import zlib
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -173,11 +174,8 @@ def _copy(
     header["point_size"] += added_bytes
     header["points_start"] = output.write(b"".join([header.data, *records, padding]))
 
-    checksum = 0
     with _compressing(output, scheme) if compress else nullcontext(output.write) as write:
-        for block in points:
-            checksum = zlib.crc32(block.data, checksum)
-            write(block.data)
+        checksum = _checksum(points, write)
 
     _copy_extended_records(source, output, header)
     output.seek(0)
@@ -212,12 +210,21 @@ def _copy_extended_records(source: LasSource, output: BinaryIO, header: RawHeade
             output.write(read_range(source.file, start, min(start + CHUNK_BYTES, record.end)))
 
 
+def _checksum(blocks: Iterator[np.ndarray], write: Callable[[Any], object] | None = None) -> int:
+    """Summed on a thread of its own, or the coder's many threads would wait for it."""
+    with ThreadPoolExecutor(1) as pool:
+        running = pool.submit(zlib.crc32, b"")
+        for block in blocks:
+            running = pool.submit(zlib.crc32, block.data, running.result())
+            if write:
+                write(block.data)
+        return running.result()
+
+
 def _verify(path: Path, expected: int) -> None:
-    checksum = 0
     try:
         with open_las(path) as written:
-            for chunk in written.chunks():
-                checksum = zlib.crc32(chunk.array.view(np.uint8).data, checksum)
+            checksum = _checksum(chunk.array.view(np.uint8) for chunk in written.chunks())
     except (FileError, Refusal) as error:
         raise Refusal("the written file does not read back, so it was discarded") from error
     if checksum != expected:

@@ -67,7 +67,7 @@ class LasSource:
             file.seek(self.layout.header["points_start"])
             decoder = self._decoder(file, selection) if self._decoder and count else None
             for start in range(0, count, step):
-                buffer = bytearray(min(step, count - start) * size)
+                buffer = np.empty(min(step, count - start) * size, np.uint8).data
                 if decoder is not None:
                     decoder.decompress_many(buffer)
                 elif file.readinto(buffer) < len(buffer):
