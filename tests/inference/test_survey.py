@@ -145,6 +145,13 @@ def test_a_shuffled_file_streams_in_small_pieces_and_tiles(predict, tiles, monke
     np.testing.assert_allclose(field("out/a.laz", "trust"), expected.confidence[order], atol=0.02)
 
 
+def test_a_sparse_scan_gets_tiles_of_half_as_many_points(tiles, monkeypatch):
+    monkeypatch.setattr(_segment, "_TILE_POINTS", {"cpu": 2000})
+    points = np.random.default_rng(0).uniform(0, [1000, 30, 1], (2000, 3))
+    assert pc.predict(pc.io.Scan(points), model=village.model(), device="cpu").labelled.all()
+    assert 500 < max(tiles) <= 1000
+
+
 def test_wrong_header_bounds_lose_no_point_and_no_margin(predict):
     files = write_thirds()
     predict()

@@ -7,14 +7,17 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from pointcarlo.data._tiles import cut_into_tiles
 from pointcarlo.inference._ahead import map_ahead
 from pointcarlo.inference._segment import Progress, Segmenter, check_tile_points
 from pointcarlo.inference._store import Store
+from pointcarlo.models._description import SceneSetup
 
 # Each holds a block in memory. This many keep ahead of the network.
 _READERS_FOR_A_GPU = 2
+_DENSE_POINTS_PER_SQUARED_SPACING = 4
 
 
 class Labels(NamedTuple):
@@ -81,14 +84,23 @@ def _plan_blocks(segmenter: Segmenter, own: Store, around: Sequence[Store]) -> l
     squares, numbers = zip(*(store.cell_counts() for store in (own, *around)), strict=True)
     cells = torch.from_numpy(np.concatenate(squares, dtype=np.float64))
     counts = torch.from_numpy(np.concatenate(numbers))
+    costs = (
+        counts if segmenter.is_on_gpu else _costs_in_memory(counts, segmenter.description.scenes)
+    )
     blocks = []
     for rows, inner in cut_into_tiles(
-        cells, margin=1, max_points=segmenter.tile_points, weights=counts, wanted=len(squares[0])
+        cells, margin=1, max_points=segmenter.tile_points, weights=costs, wanted=len(squares[0])
     ):
         # A block is not cut below two squares a side, and a tile may be a fourth of that.
         check_tile_points(int(counts[rows].sum()) // 4)
         blocks.append(torch.stack(cells[rows[inner]].aminmax(dim=0)).long().numpy())
     return blocks
+
+
+def _costs_in_memory(counts: Tensor, scenes: SceneSetup) -> Tensor:
+    """The points of a sparse square count double: the network's coarser levels keep most."""
+    dense = round(_DENSE_POINTS_PER_SQUARED_SPACING * (scenes.margin / scenes.spacing) ** 2)
+    return counts.maximum((2 * counts).clamp(max=dense))
 
 
 def _read_block(own: Store, around: Sequence[Store], rings: int, block: np.ndarray) -> _Block:
