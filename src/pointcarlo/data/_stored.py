@@ -9,10 +9,10 @@ import numpy as np
 from pointcarlo.data._batch import IGNORED
 from pointcarlo.data._disk_array import DiskArray
 from pointcarlo.data._scenes import MAX_CLASSES, Scene
+from pointcarlo.data._squares import COLUMN_STRIDE, square_keys
 
 # In spacings of the finest level.
 _INDEX_CELL = 10
-_COLUMN_STRIDE = 1 << 32
 _RUN_POINTS = 1 << 20
 _MOST_SAMPLED = 2_000_000
 
@@ -58,7 +58,7 @@ class Store:
         return StoredScene(self, runs)
 
     def write(self, records: np.ndarray, start: int, index_start: int) -> _Run:
-        keys = _square_keys(records["point"], self.cell)
+        keys = square_keys(records["point"], self.cell)
         order = keys.argsort(kind="stable")
         keys, records = keys[order], records.take(order)
         records["by_class"] = records["number"].argsort(kind="stable")
@@ -153,20 +153,14 @@ class StoredScene:
 
     def _spans(self, centre: np.ndarray, reach: int) -> np.ndarray:
         """[2, spans]: where each run's rows begin and end in each column of squares."""
-        columns = np.arange(-reach, reach + 1) * _COLUMN_STRIDE
-        middles = _square_keys(centre[None], self._store.cell) + columns
+        columns = np.arange(-reach, reach + 1) * COLUMN_STRIDE
+        middles = square_keys(centre[None], self._store.cell) + columns
         bounds = np.stack([middles - reach, middles + reach + 1])
         index, spans = self._store.index.view(), []
         for run in self._runs:
             keys = index[run.index_start : run.index_start + run.squares]
             spans.append(index[run.index_start + run.squares + keys.searchsorted(bounds)])
         return np.concatenate(spans, axis=1)
-
-
-def _square_keys(points: np.ndarray, side: float) -> np.ndarray:
-    """Each point's square in plan, numbered so that a column's squares are consecutive."""
-    column, row = (np.floor(points[:, axis] / side).astype(np.int64) for axis in (0, 1))
-    return column * _COLUMN_STRIDE + row
 
 
 def stride_for(count: int) -> int:

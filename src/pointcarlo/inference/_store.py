@@ -13,6 +13,7 @@ from typing import IO, NamedTuple
 import numpy as np
 
 from pointcarlo.data._files import LABEL_FIELDS, Columns, Source, check_colour
+from pointcarlo.data._squares import square_keys, squares_of
 from pointcarlo.inference._ahead import map_ahead
 from pointcarlo.io import FileError, Scan
 from pointcarlo.io._pieces import read_in_pieces
@@ -96,9 +97,9 @@ class Store:
         """The occupied squares [C, 2], and the number of points in each."""
         keys, counts = np.empty(0, np.int64), np.empty(0, np.int64)
         for run in self._runs:
-            keys, places = np.unique(np.r_[keys, _keys(*run.cells.T)], return_inverse=True)
+            keys, places = np.unique(np.r_[keys, square_keys(run.cells, 1)], return_inverse=True)
             counts = np.bincount(places, np.r_[counts, np.diff(run.splits)]).astype(np.int64)
-        return _cells(keys), counts
+        return squares_of(keys), counts
 
     def read(self, box: np.ndarray, hole: np.ndarray | None = None) -> np.ndarray:
         """The records in a rectangle of squares, from its first to its last, but not in `hole`."""
@@ -151,17 +152,16 @@ class Store:
         ]
 
     def _write_run(self, parts: dict[str, np.ndarray]) -> _Run:
-        plan = parts["point"].T[:2]
-        keys = _keys(*(np.floor(along / self._side) for along in plan))
+        keys = square_keys(parts["point"], self._side)
         order = keys.argsort(kind="stable")
         keys = keys.take(order)
         records = np.zeros(len(keys), self._record)
         for name, values in parts.items():
             records[name] = values
-        bounds = np.transpose([(along.min(), along.max()) for along in plan])
+        bounds = np.transpose([(along.min(), along.max()) for along in parts["point"].T[:2]])
         first = self._append(records.take(order), bounds)
         splits = np.r_[0, np.flatnonzero(keys[1:] != keys[:-1]) + 1, len(keys)]
-        cells = np.asfortranarray(_cells(keys[splits[:-1]]))
+        cells = np.asfortranarray(squares_of(keys[splits[:-1]]))
         return _Run(cells, (splits + first).astype(np.uint32))
 
     def _append(self, records: np.ndarray, bounds: np.ndarray) -> int:
@@ -192,11 +192,3 @@ def _discard(file: IO[bytes]) -> None:
 
 def _within(cells: np.ndarray, box: np.ndarray) -> np.ndarray:
     return ((cells >= box[0]) & (cells <= box[1])).all(axis=1)
-
-
-def _keys(columns: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    return (columns.astype(np.int64) << 32) + rows.astype(np.int64) + (1 << 31)
-
-
-def _cells(keys: np.ndarray) -> np.ndarray:
-    return np.stack([keys >> 32, (keys & 0xFFFFFFFF) - (1 << 31)], axis=1).astype(np.int32)
