@@ -11,7 +11,7 @@ from torch import Tensor
 
 from pointcarlo.data._tiles import cut_into_tiles
 from pointcarlo.inference._ahead import map_ahead
-from pointcarlo.inference._segment import Progress, Segmenter, check_tile_points
+from pointcarlo.inference._segment import Progress, Segmenter, check_tile_points, point_counter
 from pointcarlo.inference._store import Store
 from pointcarlo.models._description import SceneSetup
 
@@ -53,19 +53,12 @@ def label_store(
         np.zeros(own.count, bool),
         np.zeros(own.count, np.float16) if with_confidence else None,
     )
-    done = 0
-
-    def report(further: int) -> None:
-        if progress:
-            count = done + further
-            progress(count / own.count, f"{own.name}: {count:,} of {own.count:,} points")
-
+    advance = point_counter(progress, own.name, own.count)
     rings = math.ceil(segmenter.reach / segmenter.description.scenes.margin)
     read, blocks = partial(_read_block, own, around, rings), _plan_blocks(segmenter, own, around)
     readers = _READERS_FOR_A_GPU if segmenter.is_on_gpu else 1
     for points, values, records in map_ahead(read, blocks, readers):
-        report(0)
-        best, confidence = segmenter.best_classes(points, values, len(records), report)
+        best, confidence = segmenter.best_classes(points, values, len(records), advance)
         chosen, rows = codes.take(best), records["row"].astype(np.int64)
         if own.kept_codes:
             chosen = np.where(records["is_kept"], records["code"], chosen)
@@ -73,9 +66,8 @@ def label_store(
         labels.codes[rows], labels.labelled[rows] = chosen, True
         if labels.confidence is not None:
             labels.confidence[rows] = confidence
-        done += len(rows)
     if progress:
-        progress(1.0, f"{own.name}: {done:,} points")
+        progress(1.0, f"{own.name}: {np.count_nonzero(labels.labelled):,} points")
     return labels
 
 

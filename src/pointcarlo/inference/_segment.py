@@ -47,6 +47,20 @@ def reach_of(description: Description) -> float:
     return description.scenes.margin + 2 * max(description.inputs.height_cells, default=0)
 
 
+def point_counter(progress: Progress | None, name: str, total: int) -> Callable[[int], None]:
+    """Reports the start, and returns a function to call with each count of finished points."""
+    done = 0
+
+    def advance(count: int) -> None:
+        nonlocal done
+        done += count
+        if progress and total:
+            progress(done / total, f"{name}: {done:,} of {total:,} points")
+
+    advance(0)
+    return advance
+
+
 class Segmenter:
     """A copy of a model on a device. The caller's model keeps its own device and mode."""
 
@@ -66,13 +80,8 @@ class Segmenter:
         """The class code of each point of `source` that has a finite position."""
         values = source.values(self.description.inputs.defaults)
         points = source.metres(self.description.scenes.decimals, units)
-        best, done = np.empty(len(points), np.int32), 0
-
-        def report(further: int) -> None:
-            if progress:
-                count = done + further
-                progress(count / len(points), f"{source.name}: {count:,} of {len(points):,} points")
-
+        best = np.empty(len(points), np.int32)
+        advance = point_counter(progress, source.name, len(points))
         for rows, is_inner in cut_into_tiles(
             torch.from_numpy(points),
             margin=self.reach,
@@ -80,9 +89,7 @@ class Segmenter:
         ):
             own, around = rows[is_inner].numpy(), rows[~is_inner].numpy()
             block = np.concatenate([own, around])
-            report(0)
-            best[own], _ = self.best_classes(points[block], values[block], len(own), report)
-            done += len(own)
+            best[own], _ = self.best_classes(points[block], values[block], len(own), advance)
         return np.array(self.description.codes, np.int32)[best]
 
     @torch.no_grad()
@@ -91,11 +98,11 @@ class Segmenter:
         points: np.ndarray,
         values: np.ndarray,
         wanted: int | None = None,
-        on_tile: Callable[[int], None] = lambda done: None,
+        on_tile: Callable[[int], None] = lambda count: None,
     ) -> tuple[np.ndarray, np.ndarray]:
         """The index of each point's best class, and its probability.
 
-        Points after the first `wanted` serve only as margin. `on_tile` is told how many are done.
+        Points after the first `wanted` serve only as margin. `on_tile` gets each tile's count.
         """
         # Coordinates stay float64 and unshifted: sampling goes by their values, so overlapping
         # tiles choose the same points.
@@ -105,7 +112,6 @@ class Segmenter:
         wanted = len(points) if wanted is None else wanted
         best = positions.new_empty(wanted, dtype=torch.int32)
         confidence = positions.new_empty(wanted, dtype=torch.float16)
-        done = 0
         for rows, is_inner in cut_into_tiles(
             positions,
             margin=self.description.scenes.margin,
@@ -120,8 +126,7 @@ class Segmenter:
             highest, chosen = scores.max(dim=1, keepdim=True)
             best[own] = chosen[:, 0].int()
             confidence[own] = (1 / (scores - highest).exp().sum(dim=1)).half()
-            done += len(inner)
-            on_tile(done)
+            on_tile(len(inner))
         return best.cpu().numpy(), confidence.cpu().numpy()
 
     def _scores(self, points: Tensor, features: Tensor, inner: Tensor) -> Tensor:
