@@ -6,11 +6,12 @@ from pointcarlo.models._classes import Relabelling
 from pointcarlo.models._inputs import InputField, Inputs, heights_above_lowest
 
 
-def test_heights_equal_brute_force_either_side_of_zero(real_device):
+@pytest.mark.parametrize("sizes", [(1.5, 4.5), (0.7, 2.8)])
+def test_heights_equal_brute_force_either_side_of_zero(real_device, sizes):
     points = np.random.default_rng(0).uniform(-12, 12, (400, 3))
     points[:100] = (points[:100] / 0.7).round() * 0.7  # on the squares' edges, but for rounding
-    found = heights_above_lowest(torch.from_numpy(points).to(real_device), (0.7, 2.8))
-    for size, heights in zip((0.7, 2.8), found, strict=True):
+    found = heights_above_lowest(torch.from_numpy(points).to(real_device), sizes)
+    for size, heights in zip(sizes, found, strict=True):
         cells = np.floor(points[:, :2] / size)
         around = np.abs(cells[:, None] - cells).max(axis=2) <= 1
         expected = points[:, 2] - np.where(around, points[:, 2], np.inf).min(axis=1)
