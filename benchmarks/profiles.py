@@ -122,7 +122,9 @@ def _cpu_seconds(work: Callable[[], Any]) -> Figures:
     with cProfile.Profile() as profiled:
         total = seconds(work, torch.device("cpu"))
     calls = pstats.Stats(profiled).stats.items()
-    ours = sum(t[3] for (file, _, name), t in calls if name == "run" and file.endswith("_numba.py"))
+    ours = sum(
+        t[3] for (file, _, name), t in calls if name == "run" and file.endswith("runtime/cpu.py")
+    )
     return {"our kernels": ours / total, "torch": 1 - ours / total}
 
 

@@ -16,7 +16,8 @@ from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 
 import pointcarlo as pc
-from pointcarlo.ops import _backend, _balance, _triton
+from pointcarlo.ops.conv import balance
+from pointcarlo.ops.runtime import dispatch, gpu
 
 POINTERS = {
     torch.int8: "*i8",
@@ -33,7 +34,7 @@ compiled = {}
 
 
 def compile_instead(kernel, capability, programs, *arguments, **options):
-    function, options = kernel.function, _triton.DEFAULT_OPTIONS | options
+    function, options = kernel.function, gpu.DEFAULT_OPTIONS | options
     values = dict(zip(function.arg_names, arguments, strict=False))
     values |= {name: options.pop(name) for name in function.arg_names if name in options}
     signature, constants, alignment = {}, {}, {}
@@ -85,11 +86,11 @@ def tour(coordinates, features):
 
 
 def main(capability):
-    _triton.Kernel.launch = partialmethod(compile_instead, capability)
-    _backend.load("basisconv", "gpu").SLAB_BYTES = 2**16
-    _balance._FEWEST_ROWS = 0
-    _backend.name_for = lambda tensor: "gpu"
-    _backend.load = partial(BothBackends, _backend.load)
+    gpu.Kernel.launch = partialmethod(compile_instead, capability)
+    dispatch.load("basisconv", "gpu").SLAB_BYTES = 2**16
+    balance._FEWEST_ROWS = 0
+    dispatch.name_for = lambda tensor: "gpu"
+    dispatch.load = partial(BothBackends, dispatch.load)
     tour(torch.float32, torch.float32)
     tour(torch.float64, torch.bfloat16)
 

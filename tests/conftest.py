@@ -67,4 +67,4 @@ def real_data():
 @pytest.fixture
 def spare_rows(monkeypatch):
     """Products get the spare rows that they have in half precision on a GPU."""
-    monkeypatch.setattr("pointcarlo.ops._products.rounds_rows", lambda *_: True)
+    monkeypatch.setattr("pointcarlo.ops.runtime.products.rounds_rows", lambda *_: True)

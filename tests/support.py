@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import pointcarlo as pc
-from pointcarlo.ops import _backend
+from pointcarlo.ops.runtime import dispatch
 from tests.interpreter import adjust_interpreter
 
 BACKENDS = ["reference", "cpu", "gpu"]
@@ -24,14 +24,14 @@ def using(backend):
     if backend == "gpu":
         pytest.importorskip("triton")
         adjust_interpreter()
-    forced = mock.patch.object(_backend, "name_for", return_value=backend)
+    forced = mock.patch.object(dispatch, "name_for", return_value=backend)
     # The interpreter computes masked lanes too, on which NumPy would warn.
     with forced, np.errstate(all="ignore"):
         yield torch.device("cpu")
 
 
 def interpreted(device):
-    return device.type == "cpu" and _backend.name_for(torch.empty(0)) == "gpu"
+    return device.type == "cpu" and dispatch.name_for(torch.empty(0)) == "gpu"
 
 
 def random_clouds(count, num_clouds=1, device="cpu", dtype=torch.float32):

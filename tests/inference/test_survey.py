@@ -15,7 +15,7 @@ from pyproj import CRS
 import pointcarlo as pc
 from pointcarlo.cli import main
 from pointcarlo.inference import _segment, _store, _survey
-from pointcarlo.io._las import source
+from pointcarlo.io.formats.las import source
 from tests import village
 from tests.io import samples
 

@@ -4,7 +4,7 @@ import pytest
 
 from pointcarlo import io
 from pointcarlo.io._labels import check_label_output, write_labels
-from pointcarlo.io._las import relabel, source
+from pointcarlo.io.formats.las import relabel, source
 from tests.io import samples
 
 COUNT = 200

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from pointcarlo import io
-from pointcarlo.io._las import source
 from pointcarlo.io._units import metres_per_unit
+from pointcarlo.io.formats.las import source
 from tests.io import samples
 
 US_FOOT = 1200 / 3937

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from pointcarlo import io
-from pointcarlo.io._las import source
-from pointcarlo.io._pieces import read_corners, read_in_pieces
+from pointcarlo.io._chunks import read_chunks, read_corners
+from pointcarlo.io.formats.las import source
 from tests.io import samples
 
 
@@ -16,7 +16,7 @@ def test_pieces_add_up_to_the_file_even_where_one_is_dark(tmp_path, monkeypatch,
         samples.patch(path, start + 36 * row + 30, "<3H", level, 0, 1)
     whole = io.read(path)
     monkeypatch.setattr(source, "CHUNK_BYTES", 1000)
-    first, *pieces = read_in_pieces(path, ["red", "return_number"], None)
+    first, *pieces = read_chunks(path, ["red", "return_number"], None)
     assert first.fields.keys() == whole.fields.keys()
     assert len(pieces) == 4
     np.testing.assert_array_equal(np.concatenate([p.points for p in pieces]), whole.points)
@@ -29,7 +29,7 @@ def test_pieces_add_up_to_the_file_even_where_one_is_dark(tmp_path, monkeypatch,
 @pytest.mark.parametrize("name", ["number_of_returns", "classification", "intensity"])
 def test_a_field_is_whole_where_the_others_are_not_decoded(tmp_path, point_format, name):
     path = samples.las(tmp_path / "a.laz", point_format=point_format, count=100)
-    _, piece = read_in_pieces(path, [name], None)
+    _, piece = read_chunks(path, [name], None)
     np.testing.assert_array_equal(piece.points, io.read(path).points)
     np.testing.assert_array_equal(piece.fields[name], io.read(path).fields[name])
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from pointcarlo import io
-from pointcarlo.io._text import reader
+from pointcarlo.io.formats.text import reader
 
 POINTS = [[1.5, 2.25, -3.0], [4.0, 5.5, 6.75]]
 

@@ -6,8 +6,8 @@ import torch
 from torch.func import functional_call
 
 import pointcarlo as pc
-from pointcarlo.ops import _backend, _products
 from pointcarlo.ops.mcconv import api as mcconv_api
+from pointcarlo.ops.runtime import dispatch, products
 from tests.support import (
     assert_near,
     interpreted,
@@ -113,7 +113,7 @@ def test_spare_rows_in_the_products_change_nothing(kernel_device):
 
 @pytest.mark.usefixtures("spare_rows")
 def test_products_come_in_few_sizes_that_waste_little():
-    sizes = {n: _products.product_rows(n, torch.empty(0), torch.half) for n in range(4097)}
+    sizes = {n: products.product_rows(n, torch.empty(0), torch.half) for n in range(4097)}
     assert all(count <= size <= 1.125 * count for count, size in sizes.items())
     assert len({sizes[count] for count in range(2049, 4097)}) == 8
 
@@ -121,10 +121,10 @@ def test_products_come_in_few_sizes_that_waste_little():
 @each_layer
 def test_work_in_several_parts(kernel_device, make, monkeypatch):
     monkeypatch.setattr(mcconv_api, "_MOST_REPEATED", 1)
-    backend = _backend.name_for(torch.empty(0, device=kernel_device))
-    monkeypatch.setattr(_backend.load("basisconv", backend), "SLAB_BYTES", 4096)
+    backend = dispatch.name_for(torch.empty(0, device=kernel_device))
+    monkeypatch.setattr(dispatch.load("basisconv", backend), "SLAB_BYTES", 4096)
     if backend == "gpu":
-        monkeypatch.setattr("pointcarlo.ops._balance._FEWEST_ROWS", 0)
+        monkeypatch.setattr("pointcarlo.ops.conv.balance._FEWEST_ROWS", 0)
     near = search(kernel_device, sources=11, queries=9)
     assert_equals_reference(
         make(4).to(kernel_device), torch.randn(11, 4, device=kernel_device), near
@@ -243,7 +243,7 @@ def test_tf32_follows_torch(kind, channels, request):
         expected = in_float64(layer, features, near)[0]
         torch.set_float32_matmul_precision("high")
         request.addfinalizer(lambda: torch.set_float32_matmul_precision("highest"))
-        assert _backend.load("mcconv", "gpu").may_round(torch.float32)
+        assert dispatch.load("mcconv", "gpu").may_round(torch.float32)
         out = layer(features, near)
     assert_near(out, expected, 3e-3)
     if device.type == "cuda":  # the interpreter does not round

@@ -7,8 +7,9 @@ import pytest
 import torch
 
 import pointcarlo as pc
-from pointcarlo.ops import _backend, convolve
+from pointcarlo.ops.conv import autograd
 from pointcarlo.ops.mcconv import api as mcconv_api
+from pointcarlo.ops.runtime import dispatch
 from tests.nn.test_convolutions import each_layer, kernel_matrix, search
 from tests.support import assert_near, pairs_of, random_clouds, using
 
@@ -61,8 +62,8 @@ def test_equals_autograd_of_the_formula(device, make, fade):
 @pytest.mark.parametrize("channels", [1, 21])
 def test_kernels_in_several_parts(kernel_device, make, channels, monkeypatch):
     monkeypatch.setattr(mcconv_api, "_MOST_REPEATED", 1)
-    backend = _backend.name_for(torch.empty(0, device=kernel_device))
-    monkeypatch.setattr(_backend.load("basisconv", backend), "SLAB_BYTES", 2048)
+    backend = dispatch.name_for(torch.empty(0, device=kernel_device))
+    monkeypatch.setattr(dispatch.load("basisconv", backend), "SLAB_BYTES", 2048)
     near, layer = search(kernel_device, sources=14, queries=9), make(channels, fade=True)
     assert_equals_reference(layer, torch.randn(14, channels, device=kernel_device), near)
 
@@ -129,7 +130,7 @@ def test_zero_offsets_and_no_pairs(device, make, fade):
 @each_layer
 def test_constant_positions_cost_nothing(make):
     near, layer = search("cpu"), make(2)
-    kind = convolve._KINDS["basis" if isinstance(layer, pc.nn.BasisConv) else "mc"]
+    kind = autograd._KINDS["basis" if isinstance(layer, pc.nn.BasisConv) else "mc"]
     with mock.patch.object(kind, "pair_slopes") as slopes:
         layer(torch.ones(24, 2, requires_grad=True), near).sum().backward()
     slopes.assert_not_called()

@@ -11,7 +11,7 @@ import torch
 from torch.utils.data import DataLoader
 
 import pointcarlo as pc
-from pointcarlo.ops import _compiling, _numba
+from pointcarlo.ops.runtime import compiling, cpu
 from tests.support import needs_gpu, output_and_gradients, random_clouds
 
 
@@ -116,7 +116,7 @@ def test_new_sizes_compile_nothing(real_device, monkeypatch):
     if real_device.type == "cuda":
         listener = "triton.knobs.compilation.listener"
         monkeypatch.setattr(listener, lambda **details: compiled.append(details["src"].name))
-    with _compiling.on_first_compilation(lambda: compiled.append("a Numba kernel")):
+    with compiling.on_first_compilation(lambda: compiled.append("a Numba kernel")):
         for count, num_clouds in ((137, 3), (1, 1), (16, 16), (4096, 2)):
             pipeline(random_clouds(count, num_clouds, real_device), layers)
     assert not compiled
@@ -124,8 +124,8 @@ def test_new_sizes_compile_nothing(real_device, monkeypatch):
 
 def test_a_compilation_is_announced_once():
     heard = []
-    with _compiling.on_first_compilation(lambda: heard.append("wait")):
-        assert _numba.numba.njit(lambda: 1)() + _numba.numba.njit(lambda: 2)() == 3
+    with compiling.on_first_compilation(lambda: heard.append("wait")):
+        assert cpu.numba.njit(lambda: 1)() + cpu.numba.njit(lambda: 2)() == 3
     assert heard == ["wait"]
 
 

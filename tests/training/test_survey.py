@@ -8,7 +8,7 @@ from pyproj import CRS
 import pointcarlo as pc
 from pointcarlo.data import _spacing
 from pointcarlo.data._catalogue import entries_in
-from pointcarlo.io._las import source
+from pointcarlo.io.formats.las import source
 from pointcarlo.training import _scene_problem
 from tests import village
 from tests.shapes import same_weights

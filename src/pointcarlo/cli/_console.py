@@ -51,7 +51,7 @@ def working(
     from rich.console import Console
 
     from pointcarlo.inference._device import describe_device, pick_device
-    from pointcarlo.ops._compiling import on_first_compilation
+    from pointcarlo.ops.runtime.compiling import on_first_compilation
 
     device = pick_device(device_name)
     if quiet:

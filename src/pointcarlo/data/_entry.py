@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from pointcarlo import io
 from pointcarlo.data._files import Columns, Source
+from pointcarlo.io._chunks import read_chunks
 from pointcarlo.io._errors import blaming
-from pointcarlo.io._pieces import read_in_pieces
 
 TRAIN, VALIDATION, TEST = SPLITS = ("train", "validation", "test")
 SPLIT_OF_NAME = {"val": VALIDATION, "valid": VALIDATION, **{split: split for split in SPLITS}}
@@ -40,7 +40,7 @@ class Entry(NamedTuple):
     ) -> Iterator[Source]:
         """The file in bounded pieces, where its format allows. The first has every field."""
         if self.layout.read is None:
-            scans = read_in_pieces(self.path, fields, columns or self.layout.columns)
+            scans = read_chunks(self.path, fields, columns or self.layout.columns)
         else:
             scans = iter([self.layout.read(self.path)])
         for scan in scans:

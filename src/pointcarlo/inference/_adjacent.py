@@ -10,7 +10,7 @@ from pointcarlo.data._files import Source
 from pointcarlo.inference._segment import reach_of
 from pointcarlo.inference._store import Reading
 from pointcarlo.io import Scan
-from pointcarlo.io._pieces import read_corners
+from pointcarlo.io._chunks import read_corners
 
 
 class Adjacency:

@@ -16,7 +16,7 @@ from pointcarlo.data._files import LABEL_FIELDS, Columns, Source, check_colour
 from pointcarlo.data._squares import square_keys, squares_of
 from pointcarlo.inference._ahead import map_ahead
 from pointcarlo.io import FileError, Scan
-from pointcarlo.io._pieces import read_in_pieces
+from pointcarlo.io._chunks import read_chunks
 from pointcarlo.io._units import parse_units
 from pointcarlo.models._description import Description
 
@@ -82,9 +82,7 @@ class Store:
 
         wanted = [*self._defaults, *(LABEL_FIELDS if reading.keep else ())]
         scans: Iterable[Scan] = (
-            [source]
-            if isinstance(source, Scan)
-            else read_in_pieces(source, wanted, reading.columns)
+            [source] if isinstance(source, Scan) else read_chunks(source, wanted, reading.columns)
         )
         self._has_values = np.zeros(len(self._defaults), bool)
         for runs in map_ahead(self._add, self._numbered(scans, source)):

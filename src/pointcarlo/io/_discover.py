@@ -5,7 +5,7 @@ from pathlib import Path
 
 from pointcarlo.io._errors import FileError, PathName
 from pointcarlo.io._formats import FORMATS
-from pointcarlo.io._text.reader import is_other_text
+from pointcarlo.io.formats.text.reader import is_other_text
 
 
 def point_files(path: PathName) -> list[Path]:

@@ -25,29 +25,29 @@ class Format:
 
     @property
     def module(self) -> ModuleType:
-        return import_module(f"pointcarlo.io.{self.module_name}")
+        return import_module(f"pointcarlo.io.formats.{self.module_name}")
 
 
-LAS = Format("LAS", "_las", writable=True, signatures=(b"LASF",))
-_TEXT = Format("text", "_text", writable=True, takes_columns=True)
-_HDF5 = Format("HDF5", "_hdf5", takes_columns=True, signatures=(b"\x89HDF",))
+LAS = Format("LAS", "las", writable=True, signatures=(b"LASF",))
+_TEXT = Format("text", "text", writable=True, takes_columns=True)
+_HDF5 = Format("HDF5", "hdf5", takes_columns=True, signatures=(b"\x89HDF",))
 FORMATS = {
     ".las": LAS,
     ".laz": LAS,
-    ".ply": Format("PLY", "_ply", writable=True, signatures=(b"ply\n", b"ply\r", b"ply \n")),
-    ".pcd": Format("PCD", "_pcd", signatures=(b"# .PCD",)),
-    ".e57": Format("E57", "_e57", signatures=(b"ASTM-E57",)),
-    ".obj": Format("OBJ", "_obj"),
-    ".off": Format("OFF", "_off", signatures=(b"OFF\n", b"OFF\r")),
-    ".stl": Format("STL", "_stl"),
+    ".ply": Format("PLY", "ply", writable=True, signatures=(b"ply\n", b"ply\r", b"ply \n")),
+    ".pcd": Format("PCD", "pcd", signatures=(b"# .PCD",)),
+    ".e57": Format("E57", "e57", signatures=(b"ASTM-E57",)),
+    ".obj": Format("OBJ", "obj"),
+    ".off": Format("OFF", "off", signatures=(b"OFF\n", b"OFF\r")),
+    ".stl": Format("STL", "stl"),
     ".csv": _TEXT,
     ".tsv": _TEXT,
     ".txt": _TEXT,
     ".xyz": _TEXT,
     ".pts": replace(_TEXT, writable=False),
-    ".bin": Format("KITTI", "_kitti", takes_columns=True),
-    ".npy": Format("NPY", "_npy", takes_columns=True, signatures=(b"\x93NUMPY",)),
-    ".npz": Format("NPZ", "_npz", writable=True, takes_columns=True),
+    ".bin": Format("KITTI", "kitti", takes_columns=True),
+    ".npy": Format("NPY", "npy", takes_columns=True, signatures=(b"\x93NUMPY",)),
+    ".npz": Format("NPZ", "npz", writable=True, takes_columns=True),
     ".h5": _HDF5,
     ".hdf5": _HDF5,
 }

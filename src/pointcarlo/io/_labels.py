@@ -35,8 +35,8 @@ def check_label_output(
     _check_destination(source, destination, new)
     if format_of(destination) is not LAS:
         return []
-    from pointcarlo.io._las import relabel
-    from pointcarlo.io._las.writer import check_finite
+    from pointcarlo.io.formats.las import relabel
+    from pointcarlo.io.formats.las.writer import check_finite
 
     with blaming(source, "it is damaged, or is not LAS"):
         if format_of(source) is LAS:
@@ -80,7 +80,7 @@ def write_labels(
     new = _columns(field, labels, codes, confidence, has_gaps=not labelled.all())
     _check_destination(source, destination, new)
     if format_of(source) is LAS and format_of(destination) is LAS:
-        from pointcarlo.io._las import relabel
+        from pointcarlo.io.formats.las import relabel
 
         return relabel.relabel(source, destination, new, labelled, before_rename)
 

@@ -7,10 +7,10 @@ from torch import Tensor
 
 from pointcarlo import _checks as check
 from pointcarlo.mccnn import _arguments as arguments
-from pointcarlo.ops._convolution import checked_features
-from pointcarlo.ops._rows import row_of_each
-from pointcarlo.ops._weights import PairWeights
-from pointcarlo.ops.convolve import convolve
+from pointcarlo.ops.conv.autograd import convolve
+from pointcarlo.ops.conv.checks import checked_features
+from pointcarlo.ops.conv.rows import row_of_each
+from pointcarlo.ops.conv.weights import PairWeights
 from pointcarlo.ops.density.api import neighbor_density, pair_weights
 from pointcarlo.ops.grid.api import sort_points
 from pointcarlo.ops.mcconv.api import PARAMETER_SHAPES, count_blocks

@@ -6,9 +6,9 @@ from torch import Tensor
 
 from pointcarlo import _checks as check
 from pointcarlo.mccnn import _arguments as arguments
-from pointcarlo.ops._backend import kernels
 from pointcarlo.ops.boxes.api import bounding_boxes
 from pointcarlo.ops.permutation import checked_inverse
+from pointcarlo.ops.runtime.dispatch import kernels
 from pointcarlo.structures import Clouds
 
 MAX_CELLS = 2**28  # the dense table then takes 2 GiB

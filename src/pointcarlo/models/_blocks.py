@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from pointcarlo.nn import BasisConv
-from pointcarlo.ops._products import product_rows, with_rows
+from pointcarlo.ops.runtime.products import product_rows, with_rows
 from pointcarlo.structures import Neighbors
 
 

@@ -4,10 +4,10 @@ import torch
 from torch import Tensor, nn
 
 from pointcarlo import _checks as check
-from pointcarlo.ops._convolution import checked_features
-from pointcarlo.ops._weights import shared_weights
 from pointcarlo.ops.basisconv.api import BASES
-from pointcarlo.ops.convolve import convolve
+from pointcarlo.ops.conv.autograd import convolve
+from pointcarlo.ops.conv.checks import checked_features
+from pointcarlo.ops.conv.weights import shared_weights
 from pointcarlo.ops.density.api import check_weighting, check_window
 from pointcarlo.structures import Neighbors
 

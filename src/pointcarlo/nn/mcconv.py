@@ -4,9 +4,9 @@ import torch
 from torch import Tensor, nn
 
 from pointcarlo import _checks as check
-from pointcarlo.ops._convolution import checked_features
-from pointcarlo.ops._weights import shared_weights
-from pointcarlo.ops.convolve import convolve
+from pointcarlo.ops.conv.autograd import convolve
+from pointcarlo.ops.conv.checks import checked_features
+from pointcarlo.ops.conv.weights import shared_weights
 from pointcarlo.ops.density.api import check_weighting, check_window
 from pointcarlo.ops.mcconv.api import PARAMETER_SHAPES, count_blocks
 from pointcarlo.structures import Neighbors

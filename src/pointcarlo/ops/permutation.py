@@ -3,7 +3,7 @@ from torch import Tensor
 
 from pointcarlo import _checks as check
 from pointcarlo._interop import Array, as_tensor
-from pointcarlo.ops._library import operator
+from pointcarlo.ops.runtime.library import operator
 
 
 def invert_permutation(p: Array) -> Tensor:

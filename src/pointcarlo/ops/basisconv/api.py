@@ -11,17 +11,17 @@ from types import ModuleType
 import torch
 from torch import Tensor
 
-from pointcarlo.ops._convolution import (
+from pointcarlo.ops.conv.checks import (
     convolution_kernels,
     over_short_rows,
     packed,
     padded,
     short_rows,
 )
-from pointcarlo.ops._products import product_rows, with_rows
-from pointcarlo.ops._rows import Rows, rows_of
-from pointcarlo.ops._weights import PairWeights
+from pointcarlo.ops.conv.rows import Rows, rows_of
+from pointcarlo.ops.conv.weights import PairWeights
 from pointcarlo.ops.ragged.api import summing_type
+from pointcarlo.ops.runtime.products import product_rows, with_rows
 from pointcarlo.structures import Neighbors
 
 BASES = (16, 32)

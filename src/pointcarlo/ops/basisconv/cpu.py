@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pointcarlo.ops._numba import Array, helper, kernel, run
-from pointcarlo.ops._rows import Rows
-from pointcarlo.ops._simd import LANES, Vector, exp2, fma, load, splat, store, where_less, zeros
-from pointcarlo.ops._tiles import (
+from pointcarlo.ops.basisconv import reference
+from pointcarlo.ops.basisconv.gelu import BELL_EXPONENT, BELL_PEAK, T_SCALE, TAIL_POLYNOMIAL
+from pointcarlo.ops.conv.rows import Rows
+from pointcarlo.ops.conv.tiles import (
     add_embed_gradient,
     add_outer,
     add_pair_slopes,
@@ -26,8 +26,18 @@ from pointcarlo.ops._tiles import (
     row_chunks,
     store_rows,
 )
-from pointcarlo.ops.basisconv import reference
-from pointcarlo.ops.basisconv.gelu import BELL_EXPONENT, BELL_PEAK, T_SCALE, TAIL_POLYNOMIAL
+from pointcarlo.ops.runtime.cpu import Array, helper, kernel, run
+from pointcarlo.ops.runtime.simd import (
+    LANES,
+    Vector,
+    exp2,
+    fma,
+    load,
+    splat,
+    store,
+    where_less,
+    zeros,
+)
 
 CHANNEL_MULTIPLE = LANES
 BASES_LAST = True

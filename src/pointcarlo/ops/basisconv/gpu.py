@@ -10,8 +10,10 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from pointcarlo.ops._rows import Rows
-from pointcarlo.ops._triton import (
+from pointcarlo.ops.basisconv import gpu_rows, gpu_slopes
+from pointcarlo.ops.basisconv.gpu_gelu import gelu
+from pointcarlo.ops.conv.rows import Rows
+from pointcarlo.ops.runtime.gpu import (
     WARP,
     ceil_div,
     dot_precision,
@@ -21,8 +23,6 @@ from pointcarlo.ops._triton import (
     processors,
     scaled_offset,
 )
-from pointcarlo.ops.basisconv import gpu_rows, gpu_slopes
-from pointcarlo.ops.basisconv.gpu_gelu import gelu
 
 CHANNEL_MULTIPLE = 16
 BASES_LAST = False

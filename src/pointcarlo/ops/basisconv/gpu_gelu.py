@@ -1,7 +1,7 @@
 import triton.language as tl
 
-from pointcarlo.ops._triton import helper
 from pointcarlo.ops.basisconv.gelu import BELL_EXPONENT, BELL_PEAK, T_SCALE, TAIL_POLYNOMIAL
+from pointcarlo.ops.runtime.gpu import helper
 
 _T_SCALE, _TAIL = tl.constexpr(T_SCALE), tl.constexpr(TAIL_POLYNOMIAL)
 _BELL_EXPONENT, _BELL_PEAK = tl.constexpr(BELL_EXPONENT), tl.constexpr(BELL_PEAK)

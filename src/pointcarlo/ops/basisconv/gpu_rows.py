@@ -5,7 +5,7 @@ import math
 import triton.language as tl
 from torch import Tensor
 
-from pointcarlo.ops._triton import ceil_div, kernel
+from pointcarlo.ops.runtime.gpu import ceil_div, kernel
 
 _BLOCK = 256
 

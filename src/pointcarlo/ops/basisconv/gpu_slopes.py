@@ -3,9 +3,9 @@
 import triton.language as tl
 from torch import Tensor
 
-from pointcarlo.ops._rows import Rows
-from pointcarlo.ops._triton import dot_precision, kernel, load_point, scaled_offset
 from pointcarlo.ops.basisconv.gpu_gelu import gelu
+from pointcarlo.ops.conv.rows import Rows
+from pointcarlo.ops.runtime.gpu import dot_precision, kernel, load_point, scaled_offset
 
 _SIDE = tl.constexpr(16)
 

@@ -1,8 +1,8 @@
 import torch
 from torch import Tensor
 
-from pointcarlo.ops._reference import with_gradients, with_slopes
-from pointcarlo.ops._rows import Rows, pair_offsets
+from pointcarlo.ops.conv.reference import with_gradients, with_slopes
+from pointcarlo.ops.conv.rows import Rows, pair_offsets
 
 CHANNEL_MULTIPLE = 1
 BASES_LAST = False  # whether a slab's row is [channels, bases], and not [bases, channels]

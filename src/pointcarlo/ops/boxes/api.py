@@ -3,8 +3,8 @@ from torch import Tensor
 
 from pointcarlo import _checks as check
 from pointcarlo._interop import Array
-from pointcarlo.ops._backend import kernels
-from pointcarlo.ops._library import flat_clouds, operator
+from pointcarlo.ops.runtime.dispatch import kernels
+from pointcarlo.ops.runtime.library import flat_clouds, operator
 from pointcarlo.structures import Clouds, as_clouds
 
 

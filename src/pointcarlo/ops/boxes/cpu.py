@@ -2,8 +2,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pointcarlo.ops._numba import Array, even_chunks, kernel, run
 from pointcarlo.ops.boxes.api import measure
+from pointcarlo.ops.runtime.cpu import Array, even_chunks, kernel, run
 
 
 def boxes(points: Tensor, batch: Tensor, num_clouds: int) -> tuple[Tensor, Tensor]:

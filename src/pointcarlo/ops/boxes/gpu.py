@@ -7,7 +7,7 @@ import triton.language as tl
 from torch import Tensor
 
 from pointcarlo._checks import SHORTEST_LENGTH
-from pointcarlo.ops._triton import ceil_div, kernel, load_point
+from pointcarlo.ops.runtime.gpu import ceil_div, kernel, load_point
 
 _BLOCK = 256
 _SHORTEST_LENGTH = tl.constexpr(SHORTEST_LENGTH)

@@ -2,10 +2,10 @@ import torch
 from torch import Tensor
 
 from pointcarlo import _checks as check
-from pointcarlo.ops._backend import kernels
-from pointcarlo.ops._library import flat_neighbors, operator, whole_neighbors
-from pointcarlo.ops._rows import Rows, rows_of
+from pointcarlo.ops.conv.rows import Rows, rows_of
 from pointcarlo.ops.ragged.api import repeat_rows, sum_rows
+from pointcarlo.ops.runtime.dispatch import kernels
+from pointcarlo.ops.runtime.library import flat_neighbors, operator, whole_neighbors
 from pointcarlo.structures import Neighbors
 
 WEIGHTINGS = ("mc", "normalized", "average", "sum")

@@ -4,11 +4,21 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pointcarlo.ops._numba import Array, as_array, balanced_chunks, empty, helper, kernel, run
-from pointcarlo.ops._rows import Rows, splits_of
-from pointcarlo.ops._simd import LANES, Vector, exp2, fma, load, prefetch, splat, store, zeros
-from pointcarlo.ops._tiles import fetch_lists
+from pointcarlo.ops.conv.rows import Rows, splits_of
+from pointcarlo.ops.conv.tiles import fetch_lists
 from pointcarlo.ops.density.gaussian import peak, stretch
+from pointcarlo.ops.runtime.cpu import Array, as_array, balanced_chunks, empty, helper, kernel, run
+from pointcarlo.ops.runtime.simd import (
+    LANES,
+    Vector,
+    exp2,
+    fma,
+    load,
+    prefetch,
+    splat,
+    store,
+    zeros,
+)
 
 _GRAIN = 2**20  # terms
 _FAR = 1e18  # a member placed here adds nothing

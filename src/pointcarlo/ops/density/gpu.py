@@ -9,9 +9,9 @@ import torch
 import triton.language as tl
 from torch import Tensor
 
-from pointcarlo.ops._rows import Rows
-from pointcarlo.ops._triton import WARP, ceil_div, helper, kernel, load_point, scaled_offset
+from pointcarlo.ops.conv.rows import Rows
 from pointcarlo.ops.density.gaussian import peak, stretch
+from pointcarlo.ops.runtime.gpu import WARP, ceil_div, helper, kernel, load_point, scaled_offset
 
 _LANES = tl.constexpr(WARP)
 _PAIRS, _UNROLL = tl.constexpr(8), tl.constexpr(4)

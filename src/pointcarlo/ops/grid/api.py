@@ -3,11 +3,11 @@ from torch import Tensor
 
 from pointcarlo import _checks as check
 from pointcarlo._interop import Array
-from pointcarlo.ops._backend import kernels
-from pointcarlo.ops._library import flat_clouds, operator, unknown_size
-from pointcarlo.ops._rows import splits_of
+from pointcarlo.ops.conv.rows import splits_of
 from pointcarlo.ops.grid.layout import FARTHEST_CELL, KEY_BITS, Layout, SortedPoints
 from pointcarlo.ops.grid.ruler import Ruler
+from pointcarlo.ops.runtime.dispatch import kernels
+from pointcarlo.ops.runtime.library import flat_clouds, operator, unknown_size
 from pointcarlo.structures import Clouds, Grid, as_clouds
 
 

@@ -4,9 +4,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pointcarlo.ops._numba import Array, as_array, empty, even_chunks, helper, kernel, run
-from pointcarlo.ops._simd import prefetch
 from pointcarlo.ops.grid.layout import FARTHEST_CELL, RUNS, Layout, SortedPoints
+from pointcarlo.ops.runtime.cpu import Array, as_array, empty, even_chunks, helper, kernel, run
+from pointcarlo.ops.runtime.simd import prefetch
 
 _GRAIN = 2**16
 _WIDEST_DIGIT = 12  # the write positions of more buckets would not stay in the L2 cache

@@ -2,8 +2,8 @@ import torch
 import triton.language as tl
 from torch import Tensor
 
-from pointcarlo.ops._triton import ceil_div, helper, kernel, load_point
 from pointcarlo.ops.grid.layout import FARTHEST_CELL, RUNS, Layout, SortedPoints
+from pointcarlo.ops.runtime.gpu import ceil_div, helper, kernel, load_point
 
 _BLOCK = 128
 _FARTHEST_CELL = tl.constexpr(float(FARTHEST_CELL))

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from pointcarlo import _checks as check
-from pointcarlo.ops._backend import kernels
 from pointcarlo.ops.boxes.api import measure
 from pointcarlo.ops.grid.layout import SEARCH_MARGIN, Layout, axis_bits, fit_bits
+from pointcarlo.ops.runtime.dispatch import kernels
 from pointcarlo.structures import Clouds
 
 

@@ -11,15 +11,15 @@ from functools import reduce
 import torch
 from torch import Tensor
 
-from pointcarlo.ops._convolution import (
+from pointcarlo.ops.conv.checks import (
     convolution_kernels,
     over_short_rows,
     packed,
     padded,
     short_rows,
 )
-from pointcarlo.ops._rows import Rows, rows_of
-from pointcarlo.ops._weights import PairWeights
+from pointcarlo.ops.conv.rows import Rows, rows_of
+from pointcarlo.ops.conv.weights import PairWeights
 from pointcarlo.ops.ragged.api import summing_type
 from pointcarlo.structures import Neighbors
 

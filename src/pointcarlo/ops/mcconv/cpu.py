@@ -6,10 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pointcarlo.ops._numba import Array, empty, helper, kernel, run
-from pointcarlo.ops._rows import Rows
-from pointcarlo.ops._simd import LANES, Vector, fma, load, splat, store, where_less, zeros
-from pointcarlo.ops._tiles import (
+from pointcarlo.ops.conv.rows import Rows
+from pointcarlo.ops.conv.tiles import (
     add_embed_gradient,
     add_outer,
     add_pair_slopes,
@@ -25,6 +23,8 @@ from pointcarlo.ops._tiles import (
     four_zeros,
     row_chunks,
 )
+from pointcarlo.ops.runtime.cpu import Array, empty, helper, kernel, run
+from pointcarlo.ops.runtime.simd import LANES, Vector, fma, load, splat, store, where_less, zeros
 
 # The packed parameters are one matrix with a column per unit. These rows start its sections; a
 # layer's weights have a row per input, and its bias follows them.

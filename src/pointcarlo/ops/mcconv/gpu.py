@@ -5,12 +5,12 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from pointcarlo.ops._balance import balanced_order
-from pointcarlo.ops._rows import Rows
-from pointcarlo.ops._triton import WARP, ceil_div, may_round, processors
+from pointcarlo.ops.conv.balance import balanced_order
+from pointcarlo.ops.conv.rows import Rows
 from pointcarlo.ops.mcconv import gpu_slopes
 from pointcarlo.ops.mcconv.gpu_lanes import backward_by_lanes, forward_by_lanes
 from pointcarlo.ops.mcconv.gpu_tiles import forward_by_tiles
+from pointcarlo.ops.runtime.gpu import WARP, ceil_div, may_round, processors
 
 CHANNEL_MULTIPLE = 16
 

@@ -11,9 +11,9 @@ Tensors here are [32], one element to a lane, and Python tuples are a lane's reg
 
 import triton.language as tl
 
-from pointcarlo.ops._triton import helper, kernel, load_point, scaled_offset
 from pointcarlo.ops.mcconv import gpu_layers as layers
 from pointcarlo.ops.mcconv.gpu_layers import LANES, UNITS
+from pointcarlo.ops.runtime.gpu import helper, kernel, load_point, scaled_offset
 
 
 @kernel

@@ -6,7 +6,7 @@ Eight inputs are ordered the lane's own four first, then its partner's.
 
 import triton.language as tl
 
-from pointcarlo.ops._triton import WARP, helper
+from pointcarlo.ops.runtime.gpu import WARP, helper
 
 LANES = tl.constexpr(WARP)
 UNITS = tl.constexpr(4)

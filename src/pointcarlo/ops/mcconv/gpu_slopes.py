@@ -7,8 +7,9 @@ import torch
 import triton.language as tl
 from torch import Tensor
 
-from pointcarlo.ops._rows import Rows
-from pointcarlo.ops._triton import (
+from pointcarlo.ops.conv.rows import Rows
+from pointcarlo.ops.ragged.api import repeat_rows
+from pointcarlo.ops.runtime.gpu import (
     WARP,
     ceil_div,
     dot_precision,
@@ -17,7 +18,6 @@ from pointcarlo.ops._triton import (
     load_point,
     scaled_offset,
 )
-from pointcarlo.ops.ragged.api import repeat_rows
 
 _PAIRS, _SIDE = tl.constexpr(WARP), tl.constexpr(16)
 

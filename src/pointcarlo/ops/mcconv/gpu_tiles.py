@@ -11,7 +11,7 @@ shuffled to make up for that, so `_from_product` and `_as_operand` only rename r
 
 import triton.language as tl
 
-from pointcarlo.ops._triton import helper, kernel, load_point, scaled_offset
+from pointcarlo.ops.runtime.gpu import helper, kernel, load_point, scaled_offset
 
 _SIDE = tl.constexpr(16)
 

@@ -3,8 +3,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from pointcarlo.ops._reference import with_gradients, with_slopes
-from pointcarlo.ops._rows import Rows, pair_offsets
+from pointcarlo.ops.conv.reference import with_gradients, with_slopes
+from pointcarlo.ops.conv.rows import Rows, pair_offsets
 
 CHANNEL_MULTIPLE = 8
 

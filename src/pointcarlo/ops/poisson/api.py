@@ -3,12 +3,12 @@ from torch import Tensor
 
 from pointcarlo import _checks as check
 from pointcarlo._interop import Array, as_tensor
-from pointcarlo.ops._backend import kernels
-from pointcarlo.ops._library import flat_clouds, operator, unknown_size
 from pointcarlo.ops.grid.api import sort_points
 from pointcarlo.ops.grid.layout import SortedPoints
 from pointcarlo.ops.grid.ruler import Ruler
 from pointcarlo.ops.poisson.priority import mix_seed
+from pointcarlo.ops.runtime.dispatch import kernels
+from pointcarlo.ops.runtime.library import flat_clouds, operator, unknown_size
 from pointcarlo.structures import Clouds, as_clouds
 
 

@@ -10,10 +10,10 @@ import torch
 import triton.language as tl
 from torch import Tensor
 
-from pointcarlo.ops._triton import ceil_div, helper, kernel
 from pointcarlo.ops.grid.gpu import RUN_BOUNDS, load_sorted, nearby_runs, squared_distance
 from pointcarlo.ops.grid.layout import SortedPoints
 from pointcarlo.ops.poisson.priority import LOW_HALF, MULTIPLIERS
+from pointcarlo.ops.runtime.gpu import ceil_div, helper, kernel
 
 _BLOCK = 512
 _TILE = {"POINTS": 64, "LANES": 64}

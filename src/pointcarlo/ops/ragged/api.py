@@ -6,9 +6,9 @@ from torch import Tensor
 
 from pointcarlo import _checks as check
 from pointcarlo._interop import Array, as_tensor
-from pointcarlo.ops._backend import kernels
-from pointcarlo.ops._library import operator
-from pointcarlo.ops._rows import LONGEST_ROW, PIECE, cut_long_rows
+from pointcarlo.ops.conv.rows import LONGEST_ROW, PIECE, cut_long_rows
+from pointcarlo.ops.runtime.dispatch import kernels
+from pointcarlo.ops.runtime.library import operator
 
 
 def reduce_subarrays_sum(values: Array, row_splits: Array) -> Tensor:

@@ -2,9 +2,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pointcarlo.ops._numba import Array, as_array, balanced_chunks, empty, kernel, run
-from pointcarlo.ops._simd import LANES, load, total, where_less, zeros
 from pointcarlo.ops.ragged.api import summing_type
+from pointcarlo.ops.runtime.cpu import Array, as_array, balanced_chunks, empty, kernel, run
+from pointcarlo.ops.runtime.simd import LANES, load, total, where_less, zeros
 
 _GRAIN = 2**19  # values
 

@@ -5,7 +5,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from pointcarlo.ops._triton import Kernel, ceil_div, helper, kernel
+from pointcarlo.ops.runtime.gpu import Kernel, ceil_div, helper, kernel
 
 _BLOCK = 1024
 _VECTOR_TILE = {"ROWS": 16, "ITEMS": 16, "COLUMNS": 1, "num_warps": 1}

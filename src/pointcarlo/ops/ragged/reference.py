@@ -2,7 +2,7 @@ import torch
 from torch import Tensor
 
 from pointcarlo import _checks
-from pointcarlo.ops._rows import row_of_each
+from pointcarlo.ops.conv.rows import row_of_each
 
 summarise_splits = _checks.summarise_splits
 

@@ -5,11 +5,20 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pointcarlo.ops._numba import Array, as_array, balanced_chunks, empty, helper, kernel, run
-from pointcarlo.ops._rows import splits_of
-from pointcarlo.ops._simd import LANES, count_bits, less_bits, load, pick, prefetch, splat, store
+from pointcarlo.ops.conv.rows import splits_of
 from pointcarlo.ops.grid.cpu import nearby_runs
 from pointcarlo.ops.grid.layout import RUNS, SortedPoints
+from pointcarlo.ops.runtime.cpu import Array, as_array, balanced_chunks, empty, helper, kernel, run
+from pointcarlo.ops.runtime.simd import (
+    LANES,
+    count_bits,
+    less_bits,
+    load,
+    pick,
+    prefetch,
+    splat,
+    store,
+)
 from pointcarlo.ops.search.limits import check_candidates, check_pairs
 
 _GRAIN = 2**20  # candidates

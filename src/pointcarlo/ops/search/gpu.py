@@ -8,9 +8,9 @@ import torch
 import triton.language as tl
 from torch import Tensor
 
-from pointcarlo.ops._triton import ceil_div, helper, kernel
 from pointcarlo.ops.grid.gpu import RUN_BOUNDS, load_sorted, nearby_runs, squared_distance
 from pointcarlo.ops.grid.layout import SortedPoints
+from pointcarlo.ops.runtime.gpu import ceil_div, helper, kernel
 from pointcarlo.ops.search.limits import check_candidates, check_pairs
 
 _CROWDED = tl.constexpr(4096)  # candidates

@@ -1,6 +1,6 @@
 from torch import Tensor
 
-from pointcarlo.ops._rows import splits_of
+from pointcarlo.ops.conv.rows import splits_of
 from pointcarlo.ops.grid.layout import SortedPoints
 
 

@@ -2,9 +2,9 @@ import torch
 from torch import Tensor
 
 from pointcarlo import _checks as check
-from pointcarlo.ops._backend import kernels
-from pointcarlo.ops._library import flat_neighbors, operator, whole_neighbors
-from pointcarlo.ops._rows import Rows, rows_of, tightened
+from pointcarlo.ops.conv.rows import Rows, rows_of, tightened
+from pointcarlo.ops.runtime.dispatch import kernels
+from pointcarlo.ops.runtime.library import flat_neighbors, operator, whole_neighbors
 from pointcarlo.structures import Neighbors
 
 

@@ -4,10 +4,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pointcarlo.ops._numba import Array, as_array, balanced_chunks, empty, helper, kernel, run
-from pointcarlo.ops._rows import Rows, splits_of
-from pointcarlo.ops._simd import prefetch
-from pointcarlo.ops._tiles import fetch_lists, row_chunks
+from pointcarlo.ops.conv.rows import Rows, splits_of
+from pointcarlo.ops.conv.tiles import fetch_lists, row_chunks
+from pointcarlo.ops.runtime.cpu import Array, as_array, balanced_chunks, empty, helper, kernel, run
+from pointcarlo.ops.runtime.simd import prefetch
 
 _MAX_CHUNKS = 4  # each keeps a counter for every point
 

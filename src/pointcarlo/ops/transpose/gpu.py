@@ -4,9 +4,9 @@ import torch
 import triton.language as tl
 from torch import Tensor
 
-from pointcarlo.ops._rows import Rows
-from pointcarlo.ops._triton import ceil_div, kernel
+from pointcarlo.ops.conv.rows import Rows
 from pointcarlo.ops.ragged.api import repeat_rows
+from pointcarlo.ops.runtime.gpu import ceil_div, kernel
 from pointcarlo.ops.transpose import reference
 
 MAX_PAIRS = 2**31 - 1  # what torch.sort takes

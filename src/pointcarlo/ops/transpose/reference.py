@@ -1,7 +1,7 @@
 import torch
 from torch import Tensor
 
-from pointcarlo.ops._rows import Rows, row_of_each, splits_of
+from pointcarlo.ops.conv.rows import Rows, row_of_each, splits_of
 
 
 def transpose(rows: Rows, num_points: int) -> tuple[Tensor, Tensor, Tensor]:

@@ -1,0 +1,64 @@
+"""A LAS file of any size, in bounded memory: its points piece by piece, and their box."""
+
+from collections.abc import Collection, Iterator
+from pathlib import Path
+
+import laspy
+import numpy as np
+
+from pointcarlo.io._fields import AXES, COLOURS, common_fields, common_names
+from pointcarlo.io._limits import check_count
+from pointcarlo.io._scan import Scan
+from pointcarlo.io.formats.las.crs import read_crs
+from pointcarlo.io.formats.las.reader import field_values
+from pointcarlo.io.formats.las.source import LasSource, open_las
+
+_BOUNDS_START = 179
+_POINTS_THAT_TEST_THE_HEADER = 1000
+
+
+def pieces(path: Path, wanted: Collection[str]) -> Iterator[Scan]:
+    """An empty scan with the notes and every field, then the points with the `wanted` fields."""
+    with open_las(path) as source:
+        check_count(source.layout.point_count)
+        notes = list(source.notes)
+        crs = read_crs(source, notes)
+        names = list(source.point_format.dimension_names)[3:]
+        stored_as = dict(zip(common_names([*AXES, *names])[3:], names, strict=True))
+        empty = laspy.PackedPointRecord.empty(source.point_format)
+        fields = common_fields({name: field_values(empty, name) for name in names})
+        yield Scan(np.empty((0, 3)), fields, crs, notes=notes)
+
+        needed = {common: name for common, name in stored_as.items() if common in wanted}
+        colours = [name for name in COLOURS if name in needed]
+        full = _full_colour(source, [stored_as[c] for c in COLOURS]) if colours else 1
+        for chunk in source.chunks(only=needed.values()):
+            fields = {common: field_values(chunk, name) for common, name in needed.items()}
+            for colour in colours:
+                fields[colour] = fields[colour].astype(np.float32) / full
+            yield Scan(source.coordinates(chunk), fields, crs)
+
+
+def corners_of(path: Path) -> Scan:
+    """From the header, unless the first points belie it."""
+    with open_las(path) as source:
+        crs = read_crs(source, [])
+        if not source.layout.point_count:
+            return Scan(np.empty((0, 3)), crs=crs)
+        bounds = np.frombuffer(bytes(source.layout.header.data), "<f8", 6, _BOUNDS_START)
+        upper, lower = bounds.reshape(3, 2).T
+        first = source.coordinates(next(source.chunks(_POINTS_THAT_TEST_THE_HEADER, ())))
+        step = np.abs(source.scales)
+        if np.isfinite(bounds).all() and ((first >= lower - step) & (first <= upper + step)).all():
+            return Scan(np.stack([lower, upper]), crs=crs)
+        lower = upper = first[0]
+        for points in map(source.coordinates, source.chunks(only=())):
+            lower = np.minimum(lower, points.min(axis=0))
+            upper = np.maximum(upper, points.max(axis=0))
+        return Scan(np.stack([lower, upper]), crs=crs)
+
+
+def _full_colour(source: LasSource, names: list[str]) -> int:
+    """The whole file decides between 8 and 16 bits: one dark piece would look like 8."""
+    is_wide = any(field_values(c, name).max() > 255 for c in source.chunks() for name in names)
+    return 65535 if is_wide else 255

@@ -1,0 +1,100 @@
+"""An open LAS or LAZ file whose structure has been checked."""
+
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+import laspy
+import lazrs
+import numpy as np
+
+from pointcarlo.io._errors import Refusal, blaming
+from pointcarlo.io._limits import check_claim
+from pointcarlo.io.formats.las.compression import choose_decoder
+from pointcarlo.io.formats.las.extra_bytes import describe_point
+from pointcarlo.io.formats.las.layout import EXTRA_BYTES, Layout, read_layout
+
+CHUNK_BYTES = 1 << 27
+# LAZ is coded in chunks of 50,000 points, one to a thread: this leaves none of 16 threads idle.
+_CHUNK_POINTS = 800_000
+_LAYERS = {
+    "return_number": lazrs.SELECTIVE_DECOMPRESS_XY_RETURNS_CHANNEL,
+    "number_of_returns": lazrs.SELECTIVE_DECOMPRESS_XY_RETURNS_CHANNEL,
+    "classification": lazrs.SELECTIVE_DECOMPRESS_CLASSIFICATION,
+}
+_SCALES_START = 131
+
+
+class LasSource:
+    def __init__(self, path: Path, file: BinaryIO) -> None:
+        self.path, self.file = path, file
+        self.layout = layout = read_layout(file)
+        if (number := layout.header["point_format"] & 0x3F) > 10:
+            raise Refusal(f"LAS point format {number} is not known")
+        self.point_format, self.descriptors = describe_point(
+            number,
+            layout.header["point_size"],
+            (record.payload(file) for record in layout.records if record.key == EXTRA_BYTES),
+        )
+        grid = np.frombuffer(bytes(layout.header.data), "<f8", 6, _SCALES_START)
+        self.scales, self.offsets = grid[:3], grid[3:]
+        if not (np.isfinite(grid).all() and self.scales.all()):
+            raise Refusal("a scale or offset in its header is zero or not a number; it is damaged")
+        self.notes = [] if layout.compressed else _check_room(layout)
+        self._decoder = None
+        if layout.compressed:
+            expected = lazrs.LazVlr.new_for_compression(number, self.point_format.num_extra_bytes)
+            self._decoder = choose_decoder(file, layout, expected)
+
+    def chunks(
+        self, step: int | None = None, only: Collection[str] | None = None
+    ) -> Iterator[laspy.PackedPointRecord]:
+        """The points in file order, a bounded number at a time.
+
+        With `only`, no more than those fields and the coordinates need be right, which is faster.
+        """
+        layers = lazrs.SELECTIVE_DECOMPRESS_ALL if only is None else lazrs.SELECTIVE_DECOMPRESS_Z
+        for name in only or ():
+            layers |= _LAYERS.get(name, lazrs.SELECTIVE_DECOMPRESS_ALL)
+        selection = lazrs.DecompressionSelection(layers)
+        count, size = self.layout.point_count, self.point_format.size
+        step = step or min(_CHUNK_POINTS, CHUNK_BYTES // size)
+        with (
+            blaming(self.path, "its points are cut short or damaged"),
+            self.path.open("rb") as file,
+        ):
+            file.seek(self.layout.header["points_start"])
+            decoder = self._decoder(file, selection) if self._decoder and count else None
+            for start in range(0, count, step):
+                buffer = np.empty(min(step, count - start) * size, np.uint8).data
+                if decoder is not None:
+                    decoder.decompress_many(buffer)
+                elif file.readinto(buffer) < len(buffer):
+                    raise Refusal("it was cut short while it was being read")
+                yield laspy.PackedPointRecord.from_buffer(buffer, self.point_format)
+
+    def coordinates(self, chunk: laspy.PackedPointRecord) -> np.ndarray:
+        """[N, 3], stored by columns, on which NumPy is several times faster than on short rows."""
+        columns = np.empty((3, len(chunk)))
+        for axis, name in enumerate("XYZ"):
+            np.multiply(chunk.array[name], self.scales[axis], out=columns[axis])
+            columns[axis] += self.offsets[axis]
+        return columns.T
+
+
+@contextmanager
+def open_las(path: Path) -> Iterator[LasSource]:
+    with path.open("rb") as file:
+        yield LasSource(path, file)
+
+
+def _check_room(layout: Layout) -> list[str]:
+    room = (layout.points_end - layout.header["points_start"]) // layout.header["point_size"]
+    check_claim(layout.point_count, room)
+    if room == layout.point_count:
+        return []
+    surplus = f"its header claims {layout.point_count:,} points but it has room for {room:,}"
+    if layout.point_count == 0:
+        raise Refusal(f"{surplus}; the program that wrote it did not finish")
+    return [f"{surplus}; the rest is left out"]

@@ -1,0 +1,118 @@
+"""PLY into a scan."""
+
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+
+from pointcarlo.io._crs import parse_crs
+from pointcarlo.io._errors import Refusal
+from pointcarlo.io._fields import check_axes, common_names, scan_from_columns
+from pointcarlo.io._limits import check_claim, check_size
+from pointcarlo.io._scan import Scan
+from pointcarlo.io.formats.ply.header import Element, parse_header
+from pointcarlo.io.formats.polygons import counted_polygons, triangles
+from pointcarlo.io.formats.rows import Line, content_lines, header_lines, read_rows, typed_columns
+
+_CORNER_LISTS = ("vertex_indices", "vertex_index")
+_PLURALS = {"vertex": "points", "face": "faces"}
+
+
+def read(path: Path) -> Scan:
+    size = path.stat().st_size
+    with path.open("rb") as file:
+        if file.read(6).lower().removeprefix(b"\xef\xbb\xbf")[:3] != b"ply":
+            raise Refusal("it is not PLY: it does not start with 'ply'")
+        file.seek(0)
+        lines = content_lines(file)
+        header = parse_header(header_lines(file, lines, "end_header")[1:-1])
+        vertex = next((element for element in header.elements if element.name == "vertex"), None)
+        if vertex is None:
+            raise Refusal("its header declares no vertices")
+        check_axes(common_names(p.name for p in vertex.properties))
+
+        data = {}
+        for element in header.elements:
+            smallest = sum(
+                2 if header.is_text else (p.length_dtype or p.dtype).itemsize
+                for p in element.properties
+            )
+            if smallest:
+                room = (size - file.tell() + header.is_text) // smallest
+                check_claim(element.count, room, _PLURALS.get(element.name, "rows"))
+                check_size(element.count)
+                data[element.name] = (
+                    _text_element(lines, element)
+                    if header.is_text
+                    else _binary_element(file, element, size)
+                )
+        if next(lines, None) if header.is_text else file.read(64).strip():
+            raise Refusal(f"it holds more than its header declares ({vertex.count:,} points)")
+
+    columns = {name: v for name, v in data["vertex"].items() if isinstance(v, np.ndarray)}
+    scan = scan_from_columns(columns)
+    faces = data.get("face", {})
+    scan.faces = triangles(next((faces[n] for n in _CORNER_LISTS if n in faces), []), len(scan))
+    scan.crs = parse_crs(header.crs, scan.notes)
+    if lists := [p.name for p in vertex.properties if p.name not in columns]:
+        scan.notes.append(f"lists of varying length are left out: {', '.join(lists)}")
+    return scan
+
+
+def _text_element(lines: Iterator[Line], element: Element) -> dict:
+    names = [p.name for p in element.properties]
+    lists = [index for index, p in enumerate(element.properties) if p.length_dtype]
+    if element.name == "vertex":
+        if lists:
+            raise Refusal(f"the vertex list {names[lists[0]]!r} is read only from binary PLY")
+        dtype = np.dtype([(p.name, p.dtype) for p in element.properties])
+        return typed_columns(read_rows(lines, len(names), element.count), dtype)
+    if element.name == "face" and lists:
+        if names[lists[0]] not in _CORNER_LISTS:
+            raise Refusal(f"its faces start with the list {names[lists[0]]!r}, not their vertices")
+        return {names[lists[0]]: counted_polygons(lines, element.count, skip=lists[0])}
+    check_claim(element.count, sum(1 for _ in islice(lines, element.count)), "rows")
+    return {}
+
+
+def _binary_element(file: BinaryIO, element: Element, size: int) -> dict:
+    """Arrays by property; a list of lists where the lengths differ between rows."""
+    start = file.tell()
+    first = _binary_row(file, element, size) if element.count else None
+    file.seek(start)
+    layout: list[tuple] = []
+    lengths = {}
+    for index, p in enumerate(element.properties):
+        if p.length_dtype is None:
+            layout.append((p.name, p.dtype))
+        else:
+            length = lengths[f"length of {p.name}"] = len(first[index]) if first else 0
+            layout += [(f"length of {p.name}", p.length_dtype), (p.name, p.dtype, (length,))]
+    dtype = np.dtype(layout)
+    if element.count * dtype.itemsize <= size - start:
+        table = np.frombuffer(file.read(element.count * dtype.itemsize), dtype)
+        if all((table[name] == length).all() for name, length in lengths.items()):
+            return {p.name: table[p.name] for p in element.properties}
+
+    file.seek(start)
+    rows = [_binary_row(file, element, size) for _ in range(element.count)]
+    return {
+        p.name: list(column) if p.length_dtype else np.array(column, p.dtype)[:, 0]
+        for p, column in zip(element.properties, zip(*rows, strict=True), strict=True)
+    }
+
+
+def _binary_row(file: BinaryIO, element: Element, size: int) -> list[list]:
+    def take(dtype: np.dtype, count: int) -> list:
+        if not 0 <= count * dtype.itemsize <= size - file.tell():
+            raise Refusal(
+                f"it ends among its {_PLURALS.get(element.name, 'rows')}; it is truncated"
+            )
+        return np.frombuffer(file.read(count * dtype.itemsize), dtype).tolist()
+
+    return [
+        take(p.dtype, take(p.length_dtype, 1)[0] if p.length_dtype else 1)
+        for p in element.properties
+    ]

@@ -1,0 +1,120 @@
+"""Delimited text into a scan."""
+
+import csv
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+
+from pointcarlo.io._errors import Refusal
+from pointcarlo.io._fields import AXES, COLOURS, NORMALS, SKIPPED, fits, scan_from_columns
+from pointcarlo.io._limits import MAX_TEXT_LINE, check_size, line_too_long
+from pointcarlo.io._scan import Scan
+from pointcarlo.io.formats.text.cells import is_blank, is_comment
+from pointcarlo.io.formats.text.layout import Layout, NoRows, find_layout
+from pointcarlo.io.formats.text.values import BlockParser, TextColumnsFound
+
+_BLOCK_CHARACTERS = 1 << 20
+_SAMPLE_LINES = 200
+
+
+def read(path: Path, columns: list[str] | None) -> Scan:
+    notes: list[str] = []
+    try:
+        layout = find_layout(_sample(path), columns, path.suffix.lower() == ".pts", notes)
+        text_columns: set[int] = set()
+        while True:
+            try:
+                named = _read_columns(path, layout, text_columns)
+                break
+            except TextColumnsFound as found:
+                text_columns |= found.indices
+    except UnicodeDecodeError:
+        raise Refusal("it is not UTF-8 text; if it is text, save it as UTF-8") from None
+    scan = scan_from_columns(named)
+    scan.notes = notes
+    return scan
+
+
+def is_other_text(path: Path) -> bool:
+    """Whether it is sound text without points, such as a README or a list of names."""
+    try:
+        find_layout(_sample(path), None, False, [])
+    except (Refusal, ValueError, OSError, csv.Error) as error:
+        return isinstance(error, NoRows)
+    return False
+
+
+def _blocks(path: Path) -> Iterator[tuple[int, str]]:
+    """Runs of whole lines, each with the number of its first."""
+    number = 1
+    with path.open(encoding="utf-8-sig") as file:
+        while block := file.read(_BLOCK_CHARACTERS):
+            block += file.readline(MAX_TEXT_LINE)
+            if block.count('"') % 2:  # the block may end inside a cell of several lines
+                rest: list[str] = []
+                while len(rest) < _SAMPLE_LINES and (line := file.readline(MAX_TEXT_LINE)):
+                    rest.append(line)
+                    if line.count('"') % 2:
+                        break
+                block += "".join(rest)
+            if "\0" in block:
+                raise Refusal("it holds binary data or UTF-16; if it is text, save it as UTF-8")
+            lengths = list(map(len, block.split("\n")))
+            if max(lengths) >= MAX_TEXT_LINE:
+                raise line_too_long(number + lengths.index(max(lengths)))
+            yield number, block
+            number += len(lengths) - 1
+
+
+def _sample(path: Path) -> list[tuple[int, str]]:
+    """The lines of the first block that has any, up to a fixed number that are not comments."""
+    sample, wanted = [], _SAMPLE_LINES
+    for first_number, block in _blocks(path):
+        for number, line in enumerate(block.split("\n"), first_number):
+            if wanted and not is_blank(line):
+                sample.append((number, line))
+                wanted -= not is_comment(line)
+        if sample:
+            return sample
+    raise Refusal("it holds only blank lines")
+
+
+def _read_columns(path: Path, layout: Layout, text_columns: set[int]) -> dict[str, np.ndarray]:
+    parser = BlockParser(layout, text_columns)
+    parts: list[list[np.ndarray]] = [[] for _ in layout.names]
+    for number, block in _blocks(path):
+        skipped = max(layout.first_line - number, 0)
+        body = "".join(block.split("\n", skipped)[skipped:]) or "\n"
+        for part, values in zip(parts, parser.parse(body, number + skipped), strict=True):
+            part.append(values)
+        check_size(parser.row_count)
+    if parser.claimed_count not in (None, parser.row_count):
+        raise Refusal(
+            f"its count line says {parser.claimed_count:,} points but it holds "
+            f"{parser.row_count:,}; it is truncated, or that line is not a count"
+        )
+
+    named = {}
+    for index, name in enumerate(layout.names):
+        values = np.concatenate(parts[index])
+        parts[index].clear()
+        if name == SKIPPED:
+            continue
+        if index in text_columns:
+            named[name] = _text_or_long_integers(values)
+        elif name in (*AXES, *COLOURS, *NORMALS):
+            named[name] = values
+        elif name != f"column_{index + 1}" or not np.isnan(values).all():
+            whole = next((dtype for dtype in (np.int32, np.int64) if fits(values, dtype)), None)
+            named[name] = values.astype(whole) if whole else values
+    return named
+
+
+def _text_or_long_integers(values: np.ndarray) -> np.ndarray:
+    if not (np.strings.find(values, "_") >= 0).any():  # Python reads 1_2 as twelve
+        for dtype in (np.int64, np.uint64, np.float64):
+            with suppress(ValueError, OverflowError):
+                return values.astype(dtype)
+    return values

@@ -1,0 +1,1 @@
+"""Compiling and launching Numba and Triton kernels."""
