@@ -98,7 +98,7 @@ def test_a_confidence_field_in_that_file(real_data, tmp_path, monkeypatch):
     original, output = real_data / "lidar/test/s0563_suburb.laz", tmp_path / "a.laz"
     before = io.read(original).fields
     values = np.linspace(0, 1, len(before["confidence"]), dtype=np.float32)
-    write_labels(original, output, before["classification"], confidence=("trust", values))
+    write_labels(original, output, before["classification"], extra={"trust": values})
     assert len(laspy.read(output)) == len(values)
     np.testing.assert_equal(io.read(output).fields, before | {"trust": values})
 
@@ -109,7 +109,21 @@ def test_a_confidence_field_in_that_file(real_data, tmp_path, monkeypatch):
 def test_fields_that_cannot_take_the_confidence(tmp_path, name, cause):
     paths = survey(tmp_path / "a.las"), tmp_path / "b.las"
     with pytest.raises(io.FileError, match=cause):
-        check_label_output(*paths, field="classification", codes=[2], confidence=name)
+        check_label_output(*paths, field="classification", codes=[2], extra=[name])
+
+
+@pytest.mark.parametrize("suffix", ["laz", "ply", "csv"])
+@pytest.mark.parametrize("labels", [LABELS, None], ids=["labels", "alone"])
+def test_float_fields_are_written_for_every_row(tmp_path, suffix, labels):
+    original, output = samples.las(tmp_path / "a.las", count=COUNT), tmp_path / f"b.{suffix}"
+    extra = {"height": np.where(LABELS, LABELS / 4, np.nan), "trust": np.float16(LABELS / 32)}
+    assert check_label_output(original, output, field=None, extra=list(extra)) == []
+    write_labels(original, output, labels, labelled=LABELS > 9, extra=extra)
+    before, after = io.read(original), io.read(output)
+    if labels is not None:
+        before.fields["classification"][LABELS > 9] = LABELS[LABELS > 9]
+    np.testing.assert_array_equal(after.points, before.points)
+    np.testing.assert_equal(after.fields, before.fields | extra)
 
 
 def test_waveforms_that_compression_would_alter_are_refused_before_the_work(tmp_path):

@@ -1,4 +1,4 @@
-"""Reading a file a piece at a time, and learning where it lies without reading all of it."""
+"""Reading a file a chunk at a time, and learning where it lies without reading all of it."""
 
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
@@ -20,11 +20,11 @@ def read_chunks(
     if format_of(path) is not LAS:
         yield read(path, columns=columns)
         return
-    from pointcarlo.io.formats.las.chunks import pieces
+    from pointcarlo.io.formats.las.chunks import chunks_of
 
     with blaming(path, "it is damaged, or is not LAS"):
         check_start(path, LAS)
-        yield from pieces(path, fields)
+        yield from chunks_of(path, fields)
 
 
 def read_corners(path: Path, columns: str | Sequence[str] | None) -> Scan:

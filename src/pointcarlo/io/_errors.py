@@ -24,8 +24,8 @@ class FileError(ValueError):
         return f"{self.path}: " + "".join(c if c.isprintable() else "?" for c in text)
 
 
-class Refusal(Exception):
-    """A cause without a file name, which `blaming` adds."""
+class FormatError(Exception):
+    """Data that does not fit its format. `blaming` adds the file's name, as a FileError."""
 
 
 @contextmanager
@@ -37,8 +37,8 @@ def blaming(path: PathName, summary: str) -> Iterator[None]:
         raise ImportError(f"{path}: {error}") from error
     except (FileError, KeyboardInterrupt, SystemExit, GeneratorExit):
         raise
-    except Refusal as refusal:
-        raise FileError(path, str(refusal)) from None
+    except FormatError as error:
+        raise FileError(path, str(error)) from None
     except MemoryError:
         raise FileError(path, "it does not fit in memory; split it into smaller files") from None
     except BaseException as error:  # a panic in the LAZ decoder is not an Exception

@@ -3,10 +3,11 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from pointcarlo.io._errors import Refusal
+from pointcarlo.io._errors import FormatError
 from pointcarlo.io._scan import Scan
 
 AXES = ("x", "y", "z")
@@ -37,6 +38,7 @@ _SPELLINGS = {
     "scan_angle_rank": "",
     "scan_direction_flag": "",
     "edge_of_flight_line": "",
+    "withheld": "withheldflag",
 }
 _COMMON = {
     spelling: name
@@ -46,9 +48,35 @@ _COMMON = {
 _CODES = ("classification", "label", "return_number", "number_of_returns")
 
 
+class OutputField(NamedTuple):
+    """A field that a labelled copy receives, and its type where the file lacks it."""
+
+    name: str
+    values: np.ndarray
+    dtype: np.dtype
+    codes: np.ndarray | None = None
+    """The class codes that may occur, or None for floats."""
+    rows: np.ndarray | None = None
+    """A mask of the rows to write, or None for all. In a new field the others get `missing`."""
+    missing: int = 0
+
+    def check_count(self, points: int) -> None:
+        if self.values.shape != (points,):
+            raise FormatError(f"it has {points:,} points for {self.values.size:,} labels")
+
+    def copy_into(self, target: np.ndarray, chunk: slice) -> None:
+        rows = True if self.rows is None else self.rows[chunk]
+        np.copyto(target, self.values[chunk], "unsafe", rows)
+
+
 def common_name(name: str) -> str:
     """`scalar_Intensity` gives `intensity`; a name with no common meaning stays as it is."""
     return _COMMON.get(_bare(name), name)
+
+
+def is_axis(name: str) -> bool:
+    """Whether it can only be a coordinate. Beside z, a `height` is a field like any other."""
+    return _bare(name) in AXES
 
 
 def common_names(names: Iterable[str]) -> list[str]:
@@ -56,11 +84,11 @@ def common_names(names: Iterable[str]) -> list[str]:
     names = list(names)
     for name, count in Counter(names).items():
         if count > 1:
-            raise Refusal(f"two fields are both named {name!r}")
+            raise FormatError(f"two fields are both named {name!r}")
     for axis in AXES:
         rivals = [name for name in names if common_name(name) == axis]
         if len(rivals) > 1 and not any(_bare(name) == axis for name in rivals):
-            raise Refusal(f"both {rivals[0]!r} and {rivals[1]!r} could be {axis}; rename one")
+            raise FormatError(f"both {rivals[0]!r} and {rivals[1]!r} could be {axis}; rename one")
     renamed = list(names)
     coloured = set(COLOURS) <= {common_name(name) for name in names}
     for name in sorted(names, key=lambda name: _bare(name) != common_name(name)):
@@ -78,7 +106,7 @@ def scan_from_columns(columns: Mapping[str, np.ndarray]) -> Scan:
     points = np.empty((len(named["x"]), 3))
     for index, axis in enumerate(AXES):
         if named[axis].dtype.kind not in "iuf" or named[axis].shape != (len(points),):
-            raise Refusal(f"its {axis} coordinate is not one number per point")
+            raise FormatError(f"its {axis} coordinate is not one number per point")
         points[:, index] = named.pop(axis)
     return Scan(points, common_fields(named))
 
@@ -89,7 +117,7 @@ def column_names(
     """Names for a table that has none: the user's, or the `usual` ones and then numbers."""
     if columns is not None:
         if len(columns) != width:
-            raise Refusal(f"it has {width} columns, but --columns names {len(columns)}")
+            raise FormatError(f"it has {width} columns, but --columns names {len(columns)}")
         return columns
     if width > len(usual):
         notes.append(
@@ -102,7 +130,7 @@ def column_names(
 def check_axes(names: list[str]) -> None:
     if missing := [axis for axis in AXES if axis not in names]:
         found = ", ".join(names[:20])[:300] or "none"
-        raise Refusal(f"it has no {' or '.join(missing)} coordinate; its fields are: {found}")
+        raise FormatError(f"it has no {' or '.join(missing)} coordinate; its fields are: {found}")
 
 
 def common_fields(fields: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:

@@ -10,7 +10,7 @@ from types import ModuleType
 import numpy as np
 
 from pointcarlo.io._atomic import BeforeRename, replacing
-from pointcarlo.io._errors import FileError, PathName, Refusal, blaming
+from pointcarlo.io._errors import FileError, FormatError, PathName, blaming
 from pointcarlo.io._fields import AXES, SKIPPED, common_names
 from pointcarlo.io._scan import Scan
 
@@ -120,21 +120,23 @@ def _column_list(columns: str | Sequence[str] | None) -> list[str] | None:
         return None
     names = columns.replace(",", " ").split() if isinstance(columns, str) else list(columns)
     if not set(AXES) <= set(common_names(name for name in names if name != SKIPPED)):
-        raise Refusal(f"--columns must name x, y and z, not only {','.join(names)!r}")
+        raise FormatError(f"--columns must name x, y and z, not only {','.join(names)!r}")
     return names
 
 
 def check_start(path: Path, kind: Format) -> None:
     if path.exists() and not path.is_file():
-        raise Refusal("it is a pipe or a device; save the data to a file first")
+        raise FormatError("it is a pipe or a device; save the data to a file first")
     with path.open("rb") as file:
         start = file.read(64)
     if not start:
-        raise Refusal("the file is empty")
+        raise FormatError("the file is empty")
     if start.startswith(b"version https://git-lfs"):
-        raise Refusal("it is a Git LFS pointer, not the data; run `git lfs pull`")
+        raise FormatError("it is a Git LFS pointer, not the data; run `git lfs pull`")
     if start.startswith((b"PK\x03\x04", b"\x1f\x8b\x08")) and kind.name not in ("NPZ", "KITTI"):
-        raise Refusal("it is a zip or gzip archive, or a workbook; unpack it or export it as CSV")
+        raise FormatError(
+            "it is a zip or gzip archive, or a workbook; unpack it or export it as CSV"
+        )
     for suffix, other in FORMATS.items():
         if other is not kind and start.startswith(other.signatures):
-            raise Refusal(f"it holds {other.name} data, not {kind.name}; rename it to {suffix}")
+            raise FormatError(f"it holds {other.name} data, not {kind.name}; rename it to {suffix}")

@@ -1,14 +1,13 @@
-"""A copy of a file with one label per point."""
+"""A copy of a file with a label and other predictions for each point."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from pointcarlo.io._atomic import BeforeRename
-from pointcarlo.io._column import Column
 from pointcarlo.io._errors import FileError, PathName, blaming
-from pointcarlo.io._fields import AXES, COLOURS, common_name, fits, unused_name
+from pointcarlo.io._fields import COLOURS, OutputField, common_name, fits, is_axis, unused_name
 from pointcarlo.io._formats import (
     LAS,
     check_start,
@@ -19,19 +18,23 @@ from pointcarlo.io._formats import (
 )
 from pointcarlo.io._scan import Scan
 
+_FLOAT = np.dtype("<f4")
+
 
 def check_label_output(
     source: PathName,
     destination: PathName,
     *,
-    field: str,
-    codes: Iterable[int],
+    field: str | None,
+    codes: Iterable[int] = (),
+    extra: Sequence[str] = (),
     confidence: str | None = None,
 ) -> list[str]:
     """Refuse now what `write_labels` would refuse after the work, and return notes for the user."""
     source, destination = Path(source), Path(destination)
-    nothing = np.empty(0)
-    new = _columns(field, nothing, codes, None if confidence is None else (confidence, nothing))
+    extra = [*extra, confidence] if confidence is not None else extra
+    new = [] if field is None else [_label_field(field, np.empty(0, int), None, codes)]
+    new += [OutputField(name, np.empty(0), _FLOAT) for name in extra]
     _check_destination(source, destination, new)
     if format_of(destination) is not LAS:
         return []
@@ -56,11 +59,12 @@ def check_label_output(
 def write_labels(
     source: PathName,
     destination: PathName,
-    labels: np.ndarray,
+    labels: np.ndarray | None,
     *,
-    field: str = "classification",
+    field: str | None = "classification",
     labelled: np.ndarray | None = None,
     codes: Iterable[int] | None = None,
+    extra: Mapping[str, np.ndarray] = {},
     confidence: tuple[str, np.ndarray] | None = None,
     columns: str | Sequence[str] | None = None,
     before_rename: BeforeRename = None,
@@ -69,57 +73,57 @@ def write_labels(
 
     Rows outside the mask `labelled` keep the value they had; in a new field they get 0, or -1
     where 0 is a label. `codes` are the labels that could occur, so that a new field has one type
-    in all files. `confidence` is the name and the values of a further field.
+    in all files. `extra` are float32 fields [N] by name, written for every row.
     """
     source, destination = Path(source), Path(destination)
-    labels = np.asarray(labels)
-    labelled = np.ones(len(labels), bool) if labelled is None else np.asarray(labelled, bool)
-    if labels.ndim != 1 or labels.dtype.kind not in "iu" or labelled.shape != labels.shape:
-        raise ValueError("labels and labelled must each hold one integer per point")
-    codes = np.unique(labels[labelled]) if codes is None else codes
-    new = _columns(field, labels, codes, confidence, has_gaps=not labelled.all())
+    new = [] if labels is None or field is None else [_label_field(field, labels, labelled, codes)]
+    new += [OutputField(name, np.asarray(values), _FLOAT) for name, values in extra.items()]
+    if confidence:
+        new.append(OutputField(*confidence, _FLOAT, rows=new[0].rows))
     _check_destination(source, destination, new)
     if format_of(source) is LAS and format_of(destination) is LAS:
         from pointcarlo.io.formats.las import relabel
 
-        return relabel.relabel(source, destination, new, labelled, before_rename)
+        return relabel.relabel(source, destination, new, before_rename)
 
     scan = read(source, columns=columns)
-    if len(scan) != len(labels):
-        raise FileError(source, f"it has {len(scan):,} points for {len(labels):,} labels")
-    notes = [note for column in new for note in _put(scan, column, labelled)]
+    with blaming(source, "it cannot be labelled"):
+        for output in new:
+            output.check_count(len(scan))
+    notes = [note for output in new for note in _put(scan, output)]
     return notes + write_with_notes(destination, scan, before_rename)
 
 
-def _columns(
-    field: str,
-    labels: np.ndarray,
-    codes: Iterable[int],
-    confidence: tuple[str, np.ndarray] | None,
-    has_gaps: bool = False,
-) -> list[Column]:
-    numbers = np.array(list(codes), np.int64)
-    missing = -1 if has_gaps and 0 in numbers else 0
+def _label_field(
+    name: str, labels: np.ndarray, labelled: np.ndarray | None, codes: Iterable[int] | None
+) -> OutputField:
+    labels = np.asarray(labels)
+    rows = np.ones(labels.shape, bool) if labelled is None else np.asarray(labelled, bool)
+    if labels.ndim != 1 or labels.dtype.kind not in "iu" or rows.shape != labels.shape:
+        raise ValueError("labels and labelled must each hold one integer per point")
+    numbers = np.array(list(np.unique(labels[rows]) if codes is None else codes), np.int64)
+    missing = -1 if 0 in numbers and not rows.all() else 0
     dtype = np.dtype(next(t for t in ("<u1", "<i4", "<i8") if fits(np.r_[numbers, missing], t)))
-    columns = [Column(field, labels, numbers, dtype, missing)]
-    return [*columns, Column(*confidence, None, np.dtype("<f4"), 0)] if confidence else columns
+    return OutputField(name, labels, dtype, numbers, rows, missing)
 
 
-def _check_destination(source: Path, destination: Path, columns: Sequence[Column]) -> None:
+def _check_destination(source: Path, destination: Path, new: Sequence[OutputField]) -> None:
     output_format_of(destination)
     if destination.is_dir():
         raise FileError(destination, "it is a folder; give a file name")
     if destination.exists() and source.exists() and destination.samefile(source):
         raise FileError(destination, "it is the input, which is never overwritten")
-    for field, *_ in columns:
-        if not field.strip() or common_name(field) in AXES or field in COLOURS:
-            raise FileError(destination, f"labels cannot go in a field named {field!r}")
-    if len({common_name(column.field) for column in columns}) < len(columns):
-        raise FileError(destination, "the labels and the confidence cannot share a field")
+    taken = set()
+    for name, *_ in new:
+        if not name.strip() or is_axis(name) or name in COLOURS:
+            raise FileError(destination, f"results cannot go in a field named {name!r}")
+        if common_name(name) in taken:
+            raise FileError(destination, f"two results cannot share a field, {name!r}")
+        taken.add(common_name(name))
 
 
-def _put(scan: Scan, column: Column, labelled: np.ndarray) -> list[str]:
-    name = column.field if column.field in scan.fields else common_name(column.field)
+def _put(scan: Scan, output: OutputField) -> list[str]:
+    name = output.name if output.name in scan.fields else common_name(output.name)
     notes = []
     previous = scan.fields.get(name)
     if previous is not None and (previous.ndim != 1 or previous.dtype.kind not in "biuf"):
@@ -127,13 +131,15 @@ def _put(scan: Scan, column: Column, labelled: np.ndarray) -> list[str]:
         scan.fields[kept_name], previous = scan.fields.pop(name), None
         notes.append(f"field {name!r} does not hold numbers, so it is kept as {kept_name!r}")
     if previous is None:
-        name, previous = column.field, np.array(column.missing)
+        name, previous = output.name, np.array(output.missing)
     elif name != "classification":
         notes.append(_replacing_note(name))
-    values = np.where(
-        labelled, column.values.astype(np.result_type(column.dtype, np.int64)), previous
-    )
-    narrow = next((t for t in (column.dtype, np.dtype("<i4")) if fits(values, t)), values.dtype)
+    if output.rows is None:
+        scan.fields[name] = output.values.astype(output.dtype)
+        return notes
+    wide = output.values.astype(np.result_type(output.dtype, np.int64))
+    values = np.where(output.rows, wide, previous)
+    narrow = next((t for t in (output.dtype, np.dtype("<i4")) if fits(values, t)), values.dtype)
     scan.fields[name] = values.astype(narrow)
     return notes
 

@@ -1,6 +1,6 @@
 """Limits on size, checked before anything is allocated."""
 
-from pointcarlo.io._errors import Refusal
+from pointcarlo.io._errors import FormatError
 
 MAX_POINTS = 2_000_000_000
 MAX_FIELDS = 4096
@@ -10,7 +10,7 @@ MAX_HEADER_BYTES = 1 << 20
 
 def check_count(points: int) -> None:
     if points > MAX_POINTS:
-        raise Refusal(
+        raise FormatError(
             f"it declares {points:,} points, and at most {MAX_POINTS:,} are read at once; "
             "split it into smaller files"
         )
@@ -19,13 +19,13 @@ def check_count(points: int) -> None:
 def check_size(points: int, fields: int = 0) -> None:
     check_count(points)
     if fields > MAX_FIELDS:
-        raise Refusal(f"it has {fields:,} values per point, and the limit is {MAX_FIELDS:,}")
+        raise FormatError(f"it has {fields:,} values per point, and the limit is {MAX_FIELDS:,}")
     least_bytes = points * (3 * 8 + max(fields - 3, 0))
     if least_bytes > 1 << 30:
         import psutil
 
         if least_bytes > (memory := psutil.virtual_memory().total):
-            raise Refusal(
+            raise FormatError(
                 f"its {points:,} points need over {least_bytes / 1e9:.0f} GB of memory and this "
                 f"machine has {memory / 1e9:.0f} GB; split it into smaller files"
             )
@@ -34,13 +34,13 @@ def check_size(points: int, fields: int = 0) -> None:
 def check_claim(claimed: int, room: int, what: str = "points") -> None:
     """Refuse a header that promises more than the rest of the file can hold."""
     if claimed < 0:
-        raise Refusal(f"its header claims {claimed:,} {what}; it is damaged")
+        raise FormatError(f"its header claims {claimed:,} {what}; it is damaged")
     if claimed > room:
-        raise Refusal(
+        raise FormatError(
             f"its header claims {claimed:,} {what} but the file has room for {max(room, 0):,}; "
             "it is truncated or damaged"
         )
 
 
-def line_too_long(number: int) -> Refusal:
-    return Refusal(f"line {number} is longer than the limit of {MAX_TEXT_LINE:,} characters")
+def line_too_long(number: int) -> FormatError:
+    return FormatError(f"line {number} is longer than the limit of {MAX_TEXT_LINE:,} characters")

@@ -3,7 +3,7 @@
 import numpy as np
 
 from pointcarlo.io._crs import parse_crs
-from pointcarlo.io._errors import Refusal
+from pointcarlo.io._errors import FormatError
 from pointcarlo.io._fields import (
     AXES,
     COLOURS,
@@ -36,13 +36,13 @@ def scan_from_arrays(
     elif set(AXES) <= {common_name(name) for name in arrays}:
         named = {name: arrays.pop(name) for name in list(arrays) if common_name(name) in AXES}
     else:
-        raise Refusal(
+        raise FormatError(
             "it has no array named points, and none named x, y and z; "
             f"its arrays are: {', '.join(arrays)[:300] or 'none'}"
         )
     shape = next(iter(named.values())).shape
     if len(shape) not in (1, 2) or any(v.shape[: len(shape)] != shape for v in named.values()):
-        raise Refusal("its x, y and z are not lists of equal length")
+        raise FormatError("its x, y and z are not lists of equal length")
     count = int(np.prod(shape))
 
     for name, values in arrays.items():
@@ -86,10 +86,12 @@ def _table_columns(
         check_size(table.size, len(table.dtype.names))
         return {name: table[name] for name in table.dtype.names}
     if table.ndim not in (2, 3) or table.shape[-1] < 3:
-        raise Refusal(f"its array has shape {list(table.shape)}, not one row of x, y, z per point")
+        raise FormatError(
+            f"its array has shape {list(table.shape)}, not one row of x, y, z per point"
+        )
     width = table.shape[-1]
     if columns is None and table.shape[-2] <= _WIDEST_LIKELY_ROW < width:
-        raise Refusal(
+        raise FormatError(
             f"its array has shape {list(table.shape)}, which looks like one column per point; "
             "save its transpose"
         )

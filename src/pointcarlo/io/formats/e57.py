@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from pointcarlo.io._crs import parse_crs
-from pointcarlo.io._errors import Refusal, import_extra
+from pointcarlo.io._errors import FormatError, import_extra
 from pointcarlo.io._fields import NORMALS, common_fields, common_name, fits, unused_name
 from pointcarlo.io._limits import check_claim, check_size
 from pointcarlo.io._scan import Scan
@@ -28,7 +28,7 @@ def read(path: Path) -> Scan:
     with path.open("rb") as file:
         start = file.read(24)
     if not start.startswith(b"ASTM-E57"):
-        raise Refusal("it is not E57: it does not start with 'ASTM-E57'")
+        raise FormatError("it is not E57: it does not start with 'ASTM-E57'")
     check_claim(int.from_bytes(start[16:], "little"), size, "bytes")
 
     image = libe57.ImageFile(str(path), "r")
@@ -36,7 +36,7 @@ def read(path: Path) -> Scan:
         root, notes = image.root(), list[str]()
         headers = [pye57.ScanHeader(root["data3D"][i]) for i in range(len(root["data3D"]))]
         if not headers:
-            raise Refusal("it holds no scans")
+            raise FormatError("it holds no scans")
         total = sum(header.point_count for header in headers)
         check_claim(total, 8 * size)
         check_size(total, max(len(header.point_fields) for header in headers))
@@ -66,7 +66,7 @@ def _read_scan(image: Any, header: Any, notes: list[str]) -> Scan:
         points = pye57.utils.convert_spherical_to_cartesian(spherical.astype(np.float64))
         invalid = columns.pop("sphericalInvalidState", None)
     else:
-        raise Refusal("one of its scans has no coordinates")
+        raise FormatError("one of its scans has no coordinates")
     rotation, translation = _pose(header.node)
     points = points @ rotation.T + translation
     if invalid is not None:

@@ -4,7 +4,7 @@ import math
 from pathlib import Path
 from typing import Any
 
-from pointcarlo.io._errors import Refusal, import_extra
+from pointcarlo.io._errors import FormatError, import_extra
 from pointcarlo.io._limits import check_claim, check_size
 from pointcarlo.io._scan import Scan
 from pointcarlo.io.formats.arrays import scan_from_arrays
@@ -38,5 +38,7 @@ def _check_stored(name: str, dataset: Any, file_size: int) -> None:
     else:
         sides = zip(dataset.shape, dataset.chunks, strict=True)
         if dataset.id.get_num_chunks() < math.prod(-(-side // chunk) for side, chunk in sides):
-            raise Refusal(f"array {name!r} of shape {list(dataset.shape)} was never fully written")
+            raise FormatError(
+                f"array {name!r} of shape {list(dataset.shape)} was never fully written"
+            )
     check_size(math.prod(dataset.shape[:-1]))

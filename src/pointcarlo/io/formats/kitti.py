@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from pointcarlo.io._errors import Refusal
+from pointcarlo.io._errors import FormatError
 from pointcarlo.io._fields import AXES, SKIPPED, scan_from_columns
 from pointcarlo.io._limits import check_size
 from pointcarlo.io._scan import Scan
@@ -16,19 +16,19 @@ def read(path: Path, columns: list[str] | None) -> Scan:
     names = columns or [*AXES, "intensity"]
     count, remainder = divmod(path.stat().st_size, 4 * len(names))
     if remainder:
-        raise Refusal(
+        raise FormatError(
             f"its size is not a whole number of rows of {len(names)} float32 values; it is "
             f"truncated or is not KITTI ({_OTHER_LAYOUT})"
         )
     check_size(count, len(names))
     table = np.fromfile(path, "<f4").reshape(count, len(names))
     if columns is None and not _looks_like_kitti(table[:10_000]):
-        raise Refusal(f"its values are not KITTI's x, y, z and intensity; {_OTHER_LAYOUT}")
+        raise FormatError(f"its values are not KITTI's x, y, z and intensity; {_OTHER_LAYOUT}")
     scan = scan_from_columns({n: table[:, i] for i, n in enumerate(names) if n != SKIPPED})
 
     if label_path := _label_file(path):
         if (size := label_path.stat().st_size) != 4 * count:
-            raise Refusal(f"it has {count:,} points but {label_path} has {size // 4:,} labels")
+            raise FormatError(f"it has {count:,} points but {label_path} has {size // 4:,} labels")
         label, instance = np.fromfile(label_path, "<u2").reshape(count, 2).T
         scan.fields |= {"label": label.copy(), "instance": instance.copy()}
     return scan

@@ -7,7 +7,7 @@ from typing import IO
 import numpy as np
 from numpy.lib import format as npy
 
-from pointcarlo.io._errors import Refusal
+from pointcarlo.io._errors import FormatError
 from pointcarlo.io._limits import check_claim, check_size
 from pointcarlo.io._scan import Scan
 from pointcarlo.io.formats.arrays import scan_from_arrays
@@ -17,7 +17,9 @@ def read(path: Path, columns: list[str] | None) -> Scan:
     with path.open("rb") as file:
         array = read_array(file, path.stat().st_size)
     if array is None:
-        raise Refusal("it holds pickled Python objects, which are never loaded; save plain arrays")
+        raise FormatError(
+            "it holds pickled Python objects, which are never loaded; save plain arrays"
+        )
     return scan_from_arrays({"points": array}, columns, [])
 
 

@@ -6,7 +6,7 @@ trimesh's loader regroups vertices by material and texture, and labels need the 
 from collections.abc import Iterator
 from pathlib import Path
 
-from pointcarlo.io._errors import Refusal
+from pointcarlo.io._errors import FormatError
 from pointcarlo.io._fields import AXES, COLOURS, NORMALS, scan_from_columns
 from pointcarlo.io._limits import check_size
 from pointcarlo.io._scan import Scan
@@ -31,7 +31,7 @@ def read(path: Path) -> Scan:
                 polygons.append(_polygon(corners, len(vertices), number))
                 normals_follow_vertices &= all(c[2:] in ([], c[:1]) for c in corners)
     if not vertices:
-        raise Refusal("it is not OBJ, or is cut short: no line starts with 'v'")
+        raise FormatError("it is not OBJ, or is cut short: no line starts with 'v'")
     check_size(len(vertices))
     names = _VERTEX_COLUMNS.get(len(vertices[0][1].split()), AXES)
     columns = dict(zip(names, read_rows(vertices, len(names)).T, strict=True))
@@ -59,5 +59,5 @@ def _polygon(corners: list[list[str]], vertices_so_far: int, number: int) -> lis
     except ValueError:
         indices = []
     if len(indices) < 3:
-        raise Refusal(f"line {number} is not a whole face")
+        raise FormatError(f"line {number} is not a whole face")
     return [index + vertices_so_far if index < 0 else index - 1 for index in indices]

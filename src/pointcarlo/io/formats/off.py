@@ -7,7 +7,7 @@ import re
 from itertools import chain, islice
 from pathlib import Path
 
-from pointcarlo.io._errors import Refusal
+from pointcarlo.io._errors import FormatError
 from pointcarlo.io._fields import AXES, COLOURS, NORMALS, column_names, scan_from_columns
 from pointcarlo.io._limits import check_claim, check_size
 from pointcarlo.io._scan import Scan
@@ -20,10 +20,10 @@ def read(path: Path) -> Scan:
         lines = content_lines(file)
         keyword = re.fullmatch(r"(C?N?|NC)OFF\s*(.*)", next(lines, (0, ""))[1].upper())
         if keyword is None:
-            raise Refusal("it is not OFF: it does not start with 'OFF'")
+            raise FormatError("it is not OFF: it does not start with 'OFF'")
         counts = re.fullmatch(r"(\d+)\s+(\d+)(\s+\d+)?", keyword[2] or next(lines, (0, ""))[1])
         if counts is None:
-            raise Refusal("the counts of vertices and faces do not follow 'OFF'")
+            raise FormatError("the counts of vertices and faces do not follow 'OFF'")
         vertex_count, face_count = int(counts[1]), int(counts[2])
         check_claim(vertex_count, path.stat().st_size // len("0 0 0 "))
 
@@ -37,7 +37,7 @@ def read(path: Path) -> Scan:
         table = read_rows(lines, width, vertex_count)
         polygons = counted_polygons(lines, face_count)
         if surplus := next(lines, None):
-            raise Refusal(f"line {surplus[0]} comes after all that its header declares")
+            raise FormatError(f"line {surplus[0]} comes after all that its header declares")
     scan = scan_from_columns(dict(zip(column_names(width, None, [], usual), table.T, strict=True)))
     scan.faces = triangles(polygons, vertex_count)
     return scan

@@ -7,7 +7,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from pointcarlo.io._errors import Refusal, import_extra
+from pointcarlo.io._errors import FormatError, import_extra
 from pointcarlo.io._fields import SKIPPED, check_axes, common_names, scan_from_columns
 from pointcarlo.io._limits import check_claim, check_size
 from pointcarlo.io._scan import Scan
@@ -33,7 +33,9 @@ def read(path: Path) -> Scan:
             check_size(metadata.points)
             table = read_rows(lines, len(owners), metadata.points)
             if surplus := next(lines, None):
-                raise Refusal(f"line {surplus[0]} comes after the points that its header declares")
+                raise FormatError(
+                    f"line {surplus[0]} comes after the points that its header declares"
+                )
             values = [
                 typed_columns(table[:, [index]], np.dtype([(name, dtype[index])]))[name]
                 for index, name in enumerate(owners)
@@ -61,7 +63,7 @@ def _metadata(pypcd4: Any, header: dict[str, list[str]], field_count: int) -> An
     }
     for key, entries in per_field.items():
         if len(entries) != field_count:
-            raise Refusal(
+            raise FormatError(
                 f"its header has {field_count} fields but {len(entries)} in {key.upper()}"
             )
     try:
@@ -77,9 +79,11 @@ def _metadata(pypcd4: Any, header: dict[str, list[str]], field_count: int) -> An
             **per_field,
         )
     except (ValueError, LookupError):
-        raise Refusal("a type, size, count or encoding in its header is not valid PCD") from None
+        raise FormatError(
+            "a type, size, count or encoding in its header is not valid PCD"
+        ) from None
     if metadata.points != grid:
-        raise Refusal(f"its header claims {metadata.points:,} points in a grid of {grid:,}")
+        raise FormatError(f"its header claims {metadata.points:,} points in a grid of {grid:,}")
     return metadata
 
 
@@ -91,6 +95,8 @@ def _check_binary_size(file: BinaryIO, metadata: Any, point_bytes: int, room: in
         check_claim(packed, room - 8, "bytes of compressed data")
         room = min(unpacked, packed * _LZF_BEST_RATIO)
         if unpacked > metadata.points * point_bytes:
-            raise Refusal(f"it holds more than the {metadata.points:,} points its header claims")
+            raise FormatError(
+                f"it holds more than the {metadata.points:,} points its header claims"
+            )
     check_claim(metadata.points, room // point_bytes)
     check_size(metadata.points)

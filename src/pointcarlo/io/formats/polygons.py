@@ -5,7 +5,7 @@ from itertools import islice
 
 import numpy as np
 
-from pointcarlo.io._errors import Refusal
+from pointcarlo.io._errors import FormatError
 from pointcarlo.io._limits import check_claim
 from pointcarlo.io.formats.rows import Line
 
@@ -20,7 +20,7 @@ def triangles(polygons: Polygons, vertex_count: int) -> np.ndarray | None:
 
     faces = triangulate_quads(polygons).reshape(-1, 3)
     if faces.size and not 0 <= faces.min() <= faces.max() < vertex_count:
-        raise Refusal(f"a face refers to a vertex beyond the {vertex_count:,} that it has")
+        raise FormatError(f"a face refers to a vertex beyond the {vertex_count:,} that it has")
     return faces
 
 
@@ -35,6 +35,6 @@ def counted_polygons(lines: Iterator[Line], count: int, skip: int = 0) -> list[l
         except ValueError:
             whole = False
         if not whole:
-            raise Refusal(f"line {number} is not a whole face")
+            raise FormatError(f"line {number} is not a whole face")
     check_claim(count, len(polygons), "faces")
     return polygons

@@ -7,7 +7,7 @@ from typing import BinaryIO
 
 import numpy as np
 
-from pointcarlo.io._errors import Refusal
+from pointcarlo.io._errors import FormatError
 from pointcarlo.io._fields import AXES, common_name, fits
 from pointcarlo.io._limits import MAX_HEADER_BYTES, MAX_TEXT_LINE, check_claim, line_too_long
 
@@ -21,7 +21,9 @@ def content_lines(file: BinaryIO, first_number: int = 1) -> Iterator[Line]:
         if len(raw) == MAX_TEXT_LINE:
             raise line_too_long(number)
         if b"\r" in raw.strip() and raw.isascii() and b"\0" not in raw:
-            raise Refusal(f"line {number} ends in a lone carriage return; save it with LF or CRLF")
+            raise FormatError(
+                f"line {number} ends in a lone carriage return; save it with LF or CRLF"
+            )
         if line := raw.partition(b"#")[0].decode(errors="replace").strip("\ufeff \t\r\n\x1a"):
             yield number, line
 
@@ -34,8 +36,10 @@ def header_lines(file: BinaryIO, lines: Iterator[Line], last_word: str) -> list[
         if header[-1][0].lower() == last_word.lower():
             return header
         if file.tell() > MAX_HEADER_BYTES:
-            raise Refusal(f"its header has no {last_word} in the first {MAX_HEADER_BYTES:,} bytes")
-    raise Refusal(f"its header has no {last_word}; it is truncated or in another format")
+            raise FormatError(
+                f"its header has no {last_word} in the first {MAX_HEADER_BYTES:,} bytes"
+            )
+    raise FormatError(f"its header has no {last_word}; it is truncated or in another format")
 
 
 def read_rows(lines: Iterable[Line], width: int, count: int | None = None) -> np.ndarray:
@@ -73,9 +77,9 @@ def _refuse_first_bad_line(block: list[Line], width: int) -> None:
     for number, line in block:
         words = line.split()
         if len(words) != width:
-            raise Refusal(f"line {number} has {len(words)} values where {width} are expected")
+            raise FormatError(f"line {number} has {len(words)} values where {width} are expected")
         for word in words:
             try:
                 float(word)
             except ValueError:
-                raise Refusal(f"line {number} has {word[:40]!r} in place of a number") from None
+                raise FormatError(f"line {number} has {word[:40]!r} in place of a number") from None

@@ -1,4 +1,4 @@
-"""A LAS file of any size, in bounded memory: its points piece by piece, and their box."""
+"""A LAS file of any size, in bounded memory: its points chunk by chunk, and their box."""
 
 from collections.abc import Collection, Iterator
 from pathlib import Path
@@ -17,7 +17,7 @@ _BOUNDS_START = 179
 _POINTS_THAT_TEST_THE_HEADER = 1000
 
 
-def pieces(path: Path, wanted: Collection[str]) -> Iterator[Scan]:
+def chunks_of(path: Path, wanted: Collection[str]) -> Iterator[Scan]:
     """An empty scan with the notes and every field, then the points with the `wanted` fields."""
     with open_las(path) as source:
         check_count(source.layout.point_count)
@@ -59,6 +59,7 @@ def corners_of(path: Path) -> Scan:
 
 
 def _full_colour(source: LasSource, names: list[str]) -> int:
-    """The whole file decides between 8 and 16 bits: one dark piece would look like 8."""
-    is_wide = any(field_values(c, name).max() > 255 for c in source.chunks() for name in names)
+    """The whole file decides between 8 and 16 bits: one dark chunk would look like 8."""
+    chunks = source.chunks(only=names)
+    is_wide = any(field_values(c, name).max() > 255 for c in chunks for name in names)
     return 65535 if is_wide else 255

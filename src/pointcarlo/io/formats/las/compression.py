@@ -10,7 +10,7 @@ from typing import Any, BinaryIO
 
 import lazrs
 
-from pointcarlo.io._errors import Refusal
+from pointcarlo.io._errors import FormatError
 from pointcarlo.io._limits import check_claim
 from pointcarlo.io.formats.las.layout import LASZIP, Layout, read_range
 
@@ -28,12 +28,12 @@ def choose_decoder(
     """A maker of decoders for this file: parallel, unless its chunks are too large for that."""
     record = next((record for record in layout.records if record.key == LASZIP), None)
     if record is None:
-        raise Refusal("its points are compressed, but the record that says how is missing")
+        raise FormatError("its points are compressed, but the record that says how is missing")
     payload = record.payload(file)
     scheme = lazrs.LazVlr(payload)
     items = _items(payload)
     if items != _items(expected.record_data()):
-        raise Refusal("its compression record does not match its point format; it is damaged")
+        raise FormatError("its compression record does not match its point format; it is damaged")
     if payload[0] == _UNCHUNKED and not any(kind in _LAYERS for kind, _ in items):
         return lambda stream, layers: lazrs.LasZipDecompressor(stream, payload, layers)
 
@@ -47,7 +47,7 @@ def choose_decoder(
         check_claim(layout.point_count, sum(points for points, _ in chunks))
         unclaimed = sum(points for points, _ in chunks[:-1]) > layout.point_count
     if unclaimed:
-        raise Refusal(f"it holds more than the {layout.point_count:,} points its header claims")
+        raise FormatError(f"it holds more than the {layout.point_count:,} points its header claims")
     largest = max((points for points, _ in chunks), default=0)
     if largest * scheme.item_size() > _LARGEST_PARALLEL_CHUNK:
         return lambda stream, layers: lazrs.LasZipDecompressor(stream, payload, layers)
@@ -62,20 +62,20 @@ def _chunk_table(file: BinaryIO, layout: Layout, scheme: lazrs.LazVlr) -> list[t
     """The points and bytes of each chunk."""
     start = layout.header["points_start"]
     if start + 16 > layout.points_end:
-        raise Refusal(_DAMAGED)
+        raise FormatError(_DAMAGED)
     (table_start,) = struct.unpack("<q", read_range(file, start, start + 8))
     if table_start == -1:  # a writer that could not seek put the position last
         file.seek(-8, 2)
         (table_start,) = struct.unpack("<q", file.read(8))
     if not start + 8 <= table_start <= layout.points_end - 8:
-        raise Refusal(_DAMAGED)
+        raise FormatError(_DAMAGED)
     room = table_start - start - 8
     (count,) = struct.unpack("<4xI", read_range(file, table_start, table_start + 8))
     check_claim(count, room // scheme.item_size() + 1, "compressed chunks")
     file.seek(start)
     chunks = lazrs.read_chunk_table(file, scheme)
     if sum(size for _, size in chunks) > room:
-        raise Refusal(_DAMAGED)
+        raise FormatError(_DAMAGED)
     return chunks
 
 
@@ -89,7 +89,7 @@ def _count_layered_points(
         if size >= opening.size:
             points, *sizes = opening.unpack(read_range(file, start, start + opening.size))
             if opening.size + sum(sizes) > size or points > most:
-                raise Refusal(_DAMAGED)
+                raise FormatError(_DAMAGED)
             total += points
         start += size
     return total

@@ -7,7 +7,7 @@ import laspy
 import numpy as np
 from laspy.vlrs.known import ExtraBytesVlr
 
-from pointcarlo.io._errors import Refusal
+from pointcarlo.io._errors import FormatError
 from pointcarlo.io._fields import unused_name
 
 MAX_NAME_BYTES = 31
@@ -30,7 +30,7 @@ def describe_point(
     """
     point_format = laspy.PointFormat(number)
     if size < point_format.size:
-        raise Refusal(f"its points are too short for LAS point format {number}; it is damaged")
+        raise FormatError(f"its points are too short for LAS point format {number}; it is damaged")
     descriptors = b""
     for payload in records:
         declared = _parse(payload)
@@ -39,7 +39,7 @@ def describe_point(
             descriptors += payload
             _extend(point_format, declared)
     if size - point_format.size > MAX_EXTRA_FIELDS * _LONGEST_UNTYPED_RUN:
-        raise Refusal(f"its points claim to be {size:,} bytes long; it is damaged")
+        raise FormatError(f"its points claim to be {size:,} bytes long; it is damaged")
     while run := min(size - point_format.size, _LONGEST_UNTYPED_RUN):
         name = unused_name("ExtraBytes", point_format.dimension_names)
         descriptors += _DESCRIPTOR.pack(0, run, name.encode())
@@ -49,7 +49,7 @@ def describe_point(
 
 def with_descriptor(descriptors: bytes, name: str, dtype: np.dtype) -> bytes:
     if len(descriptors) >= MAX_EXTRA_FIELDS * _DESCRIPTOR.size:
-        raise Refusal("it has no room for another extra field; choose one that it has")
+        raise FormatError("it has no room for another extra field; choose one that it has")
     return descriptors + _DESCRIPTOR.pack(_TYPE_CODES[dtype.name], 0, name.encode())
 
 

@@ -9,7 +9,7 @@ import struct
 from dataclasses import dataclass
 from typing import BinaryIO
 
-from pointcarlo.io._errors import Refusal
+from pointcarlo.io._errors import FormatError
 from pointcarlo.io._limits import check_claim
 
 # Name: (byte offset, struct code) in the public header block.
@@ -114,15 +114,15 @@ def read_range(file: BinaryIO, start: int, end: int) -> bytes:
 def _read_header(file: BinaryIO, size: int) -> RawHeader:
     start = read_range(file, 0, _HEADER_SIZES[0])
     if not start.startswith(b"LASF"):
-        raise Refusal("it is not LAS or LAZ: it does not start with 'LASF'")
+        raise FormatError("it is not LAS or LAZ: it does not start with 'LASF'")
     header = RawHeader(start)
     if len(start) < _HEADER_SIZES[0] or header["points_start"] > size:
-        raise Refusal("it ends inside its header; it is truncated or damaged")
+        raise FormatError("it ends inside its header; it is truncated or damaged")
     major, minor = header["major_version"], header["minor_version"]
     if major != 1 or minor >= len(_HEADER_SIZES):
-        raise Refusal(f"LAS version {major}.{minor} is not known")
+        raise FormatError(f"LAS version {major}.{minor} is not known")
     if not _HEADER_SIZES[minor] <= header["header_size"] <= header["points_start"]:
-        raise Refusal(f"its header has the wrong size for LAS 1.{minor}; it is damaged")
+        raise FormatError(f"its header has the wrong size for LAS 1.{minor}; it is damaged")
     return RawHeader(read_range(file, 0, header["header_size"]))
 
 
@@ -131,7 +131,7 @@ def _read_records(
 ) -> list[Record]:
     check_claim(count, (limit - start) // shape.size, "metadata records")
     if count > MAX_RECORDS:
-        raise Refusal(f"it has {count:,} metadata records, and the limit is {MAX_RECORDS:,}")
+        raise FormatError(f"it has {count:,} metadata records, and the limit is {MAX_RECORDS:,}")
     records = []
     for _ in range(count):
         payload_start = start + shape.size
@@ -140,7 +140,7 @@ def _read_records(
         )
         end = payload_start + length
         if end > limit:
-            raise Refusal("a metadata record is cut short; the file is truncated or damaged")
+            raise FormatError("a metadata record is cut short; the file is truncated or damaged")
         records.append(Record((owner.partition(b"\0")[0], number), start, payload_start, end))
         start = end
     return records

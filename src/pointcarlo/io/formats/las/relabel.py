@@ -13,9 +13,8 @@ import lazrs
 import numpy as np
 
 from pointcarlo.io._atomic import BeforeRename, replacing
-from pointcarlo.io._column import Column
-from pointcarlo.io._errors import FileError, Refusal, blaming
-from pointcarlo.io._fields import common_name, common_names
+from pointcarlo.io._errors import FileError, FormatError, blaming
+from pointcarlo.io._fields import AXES, OutputField, common_name, common_names
 from pointcarlo.io.formats.las.dimensions import RESERVED_NAMES, holds
 from pointcarlo.io.formats.las.extra_bytes import MAX_NAME_BYTES, with_descriptor
 from pointcarlo.io.formats.las.layout import (
@@ -34,7 +33,7 @@ _SPATIAL_INDEX = (b"LAStools", 30)
 _WAVEFORM_FORMATS = (4, 5, 9, 10)
 
 
-def check(path: Path | None, columns: Sequence[Column], compress: bool) -> list[str]:
+def check(path: Path | None, columns: Sequence[OutputField], compress: bool) -> list[str]:
     """Refuse what this file or, for None, a new one cannot hold. Lists the fields that exist."""
     if path is None:
         for column in columns:
@@ -51,19 +50,18 @@ def check(path: Path | None, columns: Sequence[Column], compress: bool) -> list[
 def relabel(
     path: Path,
     destination: Path,
-    columns: Sequence[Column],
-    labelled: np.ndarray,
+    columns: Sequence[OutputField],
     before_rename: BeforeRename,
 ) -> list[str]:
     with blaming(path, "it is damaged, or is not LAS"), open_las(path) as source:
-        if (count := source.layout.point_count) != len(labelled):
-            raise Refusal(f"it has {count:,} points for {len(labelled):,} labels")
+        for column in columns:
+            column.check_count(source.layout.point_count)
         names = [_existing_dimension(source.point_format, column) for column in columns]
         replaced = {name: c for c, name in zip(columns, names, strict=True) if name}
         added = [column for column, name in zip(columns, names, strict=True) if name is None]
         descriptors = _descriptors(source, added)
         added_bytes = sum(column.dtype.itemsize for column in added)
-        points = _changed_points(source, replaced, added, labelled)
+        points = _changed_points(source, replaced, added)
 
         compress = destination.suffix.lower() == ".laz"
         with (
@@ -78,10 +76,10 @@ def relabel(
     return []
 
 
-def _descriptors(source: LasSource, added: Sequence[Column]) -> bytes | None:
+def _descriptors(source: LasSource, added: Sequence[OutputField]) -> bytes | None:
     descriptors = source.descriptors
     for column in added:
-        descriptors = with_descriptor(descriptors, column.field, column.dtype)
+        descriptors = with_descriptor(descriptors, column.name, column.dtype)
     return descriptors if added else None
 
 
@@ -94,30 +92,33 @@ def _rehearse_compression(source: LasSource) -> None:
             checksum = _copy(source, output, points, None, 0, compress=True)
         try:
             _verify(trial, checksum)
-        except Refusal:
-            raise Refusal("compression would alter its waveform fields; write .las") from None
+        except FormatError:
+            raise FormatError("compression would alter its waveform fields; write .las") from None
 
 
-def _existing_dimension(shape: laspy.PointFormat, column: Column) -> str | None:
-    field = column.field
-    names = list(shape.dimension_names)
-    by_name = dict(zip(common_names(names), names, strict=True)) | {name: name for name in names}
+def _existing_dimension(shape: laspy.PointFormat, column: OutputField) -> str | None:
+    field = column.name
+    names = list(shape.dimension_names)[3:]
+    by_name = dict(zip(common_names([*AXES, *names])[3:], names, strict=True))
+    by_name |= {name: name for name in names}
     name = by_name.get(field) or by_name.get(common_name(field))
     if name is None:
         if len(field.encode()) > MAX_NAME_BYTES or field in RESERVED_NAMES:
-            raise Refusal(
+            raise FormatError(
                 f"a LAS field cannot be named {field!r}; "
                 f"choose another name of at most {MAX_NAME_BYTES} bytes"
             )
         return None
     dimension = shape.dimension_by_name(name)
     if dimension.is_scaled or dimension.num_elements > 1:
-        raise Refusal(f"its field {name!r} is scaled or has several values; choose another field")
+        raise FormatError(
+            f"its field {name!r} is scaled or has several values; choose another field"
+        )
     if column.codes is None and (dimension.dtype is None or dimension.dtype.kind != "f"):
-        raise Refusal(f"its field {name!r} holds whole numbers; put the confidence in a new field")
+        raise FormatError(f"its field {name!r} holds whole numbers; choose a new field")
     for code in () if column.codes is None else column.codes:
         if not holds(dimension, np.array([code])):
-            raise Refusal(
+            raise FormatError(
                 f"field {name!r} of LAS point format {shape.id} holds {dimension.min} to "
                 f"{dimension.max}, not class {code}; put the labels in a new field"
             )
@@ -125,7 +126,7 @@ def _existing_dimension(shape: laspy.PointFormat, column: Column) -> str | None:
 
 
 def _changed_points(
-    source: LasSource, replaced: dict[str, Column], added: Sequence[Column], labelled: np.ndarray
+    source: LasSource, replaced: dict[str, OutputField], added: Sequence[OutputField]
 ) -> Iterator[np.ndarray]:
     start = 0
     for chunk in source.chunks():
@@ -134,12 +135,12 @@ def _changed_points(
             # By its raw name: laspy would resolve some extra names to a standard field.
             fields = chunk.array if name in chunk.array.dtype.names else chunk
             values = np.array(fields[name])
-            np.copyto(values, column.values[rows], "unsafe", labelled[rows])
+            column.copy_into(values, rows)
             fields[name] = values
         parts = [chunk.array]
         for column in added:
             parts.append(np.full(len(chunk), column.missing, column.dtype))
-            np.copyto(parts[-1], column.values[rows], "unsafe", labelled[rows])
+            column.copy_into(parts[-1], rows)
         blocks = [part.view(np.uint8).reshape(len(chunk), -1) for part in parts]
         yield (np.hstack(blocks) if added else blocks[0]).ravel()
         start = rows.stop
@@ -225,7 +226,9 @@ def _verify(path: Path, expected: int) -> None:
     try:
         with open_las(path) as written:
             checksum = _checksum(chunk.array.view(np.uint8) for chunk in written.chunks())
-    except (FileError, Refusal) as error:
-        raise Refusal("the written file does not read back, so it was discarded") from error
+    except (FileError, FormatError) as error:
+        raise FormatError("the written file does not read back, so it was discarded") from error
     if checksum != expected:
-        raise Refusal("its points read back differently, so it was discarded; write .las instead")
+        raise FormatError(
+            "its points read back differently, so it was discarded; write .las instead"
+        )

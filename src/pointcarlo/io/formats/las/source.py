@@ -9,7 +9,8 @@ import laspy
 import lazrs
 import numpy as np
 
-from pointcarlo.io._errors import Refusal, blaming
+from pointcarlo.io._errors import FormatError, blaming
+from pointcarlo.io._fields import COLOURS
 from pointcarlo.io._limits import check_claim
 from pointcarlo.io.formats.las.compression import choose_decoder
 from pointcarlo.io.formats.las.extra_bytes import describe_point
@@ -22,6 +23,9 @@ _LAYERS = {
     "return_number": lazrs.SELECTIVE_DECOMPRESS_XY_RETURNS_CHANNEL,
     "number_of_returns": lazrs.SELECTIVE_DECOMPRESS_XY_RETURNS_CHANNEL,
     "classification": lazrs.SELECTIVE_DECOMPRESS_CLASSIFICATION,
+    "withheld": lazrs.SELECTIVE_DECOMPRESS_FLAGS,
+    "intensity": lazrs.SELECTIVE_DECOMPRESS_INTENSITY,
+    **dict.fromkeys(COLOURS, lazrs.SELECTIVE_DECOMPRESS_RGB),
 }
 _SCALES_START = 131
 
@@ -31,7 +35,7 @@ class LasSource:
         self.path, self.file = path, file
         self.layout = layout = read_layout(file)
         if (number := layout.header["point_format"] & 0x3F) > 10:
-            raise Refusal(f"LAS point format {number} is not known")
+            raise FormatError(f"LAS point format {number} is not known")
         self.point_format, self.descriptors = describe_point(
             number,
             layout.header["point_size"],
@@ -40,7 +44,9 @@ class LasSource:
         grid = np.frombuffer(bytes(layout.header.data), "<f8", 6, _SCALES_START)
         self.scales, self.offsets = grid[:3], grid[3:]
         if not (np.isfinite(grid).all() and self.scales.all()):
-            raise Refusal("a scale or offset in its header is zero or not a number; it is damaged")
+            raise FormatError(
+                "a scale or offset in its header is zero or not a number; it is damaged"
+            )
         self.notes = [] if layout.compressed else _check_room(layout)
         self._decoder = None
         if layout.compressed:
@@ -71,7 +77,7 @@ class LasSource:
                 if decoder is not None:
                     decoder.decompress_many(buffer)
                 elif file.readinto(buffer) < len(buffer):
-                    raise Refusal("it was cut short while it was being read")
+                    raise FormatError("it was cut short while it was being read")
                 yield laspy.PackedPointRecord.from_buffer(buffer, self.point_format)
 
     def coordinates(self, chunk: laspy.PackedPointRecord) -> np.ndarray:
@@ -96,5 +102,5 @@ def _check_room(layout: Layout) -> list[str]:
         return []
     surplus = f"its header claims {layout.point_count:,} points but it has room for {room:,}"
     if layout.point_count == 0:
-        raise Refusal(f"{surplus}; the program that wrote it did not finish")
+        raise FormatError(f"{surplus}; the program that wrote it did not finish")
     return [f"{surplus}; the rest is left out"]

@@ -5,7 +5,7 @@ from pathlib import Path
 import laspy
 import numpy as np
 
-from pointcarlo.io._errors import Refusal
+from pointcarlo.io._errors import FormatError
 from pointcarlo.io._fields import (
     COLOURS,
     common_fields,
@@ -50,7 +50,7 @@ def write(path: Path, scan: Scan, suffix: str) -> list[str]:
 
 def check_finite(points: np.ndarray) -> None:
     if bad := int((~np.isfinite(points).all(axis=1)).sum()):
-        raise Refusal(
+        raise FormatError(
             f"LAS cannot hold the {bad:,} points whose coordinates are NaN or infinite; "
             "write .ply, .csv or .npz"
         )
@@ -99,7 +99,7 @@ def _grid(scan: Scan, notes: list[str]) -> tuple[np.ndarray, np.ndarray]:
                 if error <= exact:
                     break
         if error == np.inf:
-            raise Refusal("the points lie too far apart for LAS; write .ply, .csv or .npz")
+            raise FormatError("the points lie too far apart for LAS; write .ply, .csv or .npz")
         worst = max(worst, error if error > exact else 0.0)
     if worst:
         notes.append(f"LAS stores coordinates as integers, which moves them by up to {worst:.1g}")
@@ -132,7 +132,9 @@ def _declare_fields(
         dtype = np.dtype((values.dtype.newbyteorder("="), values.shape[1:]))
         extras.append(laspy.ExtraBytesParams(own_name, dtype))
     if len(extras) > MAX_EXTRA_FIELDS:
-        raise Refusal(f"LAS holds {MAX_EXTRA_FIELDS} extra fields, not {len(extras):,}; write .npz")
+        raise FormatError(
+            f"LAS holds {MAX_EXTRA_FIELDS} extra fields, not {len(extras):,}; write .npz"
+        )
     header.add_extra_dims(extras)
     return stored
 

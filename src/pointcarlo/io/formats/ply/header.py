@@ -5,7 +5,7 @@ from typing import Literal
 
 import numpy as np
 
-from pointcarlo.io._errors import Refusal
+from pointcarlo.io._errors import FormatError
 from pointcarlo.io._limits import check_size
 
 TYPES = {
@@ -51,11 +51,11 @@ def parse_header(lines: list[list[str]]) -> Header:
     """`lines` holds the words of each line between `ply` and `end_header`."""
     encoding = next((words[1] for words in lines if words[0] == "format" and words[1:]), "")
     if encoding not in _BYTE_ORDERS:
-        raise Refusal(f"its header gives the unknown format {encoding[:40]!r}")
+        raise FormatError(f"its header gives the unknown format {encoding[:40]!r}")
 
     def dtype(name: str) -> np.dtype:
         if TYPES.get(name, name) not in _SIZED_TYPES:
-            raise Refusal(f"its header gives the unknown type {name[:40]!r}")
+            raise FormatError(f"its header gives the unknown type {name[:40]!r}")
         return np.dtype(TYPES.get(name, name)).newbyteorder(_BYTE_ORDERS[encoding])
 
     elements: list[Element] = []
@@ -73,7 +73,9 @@ def parse_header(lines: list[list[str]]) -> Header:
             case ["comment" | "obj_info" | "format", *_]:
                 pass
             case _:
-                raise Refusal(f"its header has a line that is not PLY: {' '.join(words)[:60]!r}")
+                raise FormatError(
+                    f"its header has a line that is not PLY: {' '.join(words)[:60]!r}"
+                )
     for element in elements:
         check_size(0, len(element.properties))
     return Header(encoding == "ascii", elements, crs)

@@ -8,7 +8,7 @@ from typing import BinaryIO
 import numpy as np
 
 from pointcarlo.io._crs import parse_crs
-from pointcarlo.io._errors import Refusal
+from pointcarlo.io._errors import FormatError
 from pointcarlo.io._fields import check_axes, common_names, scan_from_columns
 from pointcarlo.io._limits import check_claim, check_size
 from pointcarlo.io._scan import Scan
@@ -24,13 +24,13 @@ def read(path: Path) -> Scan:
     size = path.stat().st_size
     with path.open("rb") as file:
         if file.read(6).lower().removeprefix(b"\xef\xbb\xbf")[:3] != b"ply":
-            raise Refusal("it is not PLY: it does not start with 'ply'")
+            raise FormatError("it is not PLY: it does not start with 'ply'")
         file.seek(0)
         lines = content_lines(file)
         header = parse_header(header_lines(file, lines, "end_header")[1:-1])
         vertex = next((element for element in header.elements if element.name == "vertex"), None)
         if vertex is None:
-            raise Refusal("its header declares no vertices")
+            raise FormatError("its header declares no vertices")
         check_axes(common_names(p.name for p in vertex.properties))
 
         data = {}
@@ -49,7 +49,7 @@ def read(path: Path) -> Scan:
                     else _binary_element(file, element, size)
                 )
         if next(lines, None) if header.is_text else file.read(64).strip():
-            raise Refusal(f"it holds more than its header declares ({vertex.count:,} points)")
+            raise FormatError(f"it holds more than its header declares ({vertex.count:,} points)")
 
     columns = {name: v for name, v in data["vertex"].items() if isinstance(v, np.ndarray)}
     scan = scan_from_columns(columns)
@@ -66,12 +66,14 @@ def _text_element(lines: Iterator[Line], element: Element) -> dict:
     lists = [index for index, p in enumerate(element.properties) if p.length_dtype]
     if element.name == "vertex":
         if lists:
-            raise Refusal(f"the vertex list {names[lists[0]]!r} is read only from binary PLY")
+            raise FormatError(f"the vertex list {names[lists[0]]!r} is read only from binary PLY")
         dtype = np.dtype([(p.name, p.dtype) for p in element.properties])
         return typed_columns(read_rows(lines, len(names), element.count), dtype)
     if element.name == "face" and lists:
         if names[lists[0]] not in _CORNER_LISTS:
-            raise Refusal(f"its faces start with the list {names[lists[0]]!r}, not their vertices")
+            raise FormatError(
+                f"its faces start with the list {names[lists[0]]!r}, not their vertices"
+            )
         return {names[lists[0]]: counted_polygons(lines, element.count, skip=lists[0])}
     check_claim(element.count, sum(1 for _ in islice(lines, element.count)), "rows")
     return {}
@@ -107,7 +109,7 @@ def _binary_element(file: BinaryIO, element: Element, size: int) -> dict:
 def _binary_row(file: BinaryIO, element: Element, size: int) -> list[list]:
     def take(dtype: np.dtype, count: int) -> list:
         if not 0 <= count * dtype.itemsize <= size - file.tell():
-            raise Refusal(
+            raise FormatError(
                 f"it ends among its {_PLURALS.get(element.name, 'rows')}; it is truncated"
             )
         return np.frombuffer(file.read(count * dtype.itemsize), dtype).tolist()

@@ -4,7 +4,7 @@ import csv
 import re
 from collections.abc import Callable, Iterator
 
-from pointcarlo.io._errors import Refusal
+from pointcarlo.io._errors import FormatError
 
 SPACES = " "
 _NUMBER = re.compile(r"[-+]?((\d+([.,]\d+|\.)?|[.,]\d+)(e[-+]?\d+)?|nan|inf(inity)?)", re.I | re.A)
@@ -47,7 +47,7 @@ def split_rows(
             yield row_start, [cell.strip() for cell in cells]
             row_start = first_number + reader.line_num
     except csv.Error:
-        raise Refusal(f"line {row_start} has a quotation mark that is not closed") from None
+        raise FormatError(f"line {row_start} has a quotation mark that is not closed") from None
 
 
 def split_line(line: str, delimiter: str) -> list[str]:

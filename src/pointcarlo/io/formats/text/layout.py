@@ -5,7 +5,7 @@ from collections import Counter
 from dataclasses import dataclass
 from itertools import pairwise
 
-from pointcarlo.io._errors import Refusal
+from pointcarlo.io._errors import FormatError
 from pointcarlo.io._fields import (
     AXES,
     COLOURS,
@@ -33,7 +33,7 @@ _BRACKETED = re.compile(r"\(\w+\)|\[\w+\]")
 _MEND = "name the columns with --columns, such as x,y,z,intensity"
 
 
-class NoRows(Refusal):
+class NoRows(FormatError):
     """Text that has neither points nor a header for them."""
 
 
@@ -86,7 +86,7 @@ def find_layout(
         elif below_header:
             notes.append(f"line {number} holds no numbers and is passed over")
         elif header is None and columns is None and number == above[-1][0] and len(filled) == width:
-            raise Refusal(
+            raise FormatError(
                 f"line {number} looks like a header but does not name x, y and z "
                 f"({' '.join(filled)[:80]}); {_MEND}"
             )
@@ -151,7 +151,7 @@ def _header(above: list[Row], comments: set[int], width: int) -> Row | None:
         if number not in comments or len(cells) == width or not width:
             return row
         if tuple(name for name in map(common_name, cells) if name in AXES) != AXES:
-            raise Refusal(f"line {number} gives an order of columns that does not fit its rows")
+            raise FormatError(f"line {number} gives an order of columns that does not fit its rows")
     return None
 
 
@@ -169,12 +169,12 @@ def _has_decimal_commas(data: list[Row], delimiter: str) -> bool:
     commas = [(number, cell) for number, cell in numbers if "," in cell]
     point = next(((number, cell) for number, cell in numbers if "." in cell), None)
     if commas and point:
-        raise Refusal(
+        raise FormatError(
             f"it mixes decimal marks: {commas[0][1]!r} on line {commas[0][0]} and {point[1]!r} on "
             f"line {point[0]}; save it with one mark and no thousands separators"
         )
     if commas and delimiter != ";" and all(_COULD_BE_THOUSANDS.fullmatch(c) for _, c in commas):
-        raise Refusal(
+        raise FormatError(
             f"the comma in {commas[0][1]!r} on line {commas[0][0]} could mark decimals or "
             "thousands; save it with decimal points, or with semicolons between the columns"
         )
@@ -187,7 +187,9 @@ def _unnamed_columns(
     table = [list(column) for column in zip(*(cells for _, cells in data), strict=True)]
     names = [f"column_{index + 1}" for index in range(len(table))]
     if delimiter == "," and data[0][1] == [str(index) for index in range(len(table))]:
-        raise Refusal(f"line {data[0][0]} could be a point or column numbers; add a header x,y,z")
+        raise FormatError(
+            f"line {data[0][0]} could be a point or column numbers; add a header x,y,z"
+        )
     if columns is not None and len(columns) == len(table):
         return columns
     places = [index for index, cells in enumerate(table) if any(cells)]
@@ -204,11 +206,11 @@ def _unnamed_columns(
 def _refuse_unclear_order(table: list[list[str]], delimiter: str) -> None:
     whole = [all(cell.lstrip("+-").isdecimal() for cell in filter(is_number, c)) for c in table]
     if delimiter == "," and len(table) >= 6 and all(whole[:6]):
-        raise Refusal(
+        raise FormatError(
             f"its commas could mark decimals or part whole numbers; if the latter, {_MEND}"
         )
     if len(table) > 3 and whole[0]:
         first = [int(cell) for cell in table[0] if is_number(cell)]
         counts_up = len(first) > 1 and all(a < b for a, b in pairwise(first))
         if counts_up or not any(whole[1:4]):
-            raise Refusal(f"its first column could be a point number or x; {_MEND}")
+            raise FormatError(f"its first column could be a point number or x; {_MEND}")

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from pointcarlo.io._errors import Refusal
+from pointcarlo.io._errors import FormatError
 from pointcarlo.io._fields import AXES, COLOURS, NORMALS, SKIPPED, fits, scan_from_columns
 from pointcarlo.io._limits import MAX_TEXT_LINE, check_size, line_too_long
 from pointcarlo.io._scan import Scan
@@ -31,7 +31,7 @@ def read(path: Path, columns: list[str] | None) -> Scan:
             except TextColumnsFound as found:
                 text_columns |= found.indices
     except UnicodeDecodeError:
-        raise Refusal("it is not UTF-8 text; if it is text, save it as UTF-8") from None
+        raise FormatError("it is not UTF-8 text; if it is text, save it as UTF-8") from None
     scan = scan_from_columns(named)
     scan.notes = notes
     return scan
@@ -41,7 +41,7 @@ def is_other_text(path: Path) -> bool:
     """Whether it is sound text without points, such as a README or a list of names."""
     try:
         find_layout(_sample(path), None, False, [])
-    except (Refusal, ValueError, OSError, csv.Error) as error:
+    except (FormatError, ValueError, OSError, csv.Error) as error:
         return isinstance(error, NoRows)
     return False
 
@@ -60,7 +60,7 @@ def _blocks(path: Path) -> Iterator[tuple[int, str]]:
                         break
                 block += "".join(rest)
             if "\0" in block:
-                raise Refusal("it holds binary data or UTF-16; if it is text, save it as UTF-8")
+                raise FormatError("it holds binary data or UTF-16; if it is text, save it as UTF-8")
             lengths = list(map(len, block.split("\n")))
             if max(lengths) >= MAX_TEXT_LINE:
                 raise line_too_long(number + lengths.index(max(lengths)))
@@ -78,7 +78,7 @@ def _sample(path: Path) -> list[tuple[int, str]]:
                 wanted -= not is_comment(line)
         if sample:
             return sample
-    raise Refusal("it holds only blank lines")
+    raise FormatError("it holds only blank lines")
 
 
 def _read_columns(path: Path, layout: Layout, text_columns: set[int]) -> dict[str, np.ndarray]:
@@ -91,7 +91,7 @@ def _read_columns(path: Path, layout: Layout, text_columns: set[int]) -> dict[st
             part.append(values)
         check_size(parser.row_count)
     if parser.claimed_count not in (None, parser.row_count):
-        raise Refusal(
+        raise FormatError(
             f"its count line says {parser.claimed_count:,} points but it holds "
             f"{parser.row_count:,}; it is truncated, or that line is not a count"
         )

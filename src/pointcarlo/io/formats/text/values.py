@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from pointcarlo.io._errors import Refusal
+from pointcarlo.io._errors import FormatError
 from pointcarlo.io._fields import AXES, COLOURS, NORMALS, SKIPPED
 from pointcarlo.io.formats.text.cells import (
     SPACES,
@@ -89,7 +89,7 @@ class BlockParser:
         names, cells = self.layout.names, split_line(line, self.layout.delimiter)
         axes = [cell for name, cell in zip(names, cells, strict=False) if name in AXES]
         if len(cells) == len(names) and all(map(is_number, axes)):
-            raise Refusal(f"line {number} could be a point or a comment; quote its first cell")
+            raise FormatError(f"line {number} could be a point or a comment; quote its first cell")
         return ""
 
     def _is_point(self, cells: list[str], number: int) -> bool:
@@ -106,7 +106,9 @@ class BlockParser:
         if header and len(cells) < len(names) and not any(header[len(cells) :]):
             cells += [""] * (len(names) - len(cells))
         if len(cells) < len(names) or any(cells[len(names) :]):
-            raise Refusal(f"line {number} has {len(cells)} values where {len(names)} are expected")
+            raise FormatError(
+                f"line {number} has {len(cells)} values where {len(names)} are expected"
+            )
         return True
 
     def _column(self, index: int, cells: list[str], numbers: list[int]) -> np.ndarray | None:
@@ -125,7 +127,7 @@ class BlockParser:
                 if name not in AXES and cell.lower() in _MISSING:
                     values[row] = np.nan
                 elif name in _ALWAYS_NUMBERS or is_number(cell):
-                    raise Refusal(_bad_cell(name, cell, numbers[row])) from None
+                    raise FormatError(_bad_cell(name, cell, numbers[row])) from None
                 else:
                     return None
         return values

@@ -8,7 +8,7 @@ from tests.io import samples
 
 
 @pytest.mark.parametrize("brightest", [255, 65535])
-def test_pieces_add_up_to_the_file_even_where_one_is_dark(tmp_path, monkeypatch, brightest):
+def test_chunks_add_up_to_the_file_even_where_one_is_dark(tmp_path, monkeypatch, brightest):
     levels = np.r_[np.arange(99), brightest].astype(np.uint16)
     path = samples.las(tmp_path / "a.las", point_format=7, count=100)
     start = path.stat().st_size - 100 * 36
@@ -16,22 +16,22 @@ def test_pieces_add_up_to_the_file_even_where_one_is_dark(tmp_path, monkeypatch,
         samples.patch(path, start + 36 * row + 30, "<3H", level, 0, 1)
     whole = io.read(path)
     monkeypatch.setattr(source, "CHUNK_BYTES", 1000)
-    first, *pieces = read_chunks(path, ["red", "return_number"], None)
+    first, *chunks = read_chunks(path, ["red", "return_number"], None)
     assert first.fields.keys() == whole.fields.keys()
-    assert len(pieces) == 4
-    np.testing.assert_array_equal(np.concatenate([p.points for p in pieces]), whole.points)
+    assert len(chunks) == 4
+    np.testing.assert_array_equal(np.concatenate([c.points for c in chunks]), whole.points)
     for name in ("red", "return_number"):
-        joined = np.concatenate([piece.fields[name] for piece in pieces])
+        joined = np.concatenate([chunk.fields[name] for chunk in chunks])
         np.testing.assert_array_equal(joined, whole.fields[name], strict=True)
 
 
-@pytest.mark.parametrize("point_format", [3, 8])
-@pytest.mark.parametrize("name", ["number_of_returns", "classification", "intensity"])
+@pytest.mark.parametrize("point_format", [0, 3, 6, 8])
+@pytest.mark.parametrize("name", ["number_of_returns", "classification", "intensity", "withheld"])
 def test_a_field_is_whole_where_the_others_are_not_decoded(tmp_path, point_format, name):
     path = samples.las(tmp_path / "a.laz", point_format=point_format, count=100)
-    _, piece = read_chunks(path, [name], None)
-    np.testing.assert_array_equal(piece.points, io.read(path).points)
-    np.testing.assert_array_equal(piece.fields[name], io.read(path).fields[name])
+    _, chunk = read_chunks(path, [name], None)
+    np.testing.assert_array_equal(chunk.points, io.read(path).points)
+    np.testing.assert_array_equal(chunk.fields[name], io.read(path).fields[name])
 
 
 @pytest.mark.parametrize("bounds", [None, 0.0, np.nan])
