@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 from torch import Tensor
 
@@ -9,7 +10,7 @@ from pointcarlo import _checks as check
 from pointcarlo._interop import Array, outside_graphs
 from pointcarlo.ops.grid.api import sort_points
 from pointcarlo.ops.grid.layout import Layout, SortedPoints
-from pointcarlo.ops.grid.ruler import Ruler
+from pointcarlo.ops.grid.scale import LengthScale
 from pointcarlo.ops.poisson.api import sample_sorted
 from pointcarlo.ops.search.api import search_sorted
 from pointcarlo.structures import Clouds, Neighbors, as_clouds
@@ -42,7 +43,7 @@ class Hierarchy:
             raise TypeError(f"spacings must be a list of numbers, not {type(spacings).__name__}")
         lengths = [check.length(f"spacings[{i}]", spacing) for i, spacing in enumerate(spacings)]
         seed = check.integer("seed", seed)
-        self._ruler = Ruler.measure(clouds, relative)
+        self._scale = LengthScale.measure(clouds, relative)
         self._spacings = lengths
         self._levels = [clouds]
         self._indices: list[Tensor] = []
@@ -55,6 +56,11 @@ class Hierarchy:
             points, batch = finer.points.index_select(0, kept), finer.batch.index_select(0, kept)
             self._levels.append(finer._with(points, batch))
             self._indices.append(kept)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "_ruler" in state:  # its name in version 0.1
+            state["_scale"] = state.pop("_ruler")
+        vars(self).update(state)
 
     def __len__(self) -> int:
         return len(self._levels)
@@ -105,8 +111,8 @@ class Hierarchy:
 
     def _sort(self, level: int, radius: float) -> SortedPoints:
         if radius not in self._layouts:
-            self._ruler.warn_if_coarse(self._levels[0], radius)
-            self._layouts[radius] = self._ruler.layout(radius)
+            self._scale.warn_if_coarse(self._levels[0], radius)
+            self._layouts[radius] = self._scale.layout(radius)
         if (level, radius) not in self._sorted:
             self._sorted[level, radius] = sort_points(self._levels[level], self._layouts[radius])
         return self._sorted[level, radius]

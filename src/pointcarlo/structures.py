@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from pointcarlo import _checks as check
+from pointcarlo import _compat  # noqa: F401
 from pointcarlo._interop import Array, as_tensor, outside_graphs
 
 __all__ = ["Clouds", "Grid", "Neighbors"]

@@ -131,6 +131,6 @@ def test_zero_offsets_and_no_pairs(device, make, fade):
 def test_constant_positions_cost_nothing(make):
     near, layer = search("cpu"), make(2)
     kind = autograd._KINDS["basis" if isinstance(layer, pc.nn.BasisConv) else "mc"]
-    with mock.patch.object(kind, "pair_slopes") as slopes:
+    with mock.patch.object(kind, "pair_gradients") as pair_gradients:
         layer(torch.ones(24, 2, requires_grad=True), near).sum().backward()
-    slopes.assert_not_called()
+    pair_gradients.assert_not_called()

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from pointcarlo import _checks as check
-from pointcarlo.ops.grid.ruler import Ruler
+from pointcarlo.ops.grid.scale import LengthScale
 from pointcarlo.structures import Clouds
 
 
@@ -55,8 +55,10 @@ def boxes(aabb_min: Tensor, aabb_max: Tensor, source: Clouds) -> tuple[Tensor, T
     return aabb_min.detach(), aabb_max.detach()
 
 
-def ruler(aabb_min: Tensor, aabb_max: Tensor, source: Clouds, scale_inv: bool) -> Ruler:
+def length_scale(
+    aabb_min: Tensor, aabb_max: Tensor, source: Clouds, scale_inv: bool
+) -> LengthScale:
     lower, upper = boxes(aabb_min, aabb_max, source)
     if flag("scale_inv", scale_inv):
-        return Ruler.of_boxes(lower, upper)
-    return Ruler.measure(source, relative=False)
+        return LengthScale.of_boxes(lower, upper)
+    return LengthScale.measure(source, relative=False)

@@ -42,9 +42,9 @@ def find_neighbors(
     batch = _batch_from_cells(cell_indexs, sorted_points, batch_size)
     source = arguments.clouds("sorted_points", sorted_points, "cell_indexs", batch, batch_size)
     check_pairing(source, query)
-    ruler = arguments.ruler(aabb_min, aabb_max, source, scale_inv)
-    ruler.warn_if_coarse(source, check.length("radius", radius))
-    layout = ruler.layout(radius)
+    scale = arguments.length_scale(aabb_min, aabb_max, source, scale_inv)
+    scale.warn_if_coarse(source, check.length("radius", radius))
+    layout = scale.layout(radius)
     near = search_sorted(source, query, sort_points(source, layout), sort_points(query, layout))
     if (total := len(near.indices)) > _MAX_PAIRS:
         raise ValueError(
@@ -69,7 +69,7 @@ def compute_pdf(
 ) -> Tensor:
     """Each pair's density, [E, 1], as in `ops.neighbor_density`."""
     source = _sorted_clouds(sorted_points, sorted_batch_ids, batch_size)
-    radii = arguments.ruler(aabb_min, aabb_max, source, scale_inv).radii(
+    radii = arguments.length_scale(aabb_min, aabb_max, source, scale_inv).radii(
         check.length("radius", radius)
     )
     near = _neighbors(source, None, start_indexs, packed, radii)
@@ -93,8 +93,8 @@ def poisson_sampling(
     source = _sorted_clouds(sorted_points, sorted_batch_ids, batch_size)
     check.tensor("cell_indexs", cell_indexs, check.INDICES)
     check.shape("cell_indexs", cell_indexs, batch_size, "G", "G", "G", 2)
-    ruler = arguments.ruler(aabb_min, aabb_max, source, scale_inv)
-    kept = sample_sorted(sort_points(source, ruler.layout(check.length("radius", radius))), seed=0)
+    scale = arguments.length_scale(aabb_min, aabb_max, source, scale_inv)
+    kept = sample_sorted(sort_points(source, scale.layout(check.length("radius", radius))), seed=0)
     return sorted_points[kept], source.batch[kept, None].int(), kept.int()
 
 
@@ -128,7 +128,7 @@ def spatial_conv(
     flow to the features and the six parameters and, as in `nn.MCConv`, to the positions.
     """
     source = _sorted_clouds(sorted_points, sorted_batch_ids, batch_size)
-    radii = arguments.ruler(aabb_min, aabb_max, source, scale_inv).radii(
+    radii = arguments.length_scale(aabb_min, aabb_max, source, scale_inv).radii(
         check.length("radius", radius)
     )
     arguments.coordinates("queries", queries)

@@ -86,7 +86,7 @@ def backward(
     return [grad_features if of_features else None, grad_basis, grad_mixing[:out_channels]]
 
 
-def pair_slopes(
+def pair_gradients(
     grad_out: Tensor,
     features: Tensor,
     neighbors: Neighbors,
@@ -100,11 +100,11 @@ def pair_slopes(
     basis = packed(parameters[0], summing_type(kernel_type))
     matrix = _as_matrix(backend, parameters[1], wide)
     grad_out = packed(grad_out if owners is None else grad_out[owners], kernel_type)
-    slopes = basis.new_zeros(len(rows.indices), 4)
+    pair_grads = basis.new_zeros(len(rows.indices), 4)
     for visits, slab in _slabs(backend, rows, matrix):
         torch.mm(_visited(backend, grad_out, rows, visits, slab), matrix, out=slab)
-        backend.add_slopes(rows, wide, basis, visits, slab[: rows.count], slopes)
-    return slopes
+        backend.add_gradients(rows, wide, basis, visits, slab[: rows.count], pair_grads)
+    return pair_grads
 
 
 def _visited(

@@ -13,7 +13,7 @@ from pointcarlo.ops.conv.rows import Rows
 from pointcarlo.ops.conv.tiles import (
     add_embed_gradient,
     add_outer,
-    add_pair_slopes,
+    add_pair_gradients,
     add_product,
     add_rows,
     eight_rows,
@@ -60,10 +60,15 @@ def project_back(
     return torch.from_numpy(np.sum(parts, axis=0))
 
 
-def add_slopes(
-    rows: Rows, features: Tensor, basis: Tensor, visits: slice | None, slab: Tensor, slopes: Tensor
+def add_gradients(
+    rows: Rows,
+    features: Tensor,
+    basis: Tensor,
+    visits: slice | None,
+    slab: Tensor,
+    pair_grads: Tensor,
 ) -> None:
-    _launch(_add_slopes, rows, basis, visits, slab, features, slopes)
+    _launch(_add_gradients, rows, basis, visits, slab, features, pair_grads)
 
 
 def _launch(
@@ -82,7 +87,7 @@ def _project(
 ) -> Array:  # fmt: skip
     indices, dtype, channels = geometry[1], slab.dtype, features.shape[1]
     offsets = np.empty((longest, 4), dtype)
-    bases, slopes = np.empty((longest, LANES), dtype), np.empty((longest, LANES), dtype)
+    bases, derivatives = np.empty((longest, LANES), dtype), np.empty((longest, LANES), dtype)
     grad_bases, grad_basis = np.empty((longest, LANES), dtype), np.zeros(basis.shape, dtype)
     for visit in range(first, stop):
         row = order[visit]
@@ -94,10 +99,10 @@ def _project(
             for pair in range(length):
                 store(bases, (pair, 0), embed(offsets, pair, layer))
             for pair in range(length):
-                value, slope = _gelu(bases, pair)
+                value, derivative = _gelu(bases, pair)
                 store(bases, (pair, 0), value * splat(weights, start + pair))
                 if backward:
-                    store(slopes, (pair, 0), slope * splat(weights, start + pair))
+                    store(derivatives, (pair, 0), derivative * splat(weights, start + pair))
                     store(grad_bases, (pair, 0), zeros(slab))
 
             for channel in range(0, channels, LANES):
@@ -113,16 +118,16 @@ def _project(
             if backward:
                 grad_layer = four_zeros(slab)
                 for pair in range(length):
-                    grad = load(grad_bases, (pair, 0)) * load(slopes, (pair, 0))
+                    grad = load(grad_bases, (pair, 0)) * load(derivatives, (pair, 0))
                     grad_layer = add_embed_gradient(grad_layer, offsets, pair, grad)
                 add_rows(grad_basis, 0, column, grad_layer)
     return grad_basis
 
 
 @kernel
-def _add_slopes(
+def _add_gradients(
     geometry: tuple, order: Array, longest: int, basis: Array, slab: Array, in_row_order: bool,
-    slab_start: int, features: Array, slopes: Array, first: int, stop: int,
+    slab_start: int, features: Array, pair_grads: Array, first: int, stop: int,
 ) -> None:  # fmt: skip
     indices, dtype, channels = geometry[1], slab.dtype, features.shape[1]
     offsets = np.empty((longest, 4), dtype)
@@ -141,8 +146,8 @@ def _add_slopes(
                 grads = eight_rows(slab, top + channel, column)
                 _add_basis_grads(grad_bases, grads, features, channel, indices, start, length)
             for pair in range(length):
-                (value, slope), grad = _gelu(bases, pair), load(grad_bases, (pair, 0))
-                add_pair_slopes(slopes, start + pair, layer, grad * slope, grad * value)
+                (value, derivative), grad = _gelu(bases, pair), load(grad_bases, (pair, 0))
+                add_pair_gradients(pair_grads, start + pair, layer, grad * derivative, grad * value)
 
 
 @helper
@@ -157,7 +162,7 @@ def _add_basis_grads(
 
 @helper
 def _gelu(tile: Array, pair: int) -> tuple[Vector, Vector]:
-    """GELU of a tile's row, and its slope. The row is overwritten in float64."""
+    """GELU of a tile's row, and its derivative. The row is overwritten in float64."""
     x = load(tile, (pair, 0))
     bell = exp2(x * x * BELL_EXPONENT)
     if tile.itemsize == 8:

@@ -1,8 +1,8 @@
 """GELU in float32, by formula 7.1.26 of Abramowitz and Stegun, whose error is under 1e-7.
 
 With t = 1 / (1 + T_SCALE |x|) and the bell e = 2 ** (BELL_EXPONENT x²), the normal distribution's
-tail beyond |x| is e t polynomial(t), and its density is BELL_PEAK e. So the slope costs no second
-exponential.
+tail beyond |x| is e t polynomial(t), and its density is BELL_PEAK e. So the derivative costs no
+second exponential.
 """
 
 import math

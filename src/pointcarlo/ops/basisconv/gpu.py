@@ -10,7 +10,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from pointcarlo.ops.basisconv import gpu_rows, gpu_slopes
+from pointcarlo.ops.basisconv import gpu_positions, gpu_rows
 from pointcarlo.ops.basisconv.gpu_gelu import gelu
 from pointcarlo.ops.conv.rows import Rows
 from pointcarlo.ops.runtime.gpu import (
@@ -32,7 +32,11 @@ _PROGRAMS_PER_PROCESSOR = 96  # enough to even out dense places, and no more: ea
 
 _LANES, _PAIRS, _MULTIPLE = tl.constexpr(WARP), tl.constexpr(16), tl.constexpr(CHANNEL_MULTIPLE)
 
-take_rows, put_rows, add_slopes = gpu_rows.take_rows, gpu_rows.put_rows, gpu_slopes.add_slopes
+take_rows, put_rows, add_gradients = (
+    gpu_rows.take_rows,
+    gpu_rows.put_rows,
+    gpu_positions.add_gradients,
+)
 
 
 def project(
@@ -119,14 +123,14 @@ def _project(
         values = tl.load(features + channel + lines, channel < channels, 0.0)
         centre = _pick(xs, turn), _pick(ys, turn), _pick(zs, turn)
         x, y, z = scaled_offset(load_point(points, index[None, :]), centre, _pick(scales, turn))
-        activated, slope = gelu(bias + x * along_x + y * along_y + z * along_z)
+        activated, derivative = gelu(bias + x * along_x + y * along_y + z * along_z)
         sums = tl.dot((weight * activated).to(values.dtype), values, sums, PRECISION)
 
         target = slab + _pick(slab_rows, turn).to(tl.int64) * channels * BASES
         target += base * channels + channel
         if BACKWARD:
             grad_sums = tl.load(target, channel < channels, 0.0)
-            grad = tl.dot(grad_sums, values.T, input_precision=PRECISION) * (weight * slope)
+            grad = tl.dot(grad_sums, values.T, input_precision=PRECISION) * (weight * derivative)
             grads = grads[0] + x * grad, grads[1] + y * grad, grads[2] + z * grad, grads[3] + grad
         if step + _PAIRS >= length:
             if length == 0:

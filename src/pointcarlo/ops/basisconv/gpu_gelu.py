@@ -9,7 +9,7 @@ _BELL_EXPONENT, _BELL_PEAK = tl.constexpr(BELL_EXPONENT), tl.constexpr(BELL_PEAK
 
 @helper
 def gelu(x: tl.tensor) -> tl.tuple:
-    """The value and the slope."""
+    """The value and the derivative."""
     root = tl.rsqrt(tl.abs(x) * _T_SCALE + 1)  # its square is a cheaper reciprocal than 1 / x
     t, bell = root * root, tl.exp2(x * x * _BELL_EXPONENT)
     tail = ((((t * _TAIL[0] + _TAIL[1]) * t + _TAIL[2]) * t + _TAIL[3]) * t + _TAIL[4]) * t * bell

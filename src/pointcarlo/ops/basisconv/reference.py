@@ -1,7 +1,7 @@
 import torch
 from torch import Tensor
 
-from pointcarlo.ops.conv.reference import with_gradients, with_slopes
+from pointcarlo.ops.conv.reference import with_gradients, with_offset_gradients
 from pointcarlo.ops.conv.rows import Rows, pair_offsets
 
 CHANNEL_MULTIPLE = 1
@@ -27,8 +27,13 @@ def project_back(
     return grad_basis
 
 
-def add_slopes(
-    rows: Rows, features: Tensor, basis: Tensor, visits: slice | None, slab: Tensor, slopes: Tensor
+def add_gradients(
+    rows: Rows,
+    features: Tensor,
+    basis: Tensor,
+    visits: slice | None,
+    slab: Tensor,
+    pair_grads: Tensor,
 ) -> None:
     """Adds to the visited rows' pairs, from a slab that holds the projections' gradient."""
     row, offsets = pair_offsets(rows, basis.dtype)
@@ -36,7 +41,7 @@ def add_slopes(
         whole = slab.new_zeros(rows.count, slab.shape[1])
         slab = whole.index_copy_(0, rows.order[visits].long(), slab)
     factors = (slab[row].unflatten(1, (basis.shape[1], -1)) * features[rows.indices, None]).sum(2)
-    slopes += with_slopes(lambda u: _bases(u, basis), offsets, factors)
+    pair_grads += with_offset_gradients(lambda u: _bases(u, basis), offsets, factors)
 
 
 def _bases(offsets: Tensor, basis: Tensor) -> Tensor:

@@ -16,7 +16,7 @@ from pointcarlo.ops.runtime.library import flat_neighbors, operator, whole_neigh
 from pointcarlo.ops.transpose.api import keep_transposed, registered_transpose, transposed_rows
 from pointcarlo.structures import Neighbors
 
-# Each has `forward`, `backward` and `pair_slopes`.
+# Each has `forward`, `backward` and `pair_gradients`.
 _KINDS: dict[str, Any] = {"mc": mcconv, "basis": basisconv}
 
 
@@ -60,8 +60,10 @@ def _gradients(
             grad_out, features, neighbors, weights, parameters, out_channels, wanted[0]
         )
     if wanted[1] or wanted[2]:
-        slopes = _KINDS[kind].pair_slopes(grad_out, features, neighbors, parameters, out_channels)
-        by_offset = weights.offset_gradients(neighbors, slopes)
+        pair_grads = _KINDS[kind].pair_gradients(
+            grad_out, features, neighbors, parameters, out_channels
+        )
+        by_offset = weights.offset_gradients(neighbors, pair_grads)
         if wanted[1]:
             transposed, pairs = transposed_rows(neighbors)
             grads[1] = _centre_gradients(transposed, by_offset.index_select(0, pairs))

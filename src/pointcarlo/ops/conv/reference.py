@@ -16,7 +16,9 @@ def with_gradients(
         return out.detach(), *torch.autograd.grad(out, leaves, grad.to(out.dtype))
 
 
-def with_slopes(kernels: Callable[[Tensor], Tensor], offsets: Tensor, factors: Tensor) -> Tensor:
+def with_offset_gradients(
+    kernels: Callable[[Tensor], Tensor], offsets: Tensor, factors: Tensor
+) -> Tensor:
     """[E, 4]: each pair's `kernels(offset) @ factors`, after its gradient by the offset."""
-    values, slopes = with_gradients(lambda leaves: kernels(leaves[0]), [offsets], factors)
-    return torch.cat([slopes, (values * factors).sum(1, keepdim=True)], dim=1)
+    values, by_offset = with_gradients(lambda leaves: kernels(leaves[0]), [offsets], factors)
+    return torch.cat([by_offset, (values * factors).sum(1, keepdim=True)], dim=1)

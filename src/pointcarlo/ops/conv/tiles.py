@@ -126,11 +126,13 @@ def add_embed_gradient(sums: Four, offsets: Array, pair: int, grad: Vector) -> F
 
 
 @helper
-def add_pair_slopes(slopes: Array, pair: int, layer: Four, grad: Vector, terms: Vector) -> None:
+def add_pair_gradients(
+    pair_grads: Array, pair: int, layer: Four, grad: Vector, terms: Vector
+) -> None:
     """`grad` is that of `embed`'s result, and is taken back to the offset."""
     for axis in range(3):
-        slopes[pair, axis] += total(grad * layer[axis])
-    slopes[pair, 3] += total(terms)
+        pair_grads[pair, axis] += total(grad * layer[axis])
+    pair_grads[pair, 3] += total(terms)
 
 
 @helper

@@ -42,13 +42,13 @@ class PairWeights:
             self._transposed = dispatch.kernels("transpose", pairs).reorder(values, rows, pairs)
         return rows, self._transposed
 
-    def offset_gradients(self, neighbors: Neighbors, slopes: Tensor) -> Tensor:
+    def offset_gradients(self, neighbors: Neighbors, pair_grads: Tensor) -> Tensor:
         """[E, 3], from each unweighted term's gradient by its offset and the term, [E, 4]."""
         rows, values = self.by_query(neighbors)
-        gradients = slopes[:, :3] * values[:, None]
+        gradients = pair_grads[:, :3] * values[:, None]
         if self.fade:
             offsets = pair_offsets(rows, values.dtype)[1]
-            shares = slopes[:, 3] * self.plain * _depths(offsets)
+            shares = pair_grads[:, 3] * self.plain * _depths(offsets)
             gradients.addcmul_(shares[:, None], offsets, value=-4)
         return gradients
 

@@ -5,7 +5,7 @@ from pointcarlo import _checks as check
 from pointcarlo._interop import Array
 from pointcarlo.ops.conv.rows import splits_of
 from pointcarlo.ops.grid.layout import FARTHEST_CELL, KEY_BITS, Layout, SortedPoints
-from pointcarlo.ops.grid.ruler import Ruler
+from pointcarlo.ops.grid.scale import LengthScale
 from pointcarlo.ops.runtime.dispatch import kernels
 from pointcarlo.ops.runtime.library import flat_clouds, operator, unknown_size
 from pointcarlo.structures import Clouds, Grid, as_clouds
@@ -29,16 +29,16 @@ def grid_sort(clouds: Clouds | Array, cell_size: float, *, relative: bool = Fals
 
 
 def _grid(clouds: Clouds, cell_size: float, relative: bool) -> list[Tensor]:
-    ruler = Ruler.measure(clouds, relative)
-    ruler.warn_if_coarse(clouds, cell_size)
-    layout = ruler.layout(cell_size, margin=1.0)
+    scale = LengthScale.measure(clouds, relative)
+    scale.warn_if_coarse(clouds, cell_size)
+    layout = scale.layout(cell_size, margin=1.0)
     placed = sort_points(clouds, layout)
     order = placed.order.long()
     row_splits = splits_of(torch.unique_consecutive(placed.keys, return_counts=True)[1])
     members = order[row_splits[:-1]]
     batch = clouds.batch[members]
     cells = (clouds.points.detach()[members] / layout.radii[batch, None]).floor()
-    if list(layout.bits) != ruler.wanted_bits(cell_size) or (cells.abs() >= FARTHEST_CELL).any():
+    if list(layout.bits) != scale.wanted_bits(cell_size) or (cells.abs() >= FARTHEST_CELL).any():
         raise ValueError(
             f"cell_size {cell_size:g} is too small for these points: a grid holds at most "
             f"2**{KEY_BITS} cells, within 2**40 cells of the origin"

@@ -92,7 +92,7 @@ def backward(
     return [total, *grads]
 
 
-def pair_slopes(
+def pair_gradients(
     grad_out: Tensor,
     features: Tensor,
     neighbors: Neighbors,
@@ -104,14 +104,18 @@ def pair_slopes(
     backend, kernel_type = convolution_kernels("mcconv", features)
     grad_out = grad_out if owners is None else grad_out[owners]
 
-    def slopes(terms: Sequence[Tensor], mlp: Sequence[Tensor]) -> Tensor:
+    def pair_grads(terms: Sequence[Tensor], mlp: Sequence[Tensor]) -> Tensor:
         wide = (padded(matrix, kernel_type, backend.CHANNEL_MULTIPLE) for matrix in terms)
-        return backend.pair_slopes(rows, *wide, [packed(p, summing_type(kernel_type)) for p in mlp])
+        return backend.pair_gradients(
+            rows, *wide, [packed(p, summing_type(kernel_type)) for p in mlp]
+        )
 
     if out_channels is None:
-        return slopes((features, grad_out), parameters)
+        return pair_grads((features, grad_out), parameters)
     groups = _output_groups(features, neighbors, out_channels, parameters)
-    return reduce(Tensor.add_, (slopes(_as_terms(features, grad_out, o), mlp) for o, mlp in groups))
+    return reduce(
+        Tensor.add_, (pair_grads(_as_terms(features, grad_out, o), mlp) for o, mlp in groups)
+    )
 
 
 def _as_terms(features: Tensor, grad_out: Tensor, outputs: range) -> tuple[Tensor, Tensor]:

@@ -10,7 +10,7 @@ from pointcarlo.ops.conv.rows import Rows
 from pointcarlo.ops.conv.tiles import (
     add_embed_gradient,
     add_outer,
-    add_pair_slopes,
+    add_pair_gradients,
     add_product,
     add_rows,
     eight_rows,
@@ -59,11 +59,11 @@ def backward(
     return grad_features.to(dtype), w1, b1[..., 0], w2, b2[..., 0], w3, b3[..., 0]
 
 
-def pair_slopes(rows: Rows, features: Tensor, grad_out: Tensor, mlp: Sequence[Tensor]) -> Tensor:
-    slopes = features.new_zeros(len(rows.indices), 4)
-    tensors = features, grad_out, _pack(mlp), _pack_reverse(mlp), slopes
-    run(_pair_slopes, _chunks(rows, mlp), rows.geometry, rows.order, rows.longest, *tensors)
-    return slopes
+def pair_gradients(rows: Rows, features: Tensor, grad_out: Tensor, mlp: Sequence[Tensor]) -> Tensor:
+    pair_grads = features.new_zeros(len(rows.indices), 4)
+    tensors = features, grad_out, _pack(mlp), _pack_reverse(mlp), pair_grads
+    run(_pair_gradients, _chunks(rows, mlp), rows.geometry, rows.order, rows.longest, *tensors)
+    return pair_grads
 
 
 def _pack_reverse(mlp: Sequence[Tensor]) -> Tensor:
@@ -147,9 +147,9 @@ def _backward(
 
 
 @kernel
-def _pair_slopes(
+def _pair_gradients(
     geometry: tuple, order: Array, longest: int, features: Array, grad_out: Array, packed: Array,
-    reverse: Array, slopes: Array, first: int, stop: int,
+    reverse: Array, pair_grads: Array, first: int, stop: int,
 ) -> None:  # fmt: skip
     indices, dtype = geometry[1], packed.dtype
     offsets = np.empty((longest, 4), dtype)
@@ -174,7 +174,7 @@ def _pair_slopes(
                 terms = load(grad2, (pair, 0)) * load(hidden2, (pair, 0))
                 terms = fma(load(grad3, (pair, 0)), b3, terms)
                 grad1 = _through_relu(grad2, pair, w2, hidden1)
-                add_pair_slopes(slopes, start + pair, layer1, grad1, terms)
+                add_pair_gradients(pair_grads, start + pair, layer1, grad1, terms)
 
 
 @helper

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from pointcarlo.ops.conv.balance import balanced_order
 from pointcarlo.ops.conv.rows import Rows
-from pointcarlo.ops.mcconv import gpu_slopes
+from pointcarlo.ops.mcconv import gpu_positions
 from pointcarlo.ops.mcconv.gpu_lanes import backward_by_lanes, forward_by_lanes
 from pointcarlo.ops.mcconv.gpu_tiles import forward_by_tiles
 from pointcarlo.ops.runtime.gpu import WARP, ceil_div, may_round, processors
@@ -18,7 +18,7 @@ CHANNEL_MULTIPLE = 16
 # backward pass each writes its own gradients, so there are only as many as fit at once.
 _FORWARD_WARPS, _BACKWARD_WARPS = 128, 8
 
-pair_slopes = gpu_slopes.pair_slopes
+pair_gradients = gpu_positions.pair_gradients
 
 
 def forward(

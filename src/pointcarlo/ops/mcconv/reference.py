@@ -3,7 +3,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from pointcarlo.ops.conv.reference import with_gradients, with_slopes
+from pointcarlo.ops.conv.reference import with_gradients, with_offset_gradients
 from pointcarlo.ops.conv.rows import Rows, pair_offsets
 
 CHANNEL_MULTIPLE = 8
@@ -30,9 +30,11 @@ def backward(
     return with_gradients(lambda mlp: forward(rows, weights, grad_out, mlp, dtype), mlp, features)
 
 
-def pair_slopes(rows: Rows, features: Tensor, grad_out: Tensor, mlp: Sequence[Tensor]) -> Tensor:
+def pair_gradients(rows: Rows, features: Tensor, grad_out: Tensor, mlp: Sequence[Tensor]) -> Tensor:
     row, offsets = pair_offsets(rows, mlp[0].dtype)
-    return with_slopes(lambda u: _kernels(u, mlp), offsets, grad_out[row] * features[rows.indices])
+    return with_offset_gradients(
+        lambda u: _kernels(u, mlp), offsets, grad_out[row] * features[rows.indices]
+    )
 
 
 def _kernels(offsets: Tensor, mlp: Sequence[Tensor]) -> Tensor:

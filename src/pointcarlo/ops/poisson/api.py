@@ -5,7 +5,7 @@ from pointcarlo import _checks as check
 from pointcarlo._interop import Array, as_tensor
 from pointcarlo.ops.grid.api import sort_points
 from pointcarlo.ops.grid.layout import SortedPoints
-from pointcarlo.ops.grid.ruler import Ruler
+from pointcarlo.ops.grid.scale import LengthScale
 from pointcarlo.ops.poisson.priority import mix_seed
 from pointcarlo.ops.runtime.dispatch import kernels
 from pointcarlo.ops.runtime.library import flat_clouds, operator, unknown_size
@@ -55,9 +55,9 @@ def _sample(
     clouds: Clouds, radius: float, relative: bool, seed: int, priority: Tensor | None
 ) -> Tensor:
     ranks = None if priority is None else _as_integers(priority, clouds)
-    ruler = Ruler.measure(clouds, relative)
-    ruler.warn_if_coarse(clouds, radius)
-    return sample_sorted(sort_points(clouds, ruler.layout(radius)), seed, ranks)
+    scale = LengthScale.measure(clouds, relative)
+    scale.warn_if_coarse(clouds, radius)
+    return sample_sorted(sort_points(clouds, scale.layout(radius)), seed, ranks)
 
 
 def sample_sorted(points: SortedPoints, seed: int, ranks: Tensor | None = None) -> Tensor:

@@ -5,7 +5,7 @@ from pointcarlo import _checks as check
 from pointcarlo._interop import Array
 from pointcarlo.ops.grid.api import sort_points
 from pointcarlo.ops.grid.layout import SortedPoints
-from pointcarlo.ops.grid.ruler import Ruler
+from pointcarlo.ops.grid.scale import LengthScale
 from pointcarlo.ops.runtime.dispatch import kernels
 from pointcarlo.ops.runtime.library import flat_clouds, operator, unknown_size
 from pointcarlo.structures import Clouds, Neighbors, as_clouds, check_pairing
@@ -44,9 +44,9 @@ def radius_search(
 
 
 def _search(source: Clouds, query: Clouds, radius: float, relative: bool) -> Neighbors:
-    ruler = Ruler.measure(source, relative, query.num_clouds)
-    ruler.warn_if_coarse(source, radius)
-    layout = ruler.layout(radius)
+    scale = LengthScale.measure(source, relative, query.num_clouds)
+    scale.warn_if_coarse(source, radius)
+    layout = scale.layout(radius)
     sorted_source = sort_points(source, layout)
     sorted_query = sorted_source if query is source else sort_points(query, layout)
     return search_sorted(source, query, sorted_source, sorted_query)

@@ -10,21 +10,26 @@ from pointcarlo.ops.runtime.gpu import dot_precision, kernel, load_point, scaled
 _SIDE = tl.constexpr(16)
 
 
-def add_slopes(
-    rows: Rows, features: Tensor, basis: Tensor, visits: slice | None, slab: Tensor, slopes: Tensor
+def add_gradients(
+    rows: Rows,
+    features: Tensor,
+    basis: Tensor,
+    visits: slice | None,
+    slab: Tensor,
+    pair_grads: Tensor,
 ) -> None:
-    _basis_slopes.launch(
+    _basis_gradients.launch(
         slab.shape[0], rows.order if visits is None else rows.order[visits], *rows.geometry,
-        features, basis, slab, slopes, features.shape[1] // 16, int(visits is None),
+        features, basis, slab, pair_grads, features.shape[1] // 16, int(visits is None),
         dot_precision(features.dtype), basis.shape[1], num_warps=1,
     )  # fmt: skip
 
 
 @kernel
-def _basis_slopes(
+def _basis_gradients(
     order: tl.tensor, splits: tl.tensor, indices: tl.tensor, points: tl.tensor, centres: tl.tensor,
     batch: tl.tensor, radii: tl.tensor, sign: tl.float32, features: tl.tensor, basis: tl.tensor,
-    slab: tl.tensor, slopes: tl.tensor, width: tl.int32, in_row_order: tl.int32,
+    slab: tl.tensor, pair_grads: tl.tensor, width: tl.int32, in_row_order: tl.int32,
     PRECISION: tl.constexpr, BASES: tl.constexpr,
 ) -> None:  # fmt: skip
     row, base, lane = tl.load(order + tl.program_id(0)), tl.arange(0, BASES), tl.arange(0, _SIDE)
@@ -44,8 +49,8 @@ def _basis_slopes(
         for channel in range(0, width * _SIDE, _SIDE):
             grad = tl.dot(tl.load(grad_sums + channel), tl.load(lines + channel).T, grad, PRECISION)
         x, y, z = scaled_offset(load_point(points, index[None, :]), centre, scale)
-        activated, slope = gelu(bias + x * along[0] + y * along[1] + z * along[2])
-        target, inside = slopes + place * 4, step + lane < length
+        activated, derivative = gelu(bias + x * along[0] + y * along[1] + z * along[2])
+        target, inside = pair_grads + place * 4, step + lane < length
         for axis in tl.static_range(3):
-            tl.store(target + axis, tl.sum(grad * slope * along[axis], 0), inside)
+            tl.store(target + axis, tl.sum(grad * derivative * along[axis], 0), inside)
         tl.store(target + 3, tl.sum(grad * activated, 0), inside)

@@ -22,23 +22,23 @@ from pointcarlo.ops.runtime.gpu import (
 _PAIRS, _SIDE = tl.constexpr(WARP), tl.constexpr(16)
 
 
-def pair_slopes(rows: Rows, features: Tensor, grad_out: Tensor, mlp: Sequence[Tensor]) -> Tensor:
+def pair_gradients(rows: Rows, features: Tensor, grad_out: Tensor, mlp: Sequence[Tensor]) -> Tensor:
     total = rows.indices.shape[0]
     numbers = torch.arange(rows.count, dtype=torch.int32, device=features.device)
     owners = repeat_rows(numbers[:, None], rows.splits, total, rows.longest)
-    slopes = mlp[0].new_empty(total, 4)
-    _mlp_slopes.launch(
-        ceil_div(total, WARP), owners, *rows.geometry[1:], features, grad_out, *mlp, slopes, total,
+    out = mlp[0].new_empty(total, 4)
+    _mlp_gradients.launch(
+        ceil_div(total, WARP), owners, *rows.geometry[1:], features, grad_out, *mlp, out, total,
         features.shape[1] // 16, mlp[0].shape[0], dot_precision(features.dtype), num_warps=1,
     )  # fmt: skip
-    return slopes
+    return out
 
 
 @kernel
-def _mlp_slopes(
+def _mlp_gradients(
     owners: tl.tensor, indices: tl.tensor, points: tl.tensor, centres: tl.tensor, batch: tl.tensor,
     radii: tl.tensor, sign: tl.float32, features: tl.tensor, grad_out: tl.tensor, w1: tl.tensor,
-    b1: tl.tensor, w2: tl.tensor, b2: tl.tensor, w3: tl.tensor, b3: tl.tensor, slopes: tl.tensor,
+    b1: tl.tensor, w2: tl.tensor, b2: tl.tensor, w3: tl.tensor, b3: tl.tensor, out: tl.tensor,
     total: tl.int64, width: tl.int32, blocks: tl.int32, PRECISION: tl.constexpr,
 ) -> None:  # fmt: skip
     pair = tl.program_id(0).to(tl.int64) * _PAIRS + tl.arange(0, _PAIRS)
@@ -68,7 +68,7 @@ def _mlp_slopes(
             sums[3] + grad2 * hidden2 + grad3 * tl.load(b3 + unit),
         )
     for column in tl.static_range(4):
-        tl.store(slopes + pair * 4 + column, tl.sum(sums[column], 1), pair < total)
+        tl.store(out + pair * 4 + column, tl.sum(sums[column], 1), pair < total)
 
 
 @helper

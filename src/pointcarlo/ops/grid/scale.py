@@ -14,7 +14,7 @@ from pointcarlo.ops.runtime.dispatch import kernels
 from pointcarlo.structures import Clouds
 
 
-class Ruler(NamedTuple):
+class LengthScale(NamedTuple):
     """The boxes of a batch. A hierarchy measures them once, for all its levels."""
 
     corners: Tensor  # [num_clouds, 3] float64
