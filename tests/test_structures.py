@@ -107,3 +107,79 @@ def test_tensors_on_two_devices():
         pc.nn.MCConv(3)(there.points, pc.ops.radius_search(there, 1.0))
     with pytest.raises(ValueError, match="row_splits is on cpu"):
         pc.ops.reduce_subarrays_sum(there.points, torch.tensor([0, 4]))
+
+
+def on_a_line(**radius):
+    """Queries 0 and 1 both reach source 0; cloud 1 has no queries."""
+    source = pc.Clouds(POINTS / 100, torch.tensor([0, 0, 1, 2]))
+    query = pc.Clouds(POINTS[:3] / 50, torch.tensor([0, 0, 2]))
+    lists = torch.tensor([0, 2, 3, 4]), torch.tensor([0, 1, 0, 3])
+    return pc.Neighbors(*lists, source=source, query=query, **radius)
+
+
+def test_radii_by_cloud_and_by_query():
+    near = on_a_line(radius=torch.tensor([2.0, 3.0, 4.0]))
+    assert near.query_radius.tolist() == [2, 2, 4]
+    near = on_a_line(query_radius=torch.tensor([0.5, 0.25, 4.0], requires_grad=True))
+    for copy in (near, near.to("cpu"), pickle.loads(pickle.dumps(near))):
+        assert (copy.radius.tolist(), copy.query_radius.tolist()) == ([0.5, 1, 4], [0.5, 0.25, 4])
+    assert not near.query_radius.requires_grad
+
+
+def test_a_pair_keeps_its_radius_when_transposed():
+    near = on_a_line(query_radius=torch.tensor([0.5, 0.25, 4.0]))
+    transposed = pc.ops.transpose_neighbors(near)[0]
+    assert transposed.radius.tolist() == [0.5, 1, 4]
+    with pytest.raises(ValueError, match=r"query_radius is not defined.* row 0 "):
+        transposed.query_radius  # noqa: B018
+    assert pc.ops.transpose_neighbors(transposed)[0].query_radius.tolist() == [0.5, 0.25, 4]
+    alike = pc.ops.transpose_neighbors(on_a_line(query_radius=torch.tensor([0.5, 0.5, 4.0])))[0]
+    assert alike.query_radius.tolist() == [0.5, 0.5, 1, 4]
+
+
+@pytest.mark.parametrize(
+    ("radius", "words"),
+    [
+        ({}, "needs a radius or a query_radius"),
+        ({"query_radius": torch.ones(4)}, r"query_radius must have shape \[3\]"),
+        ({"query_radius": torch.tensor([1, 0.0, 1])}, "query_radius must be positive.*row 1"),
+        ({"query_radius": torch.tensor([1, 1, torch.nan])}, "query_radius must be pos.*row 2"),
+        ({"query_radius": 1.0}, "query_radius must be a Tensor"),
+    ],
+)
+def test_bad_query_radius(radius, words):
+    with pytest.raises((TypeError, ValueError), match=words):
+        on_a_line(**radius)
+
+
+def test_offsets_of_bare_points_and_their_derivatives(real_device):
+    source, query = (torch.rand(n, 3, dtype=torch.float64, device=real_device) for n in (4, 2))
+    edges = torch.tensor([[3, 0, 3], [0, 1, 1]], device=real_device)
+
+    def offsets(source, query):
+        return pc.Neighbors.from_edge_index(edges, source=source, query=query, radius=2).offsets()
+
+    assert torch.equal(offsets(source, query), source[edges[0]] - query[edges[1]])
+    inputs = source.requires_grad_(), query.requires_grad_()
+    assert torch.autograd.gradgradcheck(lambda *points: offsets(*points) ** 3, inputs)
+
+
+def test_pairs_far_outside_the_radius_warn_and_work(recwarn):
+    on_a_line(radius=0.1)  # 1.22 radii
+    assert not recwarn
+    for radius in ({"radius": 0.01}, {"query_radius": torch.tensor([1, 0.01, 1])}):
+        with pytest.warns(UserWarning, match=r"12\.2 times the radius"):
+            near = on_a_line(**radius)
+        assert pc.nn.MCConv(3)(POINTS, near).isfinite().all()
+
+
+@needs_gpu
+def test_pinning_in_a_loader_and_moving_without_a_wait():
+    clouds = random_clouds(40, 2)
+    near = pc.ops.radius_search(clouds, 0.4)
+    ((pinned_clouds, pinned),) = torch.utils.data.DataLoader(
+        [(clouds, near)], None, pin_memory=True
+    )
+    tensors = pinned_clouds.points, pinned_clouds.batch, pinned.indices, pinned.source.points
+    assert all(tensor.is_pinned() for tensor in tensors)
+    assert torch.equal(pinned.to("cuda", non_blocking=True).offsets().cpu(), near.offsets())

@@ -61,6 +61,21 @@ def length(name: str, value: float) -> float:
     return float(value)
 
 
+def lengths(name: str, values: Tensor, count: int) -> Tensor:
+    """`count` radii, as a float64 copy outside autograd."""
+    tensor(name, values, FLOATS)
+    shape(name, values, count)
+    values = values.detach().to(torch.float64, copy=True, memory_format=torch.contiguous_format)
+    wrong = ~((values >= SHORTEST_LENGTH) & (values <= LONGEST_LENGTH))
+    if wrong.any():
+        row = int(wrong.nonzero()[0])
+        try:
+            length(name, float(values[row]))
+        except ValueError as error:
+            raise ValueError(f"{error} (row {row})") from None
+    return values
+
+
 def integer(name: str, value: int, least: int | None = None) -> int:
     if isinstance(value, bool) or not isinstance(value, numbers.Integral):
         raise TypeError(f"{name} must be an integer, not {type(value).__name__}")

@@ -1,9 +1,10 @@
 """Batches of point clouds, grids and neighbour lists: the data, and its checks."""
 
 import math
-from collections.abc import Hashable, Sequence
+import warnings
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, Self
 
 import torch
@@ -17,6 +18,8 @@ __all__ = ["Clouds", "Grid", "Neighbors"]
 
 MAX_POINTS = 2**31 - 2**16  # int32 indices, with room for a kernel's last tile
 MAX_CLOUDS = 2**24
+_FAR_OUTSIDE = 2.0  # radii
+_PAIRS_AT_ONCE = 2**22
 
 
 class Clouds:
@@ -109,6 +112,10 @@ class Clouds:
             return type(self)(points, batch, num_clouds=self._num_clouds)
         return self._with(points, batch)
 
+    def pin_memory(self) -> Self:
+        """These clouds in page-locked memory, as `DataLoader(pin_memory=True)` asks for."""
+        return self._with(self._points.pin_memory(), self._batch.pin_memory())
+
     def _with(self, points: Tensor, batch: Tensor) -> Self:
         """A copy or a subset. It needs no second check, and so no wait for the GPU."""
         derived = object.__new__(type(self))
@@ -117,10 +124,18 @@ class Clouds:
 
     @classmethod
     def _unmeasured(cls, points: Tensor, batch: Tensor, num_clouds: int) -> Self:
-        """For one side of a neighbour list, which needs no box."""
+        """Unchecked. The box is measured if it is ever needed."""
         clouds = object.__new__(cls)
         clouds._points, clouds._batch, clouds._num_clouds = points, batch, num_clouds
         return clouds
+
+    @cached_property
+    def _lower(self) -> list[float]:
+        return _extremes(self._points.detach(), None)[0]
+
+    @cached_property
+    def _upper(self) -> list[float]:
+        return _extremes(self._points.detach(), None)[1]
 
     def __len__(self) -> int:
         return self._points.shape[0]
@@ -132,7 +147,13 @@ class Clouds:
 
 def as_clouds(name: str, value: Clouds | Array) -> Clouds:
     """Bare points are one cloud."""
-    return value if isinstance(value, Clouds) else Clouds(_coordinates(name, value))
+    if isinstance(value, Clouds):
+        return value
+    points = _coordinates(name, value)
+    if torch.compiler.is_compiling():  # the registered operators check the values
+        batch = points.new_zeros(points.shape[0], dtype=torch.int64)
+        return Clouds._unmeasured(points.contiguous(), batch, 1)
+    return Clouds(points)
 
 
 def _coordinates(name: str, value: Array) -> Tensor:
@@ -187,6 +208,14 @@ class Grid:
     cell_size: Tensor
 
 
+class RadiusPer:
+    """What a neighbour list's radii belong to. Plain numbers, which `torch.compile` can follow."""
+
+    CLOUD = 0
+    QUERY = 1
+    SOURCE = 2
+
+
 class Neighbors:
     """For each query point, the source points near it: what a search returns and a layer takes.
 
@@ -198,10 +227,15 @@ class Neighbors:
     Args:
         row_splits: [M + 1] int64.
         indices: [E] int32 or int64, rows of `source.points`. Stored as int32.
-        source: the N points that carry features.
+        source: the N points that carry features. A bare [N, 3] array is one cloud.
         query: the M points that receive them.
         radius: in the data's units: a number, or one per cloud. Layers divide offsets by it.
+        query_radius: [M], a radius for each query. It takes the place of `radius`.
+
+    Pairs that lie more than two radii apart work, with a warning: layers are made for the ball.
     """
+
+    _radius_per = RadiusPer.CLOUD  # pickles of version 0.1 lack it
 
     @outside_graphs
     def __init__(
@@ -209,10 +243,23 @@ class Neighbors:
         row_splits: Array,
         indices: Array,
         *,
+        source: Clouds | Array,
+        query: Clouds | Array,
+        radius: float | Tensor | None = None,
+        query_radius: Array | None = None,
+    ) -> None:
+        self._check_and_fill(row_splits, indices, *_sides(source, query), radius, query_radius)
+        self._warn_of_far_pairs()
+
+    def _check_and_fill(
+        self,
+        row_splits: Array,
+        indices: Array,
         source: Clouds,
         query: Clouds,
-        radius: float | Tensor,
-    ) -> None:
+        radius: float | Tensor | None,
+        query_radius: Array | None = None,
+    ) -> Self:
         check_pairing(source, query)
         row_splits, indices = as_tensor("row_splits", row_splits), as_tensor("indices", indices)
         check.tensor("indices", indices, check.INDICES)
@@ -222,18 +269,48 @@ class Neighbors:
         check.shape("row_splits", row_splits, len(query) + 1)
         check.same_device("row_splits", row_splits, "source", source.points)
         check.within("indices", indices, len(source))
-        radii = _per_cloud(radius, max(source.num_clouds, query.num_clouds), indices.device)
+        if radius is None and query_radius is None:
+            raise TypeError("Neighbors needs a radius or a query_radius")
+        if radius is not None:
+            clouds = max(source.num_clouds, query.num_clouds)
+            radii, per = _per_cloud(radius, clouds, indices.device), RadiusPer.CLOUD
+        if query_radius is not None:
+            given = as_tensor("query_radius", query_radius)
+            check.same_device("query_radius", given, "source", source.points)
+            radii, per = check.lengths("query_radius", given, len(query)), RadiusPer.QUERY
         lists = row_splits.contiguous(), indices.int().contiguous()
         numbers = partial(torch.arange, dtype=torch.int32, device=indices.device)
         orders = numbers(len(source)), numbers(len(query))
-        self._fill(*lists, source, query, radii, *orders, longest, len(indices))
+        self._fill(*lists, source, query, radii, *orders, longest, len(indices), per)
+        return self
+
+    def _warn_of_far_pairs(self) -> None:
+        points, centres = self._source.points.detach(), self._query.points.detach()
+        radii, rows, farthest = self.query_radius, self._pair_queries(), 0.0
+        for first in range(0, len(rows), _PAIRS_AT_ONCE):
+            row, index = (ids[first : first + _PAIRS_AT_ONCE] for ids in (rows, self._indices))
+            offsets = points.index_select(0, index) - centres.index_select(0, row)
+            farthest = max(farthest, float((offsets.norm(dim=1) / radii[row]).max()))
+        if farthest > _FAR_OUTSIDE:
+            warnings.warn(
+                f"Some pairs lie {farthest:.3g} times the radius apart. Layers divide offsets by "
+                "the radius and expect at most 1: give a larger radius, or a query_radius.",
+                stacklevel=4,
+            )
 
     @classmethod
     @outside_graphs
     def from_edge_index(
-        cls, edge_index: Array, *, source: Clouds, query: Clouds, radius: float | Tensor
+        cls,
+        edge_index: Array,
+        *,
+        source: Clouds | Array,
+        query: Clouds | Array,
+        radius: float | Tensor | None = None,
+        query_radius: Array | None = None,
     ) -> Self:
         """From PyTorch Geometric's [2, E] edges in any order: row 0 sources, row 1 queries."""
+        source, query = _sides(source, query)
         check_pairing(source, query)
         edge_index = as_tensor("edge_index", edge_index)
         check.tensor("edge_index", edge_index, check.INDICES)
@@ -243,22 +320,39 @@ class Neighbors:
         check.within("edge_index[1]", edge_index[1], len(query))
         queries, order = edge_index[1].long().sort(stable=True)
         splits = torch.searchsorted(queries, torch.arange(len(query) + 1, device=queries.device))
-        return cls(splits, edge_index[0][order], source=source, query=query, radius=radius)
+        lists = splits, edge_index[0][order]
+        return cls(*lists, source=source, query=query, radius=radius, query_radius=query_radius)
 
     def to_edge_index(self) -> Tensor:
         """PyTorch Geometric's [2, E] int64 edges, from sources in row 0 to queries in row 1."""
-        lengths, total = self._row_splits.diff(), self._indices.shape[0]
-        queries = torch.repeat_interleave(lengths, output_size=total)
-        return torch.stack([self._indices.long(), queries])
+        return torch.stack([self._indices.long(), self._pair_queries()])
 
-    def to(self, device: torch.device | str) -> Self:
+    def offsets(self) -> Tensor:
+        """[E, 3]: each pair's source minus its query, in the data's units. Differentiable."""
+        sources = _take_rows(self._source.points, self._indices)
+        return sources - _take_rows(self._query.points, self._pair_queries())
+
+    def _pair_queries(self) -> Tensor:
+        return torch.repeat_interleave(self._row_splits.diff(), output_size=self._indices.shape[0])
+
+    def to(self, device: torch.device | str, *, non_blocking: bool = False) -> Self:
         """These pairs and their clouds on another device."""
         device = torch.device(device)
-        source = self._source.to(device)
-        query = source if self._query is self._source else self._query.to(device)
-        lists = self._row_splits.to(device), self._indices.to(device)
-        rest = (t.to(device) for t in (self._radii, self._source_order, self._query_order))
-        return self._unchecked(*lists, source, query, *rest, self._longest, len(self._indices))
+        return self._map(lambda tensor: tensor.to(device, non_blocking=non_blocking))
+
+    def pin_memory(self) -> Self:
+        """These pairs and their clouds in page-locked memory, as `Clouds.pin_memory`."""
+        return self._map(Tensor.pin_memory)
+
+    def _map(self, move: Callable[[Tensor], Tensor]) -> Self:
+        """With every tensor replaced by an equal one, and nothing derived from them."""
+        source = query = self._source._with(move(self._source.points), move(self._source.batch))
+        if self._query is not self._source:
+            query = self._query._with(move(self._query.points), move(self._query.batch))
+        lists = move(self._row_splits), move(self._indices)
+        rest = map(move, (self._radii, self._source_order, self._query_order))
+        bounds = self._longest, self._longest_transposed
+        return self._unchecked(*lists, source, query, *rest, *bounds, self._radius_per)
 
     @classmethod
     def _unchecked(cls, *fields: Any) -> Self:
@@ -277,9 +371,11 @@ class Neighbors:
         query_order: Tensor,
         longest: int,
         longest_transposed: int,
+        radius_per: int = RadiusPer.CLOUD,
     ) -> None:
         self._row_splits, self._indices = row_splits, indices
-        self._source, self._query, self._radii = source, query, radii
+        self._source, self._query = source, query
+        self._radii, self._radius_per = radii, radius_per  # float64
         # Bounds on the rows. Where one is known to be low, the GPU need not be awaited for it.
         self._longest, self._longest_transposed = longest, longest_transposed
         # Kernels visit points cell by cell where a search has sorted them, which keeps caches warm.
@@ -309,12 +405,59 @@ class Neighbors:
 
     @property
     def radius(self) -> Tensor:
-        """[num_clouds] float64: each cloud's radius in the data's units."""
-        return self._radii
+        """[num_clouds] float64: each cloud's radius in the data's units.
+
+        With a radius for each query, it is the cloud's largest, and 1 for a cloud without queries.
+        """
+        if self._radius_per == RadiusPer.CLOUD:
+            return self._radii
+        owners = self._query if self._radius_per == RadiusPer.QUERY else self._source
+        ones = self._radii.new_ones(torch.sym_max(self._source.num_clouds, self._query.num_clouds))
+        return ones.scatter_reduce_(0, owners.batch, self._radii, "amax", include_self=False)
+
+    @property
+    def query_radius(self) -> Tensor:
+        """[M] float64: what layers divide each query's offsets by. A constant for autograd.
+
+        Raises:
+            ValueError: if transposing has given a row pairs with different radii.
+        """
+        if self._radius_per == RadiusPer.CLOUD:
+            return self._radii[self._query.batch]
+        return self._radii if self._radius_per == RadiusPer.QUERY else self._common_radii()
+
+    @outside_graphs
+    def _common_radii(self) -> Tensor:
+        """Each row's radius where the sources have them. An empty row gets its cloud's."""
+        rows, radii = self._pair_queries(), self._pair_radii()
+        largest = self.radius[self._query.batch]
+        largest.scatter_reduce_(0, rows, radii, "amax", include_self=False)
+        if (differs := largest[rows] != radii).any():
+            raise ValueError(
+                f"query_radius is not defined: the pairs of row {int(rows[differs][0])} keep "
+                "different radii from before they were transposed"
+            )
+        return largest
+
+    def _pair_radii(self) -> Tensor:
+        """[E] float64: each pair's scale, which a transposed list has too."""
+        if self._radius_per == RadiusPer.SOURCE:
+            return self._radii.index_select(0, self._indices)
+        return self.query_radius.index_select(0, self._pair_queries())
 
     def __repr__(self) -> str:
         sizes = f"{len(self._query)} queries, {len(self._source)} sources"
         return f"Neighbors({len(self._indices)} pairs, {sizes}, {self._indices.device})"
+
+
+def _sides(source: Clouds | Array, query: Clouds | Array) -> tuple[Clouds, Clouds]:
+    sources = as_clouds("source", source)
+    return sources, sources if query is source else as_clouds("query", query)
+
+
+def _take_rows(matrix: Tensor, rows: Tensor) -> Tensor:
+    """On each device, the form whose backward pass adds up in a fixed order."""
+    return matrix[rows] if matrix.is_cuda else matrix.index_select(0, rows)
 
 
 def check_pairing(source: Clouds, query: Clouds) -> None:
@@ -329,8 +472,4 @@ def _per_cloud(radius: float | Tensor, num_clouds: int, device: torch.device) ->
     if not isinstance(radius, Tensor):
         length = check.length("radius", radius)
         return torch.full((num_clouds,), length, dtype=torch.float64, device=device)
-    check.tensor("radius", radius, check.FLOATS)
-    check.shape("radius", radius, num_clouds)
-    for extreme in torch.aminmax(radius) if num_clouds else ():
-        check.length("radius", extreme.item())
-    return radius.detach().to(device, torch.float64).contiguous()
+    return check.lengths("radius", radius, num_clouds).to(device)

@@ -192,7 +192,8 @@ def _neighbors(
     if queries is None:  # the density does not depend on where the query is
         queries = source.points.new_zeros(len(starts), 3)
     query = arguments.clouds("queries", queries, "start_indexs", batch, source.num_clouds)
-    return Neighbors(splits, packed[:, 0], source=source, query=query, radius=radii)
+    # Past the constructor, whose warning would measure from the stand-ins for the queries.
+    return object.__new__(Neighbors)._check_and_fill(splits, packed[:, 0], source, query, radii)
 
 
 def _in_blocks(name: str, parameter: Tensor, blocks: int, features: Tensor) -> Tensor:

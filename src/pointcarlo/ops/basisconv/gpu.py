@@ -20,7 +20,9 @@ from pointcarlo.ops.runtime.gpu import (
     helper,
     kernel,
     load_point,
+    pair_scale,
     processors,
+    row_scale,
     scaled_offset,
 )
 
@@ -73,7 +75,7 @@ def _launch(
     precision = dot_precision(features.dtype)
     stages = 3 if features.dtype == torch.float32 else 5  # as many as shared memory takes
     _project.launch(
-        programs, rows.order if visits is None else rows.order[visits], *rows.geometry, weights,
+        programs, rows.order if visits is None else rows.order[visits], *rows.gpu_geometry, weights,
         features, basis, slab, partial, count, turns, channels // CHANNEL_MULTIPLE,
         int(visits is None), backward, precision, basis.shape[1], tile, stages, num_warps=1,
     )  # fmt: skip
@@ -103,7 +105,7 @@ def _project(
     lengths = (tl.load(splits + rows + 1) - starts).to(tl.int32)
     # Past its end a row repeats its last pair with weight 0, and an empty row the first of all.
     starts = tl.where(lengths > 0, starts, 0)
-    scales = sign / tl.load(radii + tl.load(batch + rows)).to(tl.float32)
+    scales = row_scale(batch, radii, sign, rows)
     scales = tl.where(lengths > 0, scales, 0.0)
     xs, ys, zs = load_point(centres, rows)
     slab_rows = tl.where(in_row_order != 0, rows, visits)
@@ -122,7 +124,8 @@ def _project(
         lines = (index[:, None] * width).to(tl.int64) * _MULTIPLE
         values = tl.load(features + channel + lines, channel < channels, 0.0)
         centre = _pick(xs, turn), _pick(ys, turn), _pick(zs, turn)
-        x, y, z = scaled_offset(load_point(points, index[None, :]), centre, _pick(scales, turn))
+        scale = pair_scale(batch, radii, _pick(scales, turn), index[None, :])
+        x, y, z = scaled_offset(load_point(points, index[None, :]), centre, scale)
         activated, derivative = gelu(bias + x * along_x + y * along_y + z * along_z)
         sums = tl.dot((weight * activated).to(values.dtype), values, sums, PRECISION)
 

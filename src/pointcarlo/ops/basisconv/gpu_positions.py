@@ -5,7 +5,14 @@ from torch import Tensor
 
 from pointcarlo.ops.basisconv.gpu_gelu import gelu
 from pointcarlo.ops.conv.rows import Rows
-from pointcarlo.ops.runtime.gpu import dot_precision, kernel, load_point, scaled_offset
+from pointcarlo.ops.runtime.gpu import (
+    dot_precision,
+    kernel,
+    load_point,
+    pair_scale,
+    row_scale,
+    scaled_offset,
+)
 
 _SIDE = tl.constexpr(16)
 
@@ -19,7 +26,7 @@ def add_gradients(
     pair_grads: Tensor,
 ) -> None:
     _basis_gradients.launch(
-        slab.shape[0], rows.order if visits is None else rows.order[visits], *rows.geometry,
+        slab.shape[0], rows.order if visits is None else rows.order[visits], *rows.gpu_geometry,
         features, basis, slab, pair_grads, features.shape[1] // 16, int(visits is None),
         dot_precision(features.dtype), basis.shape[1], num_warps=1,
     )  # fmt: skip
@@ -36,7 +43,7 @@ def _basis_gradients(
     layer = basis + base[:, None]
     along = tl.load(layer), tl.load(layer + BASES), tl.load(layer + 2 * BASES)
     bias, centre = tl.load(layer + 3 * BASES), load_point(centres, row)
-    scale = sign / tl.load(radii + tl.load(batch + row)).to(tl.float32)
+    scale = row_scale(batch, radii, sign, row)
     slab_row = tl.where(in_row_order != 0, row, tl.program_id(0)).to(tl.int64)
     grad_sums = slab + (slab_row * BASES + base[:, None]) * width * _SIDE + lane[None, :]
     start = tl.load(splits + row)
@@ -48,7 +55,8 @@ def _basis_gradients(
         grad = tl.zeros([BASES, _SIDE], tl.float32)
         for channel in range(0, width * _SIDE, _SIDE):
             grad = tl.dot(tl.load(grad_sums + channel), tl.load(lines + channel).T, grad, PRECISION)
-        x, y, z = scaled_offset(load_point(points, index[None, :]), centre, scale)
+        scales = pair_scale(batch, radii, scale, index[None, :])
+        x, y, z = scaled_offset(load_point(points, index[None, :]), centre, scales)
         activated, derivative = gelu(bias + x * along[0] + y * along[1] + z * along[2])
         target, inside = pair_grads + place * 4, step + lane < length
         for axis in tl.static_range(3):

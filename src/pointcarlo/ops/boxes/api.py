@@ -26,7 +26,7 @@ def _fake(points: Tensor, batch: Tensor, num_clouds: int) -> tuple[Tensor, Tenso
 
 @operator("bounding_boxes", _fake)
 def _registered(points: Tensor, batch: Tensor, num_clouds: int) -> tuple[Tensor, Tensor]:
-    lower, upper = _boxes(points.contiguous(), batch.contiguous(), num_clouds)
+    lower, upper = _boxes(*flat_clouds(Clouds(points, batch, num_clouds=num_clouds)))
     return lower.contiguous(), upper.contiguous()
 
 

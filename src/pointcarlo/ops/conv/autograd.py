@@ -73,8 +73,10 @@ def _gradients(
 
 
 def _centre_gradients(rows: Rows, by_offset: Tensor) -> Tensor:
-    scales = (-rows.sign / rows.radii).to(rows.centres.dtype)[rows.batch, None]
-    return sum_rows(by_offset, rows.splits, rows.longest) * scales
+    scales = (-rows.sign / rows.radii).to(rows.centres.dtype)[:, None]
+    if rows.batch is None:
+        return sum_rows(by_offset * scales.index_select(0, rows.indices), rows.splits, rows.longest)
+    return sum_rows(by_offset, rows.splits, rows.longest) * scales[rows.batch]
 
 
 def _fake(inputs: list[Tensor], weights: Tensor, lists: list[Tensor], *settings: Any) -> Tensor:

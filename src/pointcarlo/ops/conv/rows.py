@@ -6,7 +6,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from pointcarlo.structures import Neighbors
+from pointcarlo.structures import Clouds, Neighbors, RadiusPer
 
 # A kernel walks a row serially, so a longer one is cut into pieces that are summed afterwards.
 LONGEST_ROW = 1024
@@ -18,7 +18,8 @@ class Rows:
     """Row i pairs `centres[i]` with the `points` at `indices[splits[i]:splits[i + 1]]`.
 
     A pair's offset is `sign * (point - centre) / radii[batch[i]]`. The sign is -1 in a transposed
-    list, so that offsets always lead from the query to the source.
+    list, so that offsets always lead from the query to the source. Without `batch`, `radii` has an
+    entry for each of the `points`, and the pair takes its point's.
     """
 
     splits: Tensor  # [M + 1] int64
@@ -26,8 +27,8 @@ class Rows:
     order: Tensor  # [M] int32: the rows, in the order in which to visit them
     points: Tensor  # [N, 3]
     centres: Tensor  # [M, 3]
-    batch: Tensor  # [M] int64
-    radii: Tensor  # [num_clouds] float64
+    batch: Tensor | None  # [M] int64
+    radii: Tensor  # float64
     sign: float
     longest: int  # no row is longer
     derived: dict[str, Tensor] = field(default_factory=dict)  # what a back end keeps for them
@@ -38,7 +39,12 @@ class Rows:
 
     @property
     def geometry(self) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor, Tensor, float]:
-        """What the convolution kernels take as one argument."""
+        """What the Numba kernels take as one argument. A None would compile them all again."""
+        batch = self.splits[:0] if self.batch is None else self.batch
+        return self.splits, self.indices, self.points, self.centres, batch, self.radii, self.sign
+
+    @property
+    def gpu_geometry(self) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor | None, Tensor, float]:
         lists = (self.splits, self.indices)
         return (*lists, self.points, self.centres, self.batch, self.radii, self.sign)
 
@@ -54,7 +60,8 @@ class Rows:
         rank = torch.empty_like(self.order)
         rank[self.order] = torch.arange(self.count, dtype=rank.dtype, device=rank.device)
         order = rank[owners].argsort(stable=True).int()
-        located = (self.points, self.centres[owners], self.batch[owners], self.radii, self.sign)
+        batch = None if self.batch is None else self.batch[owners]
+        located = (self.points, self.centres[owners], batch, self.radii, self.sign)
         return Rows(splits, self.indices, order, *located, LONGEST_ROW), owners, ranges
 
 
@@ -67,12 +74,19 @@ def rows_of(neighbors: Neighbors) -> Rows:
             neighbors._query_order,
             neighbors.source.points.detach(),
             query.points.detach(),
-            query.batch,
-            neighbors.radius,
+            radius_of_rows(query, neighbors._radius_per),
+            neighbors._radii,
             1.0,
             neighbors._longest,
         )
     return neighbors._derived["rows"]
+
+
+def radius_of_rows(centres: Clouds, per: int) -> Tensor | None:
+    """`Rows.batch`: which radius each row takes."""
+    if per == RadiusPer.QUERY:
+        return torch.arange(len(centres), device=centres.batch.device)
+    return centres.batch if per == RadiusPer.CLOUD else None
 
 
 def tightened(longest: int, splits: Tensor) -> int:
@@ -83,8 +97,14 @@ def tightened(longest: int, splits: Tensor) -> int:
 def pair_offsets(rows: Rows, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
     """Each pair's row, and its offset in radii."""
     row = row_of_each(rows.splits, len(rows.indices))
-    scales = (rows.sign / rows.radii).to(dtype)[rows.batch[row], None]
-    return row, (rows.points[rows.indices] - rows.centres[row]).to(dtype) * scales
+    offsets = (rows.points[rows.indices] - rows.centres[row]).to(dtype)
+    return row, offsets * pair_scales(rows, row, dtype)
+
+
+def pair_scales(rows: Rows, row: Tensor, dtype: torch.dtype) -> Tensor:
+    """[E, 1]: what turns `point - centre` into the offset, given each pair's row."""
+    radius = rows.indices if rows.batch is None else rows.batch[row]
+    return (rows.sign / rows.radii).to(dtype)[radius, None]
 
 
 def splits_of(lengths: Tensor) -> Tensor:

@@ -60,10 +60,12 @@ def fill_offsets(geometry: tuple, row: int, offsets: Array) -> tuple[int, int]:
     """Writes the row's offsets, in radii, and returns its start and length."""
     splits, indices, points, centres, batch, radii, sign = geometry
     start, length = splits[row], splits[row + 1] - splits[row]
-    scale = sign / radii[batch[row]]
+    scale = sign / radii[batch[row]] if len(batch) else 0.0
     x, y, z = centres[row, 0], centres[row, 1], centres[row, 2]
     for pair in range(length):
         point = indices[start + pair]
+        if len(batch) == 0:
+            scale = sign / radii[point]
         offsets[pair, 0] = (points[point, 0] - x) * scale
         offsets[pair, 1] = (points[point, 1] - y) * scale
         offsets[pair, 2] = (points[point, 2] - z) * scale

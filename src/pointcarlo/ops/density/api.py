@@ -1,8 +1,10 @@
+from dataclasses import replace
+
 import torch
 from torch import Tensor
 
 from pointcarlo import _checks as check
-from pointcarlo.ops.conv.rows import Rows, rows_of
+from pointcarlo.ops.conv.rows import Rows, pair_offsets, rows_of
 from pointcarlo.ops.ragged.api import repeat_rows, sum_rows
 from pointcarlo.ops.runtime.dispatch import kernels
 from pointcarlo.ops.runtime.library import flat_neighbors, operator, whole_neighbors
@@ -21,7 +23,7 @@ def neighbor_density(neighbors: Neighbors, window: float = 0.25) -> Tensor:
 
     Args:
         neighbors: the pairs.
-        window: the Gaussian's standard deviation, as a share of the radius.
+        window: the Gaussian's standard deviation, as a share of the query's radius.
 
     Returns:
         [E], in the type of the coordinates.
@@ -100,4 +102,14 @@ def _estimate(rows: Rows, window: float, dtype: torch.dtype, *, as_weights: bool
                 f"{terms:.3g} terms; the limit is {MAX_TERMS:.3g}. Use a smaller radius, thin the "
                 "source points, or choose the weighting 'average'."
             )
+    if rows.batch is None:
+        rows = _of_offsets(rows)
     return kernels("density", rows.points).density(rows, window, dtype, as_weights)
+
+
+def _of_offsets(rows: Rows) -> Rows:
+    """Where a row's pairs have different radii, the density is that of their scaled offsets."""
+    offsets = pair_offsets(rows, rows.points.dtype)[1]
+    numbers = torch.arange(len(offsets), dtype=torch.int32, device=offsets.device)
+    batch, radii = rows.splits.new_zeros(rows.count), rows.radii.new_ones(1)
+    return replace(rows, indices=numbers, points=offsets, batch=batch, radii=radii)

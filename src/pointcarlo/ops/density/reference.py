@@ -8,6 +8,7 @@ from pointcarlo.ops.conv.rows import Rows, row_of_each
 
 def density(rows: Rows, window: float, dtype: torch.dtype, as_weights: bool) -> Tensor:
     """Each pair's density p or, `as_weights`, 1 / (n p). Stores all n² terms of every row."""
+    assert rows.batch is not None
     row = row_of_each(rows.splits)
     lengths = rows.splits.diff()[row]
     pair = torch.repeat_interleave(lengths)

@@ -30,7 +30,7 @@ def forward(
     out, width, blocks = features.new_empty(shape, dtype=dtype), shape[1] // 16, mlp[0].shape[0]
     arguments = (
         balanced_order(rows),
-        *rows.geometry,
+        *rows.gpu_geometry,
         weights,
         features,
         *mlp,
@@ -66,7 +66,7 @@ def backward(
         weights.new_empty(slots, sum(sizes)),
     )
     backward_by_lanes.launch(
-        programs, balanced_order(rows), *rows.geometry, weights, features, grad_out, *mlp,
+        programs, balanced_order(rows), *rows.gpu_geometry, weights, features, grad_out, *mlp,
         grad_features, partial, rows.count, features.shape[1] // 16, blocks, slots, num_warps=1,
     )  # fmt: skip
     grads = partial.sum(0).split_with_sizes(sizes)

@@ -13,7 +13,14 @@ import triton.language as tl
 
 from pointcarlo.ops.mcconv import gpu_layers as layers
 from pointcarlo.ops.mcconv.gpu_layers import LANES, UNITS
-from pointcarlo.ops.runtime.gpu import helper, kernel, load_point, scaled_offset
+from pointcarlo.ops.runtime.gpu import (
+    helper,
+    kernel,
+    load_point,
+    pair_scale,
+    row_scale,
+    scaled_offset,
+)
 
 
 @kernel
@@ -25,16 +32,16 @@ def forward_by_lanes(
 ) -> None:  # fmt: skip
     slot, part = _roles(blocks)
     layer1, layer2, layer3 = layers.load_all((w1, b1, w2, b2, w3, b3), part)
-    lists = order, splits, indices, weights, centres, batch, radii, sign
-    sources = points, features, width, part
+    lists = order, splits, indices, weights, centres, radii, sign
+    sources = points, radii, features, width, part
     for first in range(0, count, slots):
         active = (slot < slots) & (slot < count - first)
-        row, walk = _start_walk(lists, first + slot, active)
-        pair, index = _fetch(walk, sources, _index(walk, 0), 0), _index(walk, 1)
+        row, walk = _start_walk(lists, batch, first + slot, active)
+        pair, index = _fetch(walk, sources, batch, _index(walk, 0), 0), _index(walk, 1)
         sums = layers.zeros(UNITS)
         for step in tl.range(tl.max(walk[2]), loop_unroll_factor=2):
             offset, weighted = _unpack(pair, walk, step)
-            pair, index = _fetch(walk, sources, index, step + 1), _index(walk, step + 2)
+            pair, index = _fetch(walk, sources, batch, index, step + 1), _index(walk, step + 2)
             hidden1 = layers.hidden(layer1, offset)
             hidden2 = layers.hidden(layer2, hidden1)
             sums = layers.add_products(sums, weighted, layers.dense(layer3, hidden2))
@@ -53,18 +60,18 @@ def backward_by_lanes(
     slot, part = _roles(blocks)
     layer1, layer2, layer3 = layers.load_all((w1, b1, w2, b2, w3, b3), part)
     grads1, grads2, grads3 = layers.zero_layer(3), layers.zero_layer(8), layers.zero_layer(8)
-    lists = order, splits, indices, weights, centres, batch, radii, sign
-    sources = points, grad_out, width, part
+    lists = order, splits, indices, weights, centres, radii, sign
+    sources = points, radii, grad_out, width, part
     for first in range(0, count, slots):
         active = (slot < slots) & (slot < count - first)
-        row, walk = _start_walk(lists, first + slot, active)
+        row, walk = _start_walk(lists, batch, first + slot, active)
         addresses = _addresses(features, row, width, part)
         feature = _as_floats(tl.load(addresses, walk[2][:, None] > 0, 0.0))
-        pair, index = _fetch(walk, sources, _index(walk, 0), 0), _index(walk, 1)
+        pair, index = _fetch(walk, sources, batch, _index(walk, 0), 0), _index(walk, 1)
         sums = layers.zeros(UNITS)
         for step in range(tl.max(walk[2])):
             offset, weighted = _unpack(pair, walk, step)
-            pair, index = _fetch(walk, sources, index, step + 1), _index(walk, step + 2)
+            pair, index = _fetch(walk, sources, batch, index, step + 1), _index(walk, step + 2)
             hidden1 = layers.hidden(layer1, offset)
             hidden2 = layers.hidden(layer2, hidden1)
             sums = layers.add_products(sums, weighted, layers.dense(layer3, hidden2))
@@ -92,18 +99,18 @@ def _roles(blocks: tl.tensor) -> tl.tuple:
 
 
 @helper
-def _start_walk(lists: tl.tuple, visit: tl.tensor, active: tl.tensor) -> tl.tuple:
+def _start_walk(lists: tl.tuple, batch: tl.tensor, visit: tl.tensor, active: tl.tensor) -> tl.tuple:
     """The row, and its walk: its indices, weights, length, centre and scale.
 
     Past its end a row repeats its last pair with weight 0, and an empty row the first pair of all.
     So no load in the loop needs a mask.
     """
-    order, splits, indices, weights, centres, batch, radii, sign = lists
+    order, splits, indices, weights, centres, radii, sign = lists
     row = tl.load(order + visit, active, 0)
     start = tl.load(splits + row)
     length = tl.where(active, tl.load(splits + row + 1) - start, 0).to(tl.int32)
     start = tl.where(length > 0, start, 0)
-    scale = sign / tl.load(radii + tl.load(batch + row)).to(tl.float32)
+    scale = row_scale(batch, radii, sign, row)
     scale = tl.where(length > 0, scale, 0.0)
     return row, (indices + start, weights + start, length, load_point(centres, row), scale)
 
@@ -119,20 +126,23 @@ def _index(walk: tl.tuple, step: tl.tensor) -> tl.tensor:
 
 
 @helper
-def _fetch(walk: tl.tuple, sources: tl.tuple, index: tl.tensor, step: tl.tensor) -> tl.tuple:
+def _fetch(
+    walk: tl.tuple, sources: tl.tuple, batch: tl.tensor, index: tl.tensor, step: tl.tensor
+) -> tl.tuple:
     """Loads a pair one step before it is used, and its index one more: that hides the latency."""
-    points, features, width, part = sources
+    points, radii, features, width, part = sources
     channels = tl.load(_addresses(features, index, width, part))
-    return load_point(points, index), tl.load(walk[1] + _clamped(walk, step)), channels
+    point, weight = load_point(points, index), tl.load(walk[1] + _clamped(walk, step))
+    return point, weight, channels, pair_scale(batch, radii, walk[4], index)
 
 
 @helper
 def _unpack(pair: tl.tuple, walk: tl.tuple, step: tl.tensor) -> tl.tuple:
     """The pair's offset, and its weighted channels."""
-    point, weight, channels = pair
+    point, weight, channels, scale = pair
     weight = tl.where(step < walk[2], weight, 0.0)
     weighted = layers.products(_as_floats(channels), (weight, weight, weight, weight))
-    return scaled_offset(point, walk[3], walk[4]), weighted
+    return scaled_offset(point, walk[3], scale), weighted
 
 
 @helper

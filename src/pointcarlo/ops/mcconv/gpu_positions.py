@@ -16,6 +16,8 @@ from pointcarlo.ops.runtime.gpu import (
     helper,
     kernel,
     load_point,
+    pair_scale,
+    row_scale,
     scaled_offset,
 )
 
@@ -28,7 +30,7 @@ def pair_gradients(rows: Rows, features: Tensor, grad_out: Tensor, mlp: Sequence
     owners = repeat_rows(numbers[:, None], rows.splits, total, rows.longest)
     out = mlp[0].new_empty(total, 4)
     _mlp_gradients.launch(
-        ceil_div(total, WARP), owners, *rows.geometry[1:], features, grad_out, *mlp, out, total,
+        ceil_div(total, WARP), owners, *rows.gpu_geometry[1:], features, grad_out, *mlp, out, total,
         features.shape[1] // 16, mlp[0].shape[0], dot_precision(features.dtype), num_warps=1,
     )  # fmt: skip
     return out
@@ -44,7 +46,7 @@ def _mlp_gradients(
     pair = tl.program_id(0).to(tl.int64) * _PAIRS + tl.arange(0, _PAIRS)
     place = tl.minimum(pair, total - 1)[:, None]
     row, index = tl.load(owners + place).to(tl.int64), tl.load(indices + place).to(tl.int64)
-    scale = sign / tl.load(radii + tl.load(batch + row)).to(tl.float32)
+    scale = pair_scale(batch, radii, row_scale(batch, radii, sign, row), index)
     x, y, z = scaled_offset(load_point(points, index), load_point(centres, row), scale)
 
     nothing = tl.zeros([_PAIRS, _SIDE], tl.float32)

@@ -11,7 +11,14 @@ shuffled to make up for that, so `_from_product` and `_as_operand` only rename r
 
 import triton.language as tl
 
-from pointcarlo.ops.runtime.gpu import helper, kernel, load_point, scaled_offset
+from pointcarlo.ops.runtime.gpu import (
+    helper,
+    kernel,
+    load_point,
+    pair_scale,
+    row_scale,
+    scaled_offset,
+)
 
 _SIDE = tl.constexpr(16)
 
@@ -39,7 +46,7 @@ def forward_by_tiles(
     # Past its end a row repeats its last pair with weight 0, and an empty row the first of all.
     start, last = tl.where(length > 0, start, 0), tl.maximum(length - 1, 0)
     centre = load_point(centres, row)
-    scale = sign / tl.load(radii + tl.load(batch + row)).to(tl.float32)
+    scale = row_scale(batch, radii, sign, row)
 
     sums = ()
     for _ in tl.static_range(GROUPS):
@@ -50,7 +57,8 @@ def forward_by_tiles(
         next_index = tl.load(indices + start + tl.minimum(step + 1, last))
         weight = tl.load(weights + start + tl.minimum(step, last))
         weight = tl.where(step < length, weight, 0.0)[:, None]
-        x, y, z = scaled_offset(load_point(points, index), centre, scale)
+        scales = pair_scale(batch, radii, scale, index)
+        x, y, z = scaled_offset(load_point(points, index), centre, scales)
         offset = _as_operand(_four_times(x, y, z, tl.full([_SIDE], 1, tl.float32)), DTYPE)
         line = features + (index * width).to(tl.int64)[:, None] * _SIDE + channel
         values = ()

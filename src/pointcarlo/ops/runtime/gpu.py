@@ -108,6 +108,23 @@ def scaled_offset(point: tl.tuple, centre: tl.tuple, scale: tl.tensor) -> tl.tup
     return x, y, (point[2] - centre[2]).to(scale.dtype) * scale
 
 
+@helper
+def row_scale(batch: tl.tensor, radii: tl.tensor, sign: tl.tensor, row: tl.tensor) -> tl.tensor:
+    """With `pair_scale`, the factor of a pair's offset, as `conv.rows.Rows` defines it."""
+    if batch is None:
+        scale = sign + tl.zeros(row.shape, tl.float32)
+    else:
+        scale = sign / tl.load(radii + tl.load(batch + row)).to(tl.float32)
+    return scale
+
+
+@helper
+def pair_scale(batch: tl.tensor, radii: tl.tensor, scale: tl.tensor, index: tl.tensor) -> tl.tensor:
+    if batch is None:
+        scale = scale / tl.load(radii + index).to(tl.float32)
+    return scale
+
+
 def _announce(*, cache_hit: bool, **details: Any) -> None:
     if not cache_hit:
         compiling.announce()

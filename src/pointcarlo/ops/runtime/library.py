@@ -41,16 +41,20 @@ def flat_neighbors(neighbors: Neighbors) -> tuple[list[Tensor], int, int]:
     """The `lists`, which start with the splits, the indices, the sources and the queries."""
     source, query = neighbors.source, neighbors.query
     lists = [neighbors.row_splits, neighbors.indices, source.points.detach(), query.points.detach()]
-    lists += [source.batch, query.batch, neighbors.radius]
+    lists += [source.batch, query.batch, neighbors._radii]
     lists += [neighbors._source_order, neighbors._query_order]
+    # Empty: its shape carries two numbers, which spares every operator two more arguments.
+    clouds = torch.sym_max(source.num_clouds, query.num_clouds)
+    lists.append(neighbors.indices.new_empty(0, clouds, neighbors._radius_per))
     return lists, neighbors._longest, neighbors._longest_transposed
 
 
 def whole_neighbors(lists: list[Tensor], longest: int, longest_transposed: int) -> Neighbors:
-    splits, indices, points, centres, batch, query_batch, radii, *orders = (
+    splits, indices, points, centres, batch, query_batch, radii, *orders, sizes = (
         tensor.contiguous() for tensor in lists
     )
-    source = Clouds._unmeasured(points, batch, len(radii))
-    query = Clouds._unmeasured(centres, query_batch, len(radii))
+    _, num_clouds, per = sizes.shape
+    source = Clouds._unmeasured(points, batch, num_clouds)
+    query = Clouds._unmeasured(centres, query_batch, num_clouds)
     bounds = tightened(longest, splits), longest_transposed
-    return Neighbors._unchecked(splits, indices, source, query, radii, *orders, *bounds)
+    return Neighbors._unchecked(splits, indices, source, query, radii, *orders, *bounds, per)

@@ -2,14 +2,16 @@ import torch
 from torch import Tensor
 
 from pointcarlo import _checks as check
-from pointcarlo.ops.conv.rows import Rows, rows_of, tightened
+from pointcarlo.ops.conv.rows import Rows, radius_of_rows, rows_of, tightened
 from pointcarlo.ops.runtime.dispatch import kernels
 from pointcarlo.ops.runtime.library import flat_neighbors, operator, whole_neighbors
-from pointcarlo.structures import Neighbors
+from pointcarlo.structures import Neighbors, RadiusPer
 
 
 def transpose_neighbors(neighbors: Neighbors) -> tuple[Neighbors, Tensor]:
     """The same pairs, listed by source instead of by query.
+
+    A pair keeps its radius, so a row may have several where each query had its own.
 
     Returns:
         The list with the roles of source and query swapped, and [E] int64 `pairs`: its pair e is
@@ -22,10 +24,10 @@ def transpose_neighbors(neighbors: Neighbors) -> tuple[Neighbors, Tensor]:
     else:
         rows, pairs = transposed_rows(neighbors)
         splits, indices, longest = rows.splits, rows.indices, rows.longest
-    roles = neighbors.query, neighbors.source, neighbors.radius
+    roles = neighbors.query, neighbors.source, neighbors._radii
     orders = neighbors._query_order, neighbors._source_order
-    swapped = Neighbors._unchecked(splits, indices, *roles, *orders, longest, neighbors._longest)
-    return swapped, pairs.long()
+    rest = longest, neighbors._longest, _swapped(neighbors._radius_per)
+    return Neighbors._unchecked(splits, indices, *roles, *orders, *rest), pairs.long()
 
 
 def transposed_rows(neighbors: Neighbors) -> tuple[Rows, Tensor]:
@@ -37,9 +39,14 @@ def transposed_rows(neighbors: Neighbors) -> tuple[Rows, Tensor]:
 
 def keep_transposed(neighbors: Neighbors, splits: Tensor, indices: Tensor, pairs: Tensor) -> None:
     rows, longest = rows_of(neighbors), tightened(neighbors._longest_transposed, splits)
-    located = rows.centres, rows.points, neighbors.source.batch, rows.radii, -1.0
+    batch = radius_of_rows(neighbors.source, _swapped(neighbors._radius_per))
+    located = rows.centres, rows.points, batch, rows.radii, -1.0
     transposed = Rows(splits, indices, neighbors._source_order, *located, longest)
     neighbors._derived["transposed"] = transposed, pairs
+
+
+def _swapped(per: int) -> int:
+    return per if per == RadiusPer.CLOUD else RadiusPer.QUERY + RadiusPer.SOURCE - per
 
 
 def _transpose(neighbors: Neighbors) -> tuple[Tensor, Tensor, Tensor]:
