@@ -170,7 +170,9 @@ def test_a_failure_leaves_the_old_output_and_nothing_else(tmp_path, monkeypatch)
     output.write_bytes(b"old")
     with pytest.raises(io.FileError, match="200 points for 3 labels"):
         write_labels(original, output, LABELS[:3])
-    monkeypatch.setattr(relabel, "_copy_extended_records", lambda source, file, _: file.truncate(9))
+    monkeypatch.setattr(
+        relabel, "_copy_extended_records", lambda source, file, *_: file.truncate(9)
+    )
     with pytest.raises(io.FileError, match=r"b\.laz: the written file does not read back"):
         write_labels(original, output, LABELS)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["a.laz", "b.laz"]
@@ -197,3 +199,19 @@ def test_class_names_in_the_way_are_kept(tmp_path):
     fields = io.read(tmp_path / "b.csv").fields
     assert (fields["classification"][0], fields["source_classification"][0]) == (6, "roof")
     assert "source_classification" in note
+
+
+def test_a_copy_in_the_same_format_keeps_the_names_of_its_fields(tmp_path):
+    pytest.importorskip("trimesh")
+    names = ["X", "Y", "Z", "scalar_Intensity", "scalar_Classification", "r", "g", "b"]
+    properties = "".join(f"property float {name}\n" for name in names)
+    header = f"ply\nformat ascii 1.0\nelement vertex 1\n{properties}end_header\n"
+    (tmp_path / "a.ply").write_text(header + "1 2 3 4 5 6 7 8\n")
+    write_labels(tmp_path / "a.ply", tmp_path / "b.ply", [9])
+    words = (tmp_path / "b.ply").read_bytes().partition(b"end_header")[0].decode().split()
+    assert words[9::3] == names
+    assert io.read(tmp_path / "b.ply").fields["classification"].tolist() == [9]
+
+    np.savez(tmp_path / "a.npz", points=[[1, 2, 3]], Class=[5])
+    write_labels(tmp_path / "a.npz", tmp_path / "b.npz", [9])
+    assert np.load(tmp_path / "b.npz")["Class"].tolist() == [9]

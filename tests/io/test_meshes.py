@@ -100,3 +100,11 @@ def test_stl_solids_are_joined_in_order(read):
 def test_faulty_meshes_are_refused(read, name, content, cause):
     with pytest.raises(io.FileError, match=cause):
         read(name, content)
+
+
+@pytest.mark.parametrize("encoding", ["ascii", "binary_little_endian"])
+@pytest.mark.parametrize("before", [b"", b"element vertex 0\nproperty float x\n"])
+def test_ply_points_in_an_element_of_another_name(tmp_path, encoding, before):
+    content = samples.ply(encoding).replace(b"element vertex", before + b"element samples")
+    (tmp_path / "a.ply").write_bytes(content)
+    np.testing.assert_array_equal(io.read(tmp_path / "a.ply").points, samples.POINTS)

@@ -53,7 +53,7 @@ def test_a_missing_file_and_a_folder(tmp_path):
 )
 def test_a_missing_extra_gives_the_install_command(name, library, extra, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, library, None)
-    monkeypatch.delitem(sys.modules, f"pointcarlo.io._{extra}", raising=False)
+    monkeypatch.delitem(sys.modules, f"pointcarlo.io.formats.{extra}", raising=False)
     (tmp_path / name).write_bytes(b"data")
     with pytest.raises(ImportError, match=rf'{name}: .*pip install "pointcarlo\[{extra}\]"'):
         io.read(tmp_path / name)

@@ -106,3 +106,35 @@ def test_another_bin_layout_needs_its_columns(tmp_path):
     rows.tofile(tmp_path / "a.bin")
     scan = io.read(tmp_path / "a.bin", columns="x,y,z,intensity,ring")
     np.testing.assert_array_equal(scan.fields["ring"], rows[:, 4])
+
+
+def pcd_header(count, encoding):
+    pytest.importorskip("pypcd4")
+    return (
+        "VERSION 0.7\nFIELDS x y z moments\nSIZE 4 4 4 2\nTYPE F F F U\nCOUNT 1 1 1 3\n"
+        f"WIDTH {count}\nHEIGHT 1\nPOINTS {count}\nDATA {encoding}\n"
+    ).encode()
+
+
+def compressed_pcd_data(moments):
+    raw = samples.POINTS.T.astype("<f4").tobytes() + moments.astype("<u2").tobytes()
+    packed = b"".join(b"\x07" + raw[start : start + 8] for start in range(0, len(raw), 8))
+    return np.array([len(packed), len(raw)], "<u4").tobytes() + packed
+
+
+def test_compressed_pcd_keeps_the_values_of_a_point_together(tmp_path):
+    moments = np.arange(12).reshape(4, 3)
+    content = pcd_header(4, "binary_compressed") + compressed_pcd_data(moments)
+    (tmp_path / "a.pcd").write_bytes(content)
+    scan = io.read(tmp_path / "a.pcd")
+    np.testing.assert_array_equal(scan.points, samples.POINTS)
+    np.testing.assert_array_equal(scan.fields["moments"], moments)
+
+
+@pytest.mark.parametrize("encoding", ["binary", "binary_compressed"])
+@pytest.mark.parametrize("count", [0, 2])
+def test_pcd_with_more_points_than_it_claims(tmp_path, count, encoding):
+    content = pcd_header(count, encoding) + compressed_pcd_data(np.ones((4, 3)))
+    (tmp_path / "a.pcd").write_bytes(content)
+    with pytest.raises(io.FileError, match=f"more than the {count} points"):
+        io.read(tmp_path / "a.pcd")

@@ -1,4 +1,5 @@
 import numpy as np
+import pyproj
 import pytest
 
 from pointcarlo import io
@@ -46,3 +47,17 @@ def test_sound_clouds_get_no_warning(points):
 def test_warnings(points, warning):
     (only,) = summarize(io.Scan(points))["warnings"]
     assert warning in only
+
+
+@pytest.mark.parametrize(
+    ("crs", "metres", "warning"),
+    [
+        ("EPSG:3857", [1, 1], "a metre on the map is 0.50 on the ground"),
+        ("EPSG:3857+5715", [1, -1], "a metre on the map"),
+        ("EPSG:4978", None, "geocentric"),
+    ],
+)
+def test_units_are_those_that_labelling_takes(crs, metres, warning):
+    summary = summarize(io.Scan(ground() + np.array([0, 8_399_738, 0]), crs=pyproj.CRS(crs)))
+    assert summary["units"]["metres_per_unit"] == metres
+    assert warning in summary["warnings"][0]

@@ -34,6 +34,12 @@ def test_coordinates_that_are_no_lengths_on_a_map(crs, cause):
         unit_lengths(scan_in(crs))
 
 
+def test_units_do_not_override_degrees_that_the_points_bear_out():
+    scan = io.Scan([[2.3, 48.8, 0], [2.301, 48.801, 20]], crs=pyproj.CRS(4326))
+    with pytest.raises(ValueError, match="degrees"):
+        unit_lengths(scan, "m")
+
+
 def as_in_las(code):
     return pyproj.CRS(code).to_wkt("WKT1_GDAL")
 

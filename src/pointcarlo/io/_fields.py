@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -108,7 +109,18 @@ def scan_from_columns(columns: Mapping[str, np.ndarray]) -> Scan:
         if named[axis].dtype.kind not in "iuf" or named[axis].shape != (len(points),):
             raise FormatError(f"its {axis} coordinate is not one number per point")
         points[:, index] = named.pop(axis)
-    return Scan(points, common_fields(named))
+    scan = Scan(points, common_fields(named))
+    scan._spellings = dict(zip(common_names(columns), columns, strict=True))
+    return scan
+
+
+def spelled(scan: Scan, columns: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """Columns under the names that the scan's file had, unless a new one makes those ambiguous."""
+    names = [(scan._spellings or {}).get(name, name) for name in columns]
+    with suppress(FormatError):
+        if scan._spellings and common_names(names) == common_names(columns):
+            return dict(zip(names, columns.values(), strict=True))
+    return dict(columns)
 
 
 def column_names(

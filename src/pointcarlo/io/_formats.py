@@ -88,11 +88,15 @@ def write(path: PathName, scan: Scan) -> None:
         warnings.warn(f"{path}: {note}", stacklevel=2)
 
 
-def write_with_notes(path: PathName, scan: Scan, before_rename: BeforeRename = None) -> list[str]:
+def write_with_notes(
+    path: PathName, scan: Scan, before_rename: BeforeRename = None, keep_names: bool = False
+) -> list[str]:
+    """With `keep_names`, fields are spelled as in the file that the scan was read from."""
     path = Path(path)
     kind = output_format_of(path)
     checked = replace(scan)  # fields may have been assigned since the scan was made
     checked._las_grid = scan._las_grid
+    checked._spellings = scan._spellings if keep_names else None
     if clashes := [name for name in scan.fields if name in AXES or not name.strip()]:
         raise FileError(path, f"a field cannot be named {clashes[0]!r}")
     with (

@@ -91,7 +91,8 @@ def write_labels(
         for output in new:
             output.check_count(len(scan))
     notes = [note for output in new for note in _put(scan, output)]
-    return notes + write_with_notes(destination, scan, before_rename)
+    keep_names = format_of(source).name == format_of(destination).name
+    return notes + write_with_notes(destination, scan, before_rename, keep_names)
 
 
 def _label_field(

@@ -31,6 +31,8 @@ class Scan:
     notes: list[str] = field(default_factory=list)
     # The scales and offsets of a LAS source: the only ones sure to store its points exactly.
     _las_grid: tuple[np.ndarray, np.ndarray] | None = field(default=None, init=False)
+    # The file's own spelling of common names, for a labelled copy in the same format.
+    _spellings: dict[str, str] | None = field(default=None, init=False)
 
     def __post_init__(self) -> None:
         self.points = np.asarray(self.points, dtype=np.float64)

@@ -7,7 +7,7 @@ import numpy as np
 from pointcarlo.io._fields import COLOURS, has_colour
 from pointcarlo.io._scan import Scan
 from pointcarlo.io._spacing import neighbor_distances
-from pointcarlo.io._units import metres_per_unit
+from pointcarlo.io._units import ground_scale, unit_lengths
 
 _CLASS_FIELDS = ("classification", "label")
 _MOST_CLASSES = 256
@@ -22,6 +22,8 @@ def summarize(scan: Scan) -> dict[str, Any]:
     warnings = list(scan.notes)
     if not len(scan):
         warnings.append("it holds no points")
+    if (flags := scan.fields.get("withheld")) is not None and (withheld := (flags == 1).sum()):
+        warnings.append(f"{withheld:,} points are flagged as withheld, and do not count")
     if missing := len(scan) - len(points):
         warnings.append(f"{missing:,} points have a NaN or infinite coordinate")
     with np.errstate(all="ignore"):
@@ -40,7 +42,7 @@ def summarize(scan: Scan) -> dict[str, Any]:
         "faces": None if scan.faces is None else len(scan.faces),
         "extent": extent,
         "crs": None if scan.crs is None else scan.crs.name,
-        "units": _units(scan, warnings),
+        "units": _units(scan, points, warnings),
         "spacing": spacing,
         "fields": {name: _describe(values) for name, values in scan.fields.items()},
         "classes": _classes(scan, warnings),
@@ -48,19 +50,23 @@ def summarize(scan: Scan) -> dict[str, Any]:
     }
 
 
-def _units(scan: Scan, warnings: list[str]) -> dict[str, Any] | None:
+def _units(scan: Scan, points: np.ndarray, warnings: list[str]) -> dict[str, Any] | None:
+    if scan.crs is None or not (axes := scan.crs.axis_info):
+        return None
     try:
-        factors = metres_per_unit(scan)
+        lengths = unit_lengths(scan)
     except ValueError as error:
         warnings.append(str(error))
-        return {"horizontal": "degree", "vertical": None, "metres_per_unit": None}
-    if factors is None or scan.crs is None:
-        return None
-    axes = scan.crs.axis_info
+        return {"horizontal": axes[0].unit_name, "vertical": None, "metres_per_unit": None}
+    if len(points):
+        x, y = points[:, :2].min(axis=0) / 2 + points[:, :2].max(axis=0) / 2
+        if (scales := ground_scale(scan, x, y)) != (1, 1):
+            both = " by ".join(dict.fromkeys(f"{scale:.2f}" for scale in scales))
+            warnings.append(f"its projection distorts: a metre on the map is {both} on the ground")
     return {
         "horizontal": axes[0].unit_name,
         "vertical": axes[-1].unit_name,
-        "metres_per_unit": list(factors),
+        "metres_per_unit": None if lengths is None else lengths[1:].tolist(),
     }
 
 

@@ -41,19 +41,21 @@ def unit_lengths(scan: Scan, units: str | None = None) -> np.ndarray | None:
     heights its horizontal unit, and the other way round.
 
     Raises:
-        ValueError: without `units`, the CRS is in degrees or geocentric.
+        ValueError: the CRS is in degrees or geocentric. `units` overrides that, unless the points
+            too look like degrees.
     """
     crs = scan.crs
     axes = [] if crs is None else crs.axis_info
-    if units is not None:
+    is_degrees = crs is not None and crs.is_geographic
+    if units is not None and not (is_degrees and look_like_degrees(scan.points)):
         horizontal, vertical = parse_units(units)
     elif crs is None or not axes:
         return None
-    elif crs.is_geographic:
+    elif is_degrees:
         raise ValueError(
             f"its coordinates are degrees of longitude and latitude ({crs.name}), so distances "
-            "between points mean nothing; reproject it to a projected CRS such as UTM or, if "
-            "that CRS is wrong, name their --units"
+            "between points mean nothing; reproject it to a projected CRS such as UTM"
+            + (" or, if that CRS is wrong, name their --units" if units is None else "")
         )
     elif crs.is_geocentric:
         raise ValueError(
@@ -63,6 +65,14 @@ def unit_lengths(scan: Scan, units: str | None = None) -> np.ndarray | None:
     else:
         horizontal, vertical = axes[0].unit_conversion_factor, axes[-1].unit_conversion_factor
     return np.array([horizontal, horizontal, -vertical if measures_depth(crs) else vertical])
+
+
+def look_like_degrees(points: np.ndarray) -> bool:
+    """Within the range of angles, and a needle if they were lengths."""
+    if len(points) < 2 or abs(points[0, 0]) > 360 or abs(points[0, 1]) > 90:
+        return False
+    width, depth, height = np.ptp(points, axis=0)
+    return bool(0 < max(width, depth) < min(1, height / 100))
 
 
 def measures_depth(crs: CRS | None) -> bool:

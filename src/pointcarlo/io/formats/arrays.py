@@ -65,7 +65,9 @@ def scan_from_arrays(
     scan = scan_from_columns(
         {name: v.reshape(count, *v.shape[len(shape) :]) for name, v in named.items()}
     )
-    return Scan(scan.points, scan.fields, parse_crs(crs, notes), faces=faces, notes=notes)
+    whole = Scan(scan.points, scan.fields, parse_crs(crs, notes), faces=faces, notes=notes)
+    whole._spellings = scan._spellings
+    return whole
 
 
 def _are_faces(array: np.ndarray) -> bool:

@@ -6,7 +6,7 @@ from zipfile import ZipFile
 import numpy as np
 from numpy.lib import format as npy
 
-from pointcarlo.io._fields import unused_name
+from pointcarlo.io._fields import spelled, unused_name
 from pointcarlo.io._limits import check_claim, check_size
 from pointcarlo.io._scan import Scan
 from pointcarlo.io.formats.arrays import scan_from_arrays
@@ -37,7 +37,7 @@ def read(path: Path, columns: list[str] | None) -> Scan:
 def write(path: Path, scan: Scan, suffix: str) -> list[str]:
     notes = []
     arrays = {"points": scan.points}
-    for name, values in scan.fields.items():
+    for name, values in spelled(scan, scan.fields).items():
         own_name = unused_name(name, [*_OWN_NAMES, *scan.fields]) if name in _OWN_NAMES else name
         if own_name != name:
             notes.append(f"NPZ cannot hold field {name!r} under that name; it is in {own_name!r}")

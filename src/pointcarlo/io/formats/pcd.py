@@ -2,6 +2,7 @@
 
 import struct
 from io import BytesIO
+from itertools import islice
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -42,9 +43,7 @@ def read(path: Path) -> Scan:
             ]
         else:
             _check_binary_size(file, metadata, dtype.itemsize, room)
-            stream = BytesIO(metadata.compose_header().encode() + file.read())
-            records = pypcd4.PointCloud.from_fileobj(stream).pc_data
-            values = [records[name] for name in records.dtype.names]
+            values = _binary_columns(pypcd4, metadata, file.read())
 
     grouped: dict[str, list[np.ndarray]] = {}
     for name, column in zip(owners, values, strict=True):
@@ -53,6 +52,30 @@ def read(path: Path) -> Scan:
     return scan_from_columns(
         {name: np.stack(parts, 1) if parts[1:] else parts[0] for name, parts in grouped.items()}
     )
+
+
+def _binary_columns(pypcd4: Any, metadata: Any, data: bytes) -> list[np.ndarray]:
+    """Compressed data goes field by field, but keeps a point's values in one field together.
+
+    pypcd4 mixes those up, so it is told that each is a field, and they are sorted out here.
+    """
+    plain = pypcd4.MetaData(
+        fields=[f"field{index}" for index in range(sum(metadata.count))],
+        size=np.repeat(metadata.size, metadata.count).tolist(),
+        type=np.repeat(metadata.type, metadata.count).tolist(),
+        count=[1] * sum(metadata.count),
+        points=metadata.points,
+        width=metadata.points,
+        data=metadata.data,
+    )
+    records = pypcd4.PointCloud.from_fileobj(
+        BytesIO(plain.compose_header().encode() + data)
+    ).pc_data
+    columns = (records[name] for name in records.dtype.names)
+    if metadata.data == "binary":
+        return list(columns)
+    fields = (np.concatenate(list(islice(columns, n))).reshape(-1, n) for n in metadata.count)
+    return [column for field in fields for column in field.T]
 
 
 def _metadata(pypcd4: Any, header: dict[str, list[str]], field_count: int) -> Any:
@@ -88,15 +111,19 @@ def _metadata(pypcd4: Any, header: dict[str, list[str]], field_count: int) -> An
 
 
 def _check_binary_size(file: BinaryIO, metadata: Any, point_bytes: int, room: int) -> None:
-    if metadata.data != "binary" and metadata.points:
+    start = file.tell()
+    surplus = f"it holds more than the {metadata.points:,} points its header claims"
+    if metadata.data == "binary" or not metadata.points:
+        file.seek(min(max(metadata.points * point_bytes, 0), room), 1)
+        if len(file.read(1 << 16).rstrip(b"\0\r\n")) > point_bytes // 2:  # PCL pads with zeros
+            raise FormatError(surplus)
+    else:
         sizes = file.read(8)
-        file.seek(-len(sizes), 1)
         packed, unpacked = struct.unpack("<II", sizes.ljust(8, b"\xff"))
         check_claim(packed, room - 8, "bytes of compressed data")
         room = min(unpacked, packed * _LZF_BEST_RATIO)
         if unpacked > metadata.points * point_bytes:
-            raise FormatError(
-                f"it holds more than the {metadata.points:,} points its header claims"
-            )
+            raise FormatError(surplus)
+    file.seek(start)
     check_claim(metadata.points, room // point_bytes)
     check_size(metadata.points)

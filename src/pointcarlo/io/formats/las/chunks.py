@@ -10,10 +10,8 @@ from pointcarlo.io._fields import AXES, COLOURS, common_fields, common_names
 from pointcarlo.io._limits import check_count
 from pointcarlo.io._scan import Scan
 from pointcarlo.io.formats.las.crs import read_crs
-from pointcarlo.io.formats.las.reader import field_values
-from pointcarlo.io.formats.las.source import LasSource, open_las
+from pointcarlo.io.formats.las.source import LasSource, open_las, stored_values
 
-_BOUNDS_START = 179
 _POINTS_THAT_TEST_THE_HEADER = 1000
 
 
@@ -26,14 +24,14 @@ def chunks_of(path: Path, wanted: Collection[str]) -> Iterator[Scan]:
         names = list(source.point_format.dimension_names)[3:]
         stored_as = dict(zip(common_names([*AXES, *names])[3:], names, strict=True))
         empty = laspy.PackedPointRecord.empty(source.point_format)
-        fields = common_fields({name: field_values(empty, name) for name in names})
+        fields = common_fields({name: _values(source, empty, name) for name in names})
         yield Scan(np.empty((0, 3)), fields, crs, notes=notes)
 
         needed = {common: name for common, name in stored_as.items() if common in wanted}
         colours = [name for name in COLOURS if name in needed]
         full = _full_colour(source, [stored_as[c] for c in COLOURS]) if colours else 1
         for chunk in source.chunks(only=needed.values()):
-            fields = {common: field_values(chunk, name) for common, name in needed.items()}
+            fields = {common: _values(source, chunk, name) for common, name in needed.items()}
             for colour in colours:
                 fields[colour] = fields[colour].astype(np.float32) / full
             yield Scan(source.coordinates(chunk), fields, crs)
@@ -45,12 +43,9 @@ def corners_of(path: Path) -> Scan:
         crs = read_crs(source, [])
         if not source.layout.point_count:
             return Scan(np.empty((0, 3)), crs=crs)
-        bounds = np.frombuffer(bytes(source.layout.header.data), "<f8", 6, _BOUNDS_START)
-        upper, lower = bounds.reshape(3, 2).T
         first = source.coordinates(next(source.chunks(_POINTS_THAT_TEST_THE_HEADER, ())))
-        step = np.abs(source.scales)
-        if np.isfinite(bounds).all() and ((first >= lower - step) & (first <= upper + step)).all():
-            return Scan(np.stack([lower, upper]), crs=crs)
+        if source.layout.header.encloses(first):
+            return Scan(source.layout.header.bounds, crs=crs)
         lower = upper = first[0]
         for points in map(source.coordinates, source.chunks(only=())):
             lower = np.minimum(lower, points.min(axis=0))
@@ -58,8 +53,12 @@ def corners_of(path: Path) -> Scan:
         return Scan(np.stack([lower, upper]), crs=crs)
 
 
+def _values(source: LasSource, chunk: laspy.PackedPointRecord, name: str) -> np.ndarray:
+    return source.decode(name, stored_values(chunk, name))
+
+
 def _full_colour(source: LasSource, names: list[str]) -> int:
     """The whole file decides between 8 and 16 bits: one dark chunk would look like 8."""
     chunks = source.chunks(only=names)
-    is_wide = any(field_values(c, name).max() > 255 for c in chunks for name in names)
+    is_wide = any(stored_values(c, name).max() > 255 for c in chunks for name in names)
     return 65535 if is_wide else 255

@@ -1,9 +1,11 @@
-"""Checks on the structure of LAZ data.
+"""LAZ: the choice of a coder, and checks on the structure of compressed data.
 
 The decoder allocates whatever sizes it finds and ends the process when that fails, so they are
 compared with the file's size before it starts.
 """
 
+import multiprocessing
+import os
 import struct
 from collections.abc import Callable
 from typing import Any, BinaryIO
@@ -15,11 +17,24 @@ from pointcarlo.io._limits import check_claim
 from pointcarlo.io.formats.las.layout import LASZIP, Layout, read_range
 
 _UNCHUNKED = 1
+_CHUNK_SIZE = slice(12, 16)
 _ITEMS_START = 34
+_NEWEST_ITEM_VERSION = 3
 # Item type: its compressed layers. Extra bytes, type 14, have one for each byte.
 _LAYERS = {10: 9, 11: 1, 12: 2, 13: 1}
 _LARGEST_PARALLEL_CHUNK = 1 << 28
 _DAMAGED = "its compressed data is truncated or damaged"
+_FIRST_PROCESS = os.getpid()
+
+
+def has_threads() -> bool:
+    """False after a fork, which leaves lazrs waiting for ever on its parent's threads.
+
+    The parent may have started them through laspy, before this module was imported.
+    """
+    is_child = multiprocessing.parent_process() is not None
+    is_forked = is_child and multiprocessing.get_start_method(allow_none=True) == "fork"
+    return os.getpid() == _FIRST_PROCESS and not is_forked
 
 
 def choose_decoder(
@@ -32,30 +47,44 @@ def choose_decoder(
     payload = record.payload(file)
     scheme = lazrs.LazVlr(payload)
     items = _items(payload)
-    if items != _items(expected.record_data()):
+    if [item[:2] for item in items] != [item[:2] for item in _items(expected.record_data())]:
         raise FormatError("its compression record does not match its point format; it is damaged")
-    if payload[0] == _UNCHUNKED and not any(kind in _LAYERS for kind, _ in items):
-        return lambda stream, layers: lazrs.LasZipDecompressor(stream, payload, layers)
-
-    chunks = _chunk_table(file, layout, scheme)
-    layers = sum(size if kind == 14 else _LAYERS.get(kind, 0) for kind, size in items)
-    if layers:
-        stored = _count_layered_points(file, layout, chunks, layers)
-        check_claim(layout.point_count, stored)
-        unclaimed = stored > layout.point_count
+    if (version := max(version for *_, version in items)) > _NEWEST_ITEM_VERSION:
+        raise FormatError(
+            f"it uses version {version} of LAZ compression, and those up to {_NEWEST_ITEM_VERSION} "
+            "are read; decompress it to .las with a recent laszip"
+        )
+    layers = sum(size if kind == 14 else _LAYERS.get(kind, 0) for kind, size, _ in items)
+    if payload[0] == _UNCHUNKED and not layers:
+        # Its chunk size is unused and often 0, which lazrs takes for "see the chunk table".
+        payload = with_chunk_size(payload, 2**32 - 2)
+        chunks = [(2**32 - 2, layout.points_end - layout.header["points_start"])]
     else:
-        check_claim(layout.point_count, sum(points for points, _ in chunks))
-        unclaimed = sum(points for points, _ in chunks[:-1]) > layout.point_count
-    if unclaimed:
+        chunks = _chunk_table(file, layout, scheme)
+
+    if layers:
+        least = most = _count_layered_points(file, layout, chunks, layers)
+    else:  # the last chunk does not tell how full it is
+        counts = [points for points, size in chunks if size >= scheme.item_size()]
+        least, most = sum(counts[:-1]) + bool(counts), sum(counts)
+    check_claim(layout.point_count, most)
+    if least > layout.point_count:
         raise FormatError(f"it holds more than the {layout.point_count:,} points its header claims")
     largest = max((points for points, _ in chunks), default=0)
-    if largest * scheme.item_size() > _LARGEST_PARALLEL_CHUNK:
-        return lambda stream, layers: lazrs.LasZipDecompressor(stream, payload, layers)
-    return lambda stream, layers: lazrs.ParLasZipDecompressor(stream, payload, layers)
+    parallel = largest * scheme.item_size() <= _LARGEST_PARALLEL_CHUNK and has_threads()
+    decoder = lazrs.ParLasZipDecompressor if parallel else lazrs.LasZipDecompressor
+    return lambda stream, layers: decoder(stream, payload, layers)
 
 
-def _items(payload: bytes) -> list[tuple[int, int]]:
-    return list(struct.iter_unpack("<HH2x", payload[_ITEMS_START:]))
+def with_chunk_size(payload: bytes, points: int) -> bytes:
+    changed = bytearray(payload)
+    changed[_CHUNK_SIZE] = struct.pack("<I", points)
+    return bytes(changed)
+
+
+def _items(payload: bytes) -> list[tuple[int, int, int]]:
+    """The type, size and version of each part of a point."""
+    return list(struct.iter_unpack("<3H", payload[_ITEMS_START:]))
 
 
 def _chunk_table(file: BinaryIO, layout: Layout, scheme: lazrs.LazVlr) -> list[tuple[int, int]]:

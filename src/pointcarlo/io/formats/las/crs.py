@@ -1,79 +1,78 @@
-"""The coordinate system of a LAS file, from WKT or GeoTIFF keys."""
+"""The coordinate system of a LAS file, from all the records that give a part of it."""
 
-import struct
+import math
+from functools import lru_cache
 
+import numpy as np
 from pyproj import CRS
-from pyproj.crs import CompoundCRS
-from pyproj.database import get_units_map
 from pyproj.exceptions import CRSError
 
-from pointcarlo.io._crs import UNREADABLE
+from pointcarlo.io._crs import UNREADABLE, Parts, Unit, assumptions, crs_from_text, height_crs
+from pointcarlo.io.formats.las.geotiff import DIRECTORY, DOUBLES, TEXTS, crs_from_keys
+from pointcarlo.io.formats.las.header import WKT_BIT
 from pointcarlo.io.formats.las.source import LasSource
 
-_WKT = (b"LASF_Projection", 2112)
-_GEOTIFF = (b"LASF_Projection", 34735)
-_MODEL_TYPE, _GEOGRAPHIC, _PROJECTED, _LINEAR_UNIT = 1024, 2048, 3072, 3076
-_VERTICAL, _VERTICAL_UNIT = 4096, 4099
-_PROJECTED_MODEL = 1
+WKT = (b"LASF_Projection", 2112)
+# The standard's record, then PDAL's WKT 2 and PROJJSON, then that of libLAS and older PDAL.
+TEXT_RECORDS = (WKT, (b"LASF_Projection", 4224), (b"PDAL", 4225), (b"liblas", 2112))
+KEY_RECORDS = tuple((b"LASF_Projection", number) for number in (DIRECTORY, DOUBLES, TEXTS))
 
 
 def read_crs(source: LasSource, notes: list[str]) -> CRS | None:
-    records = {r.key: r for r in (*source.layout.records, *source.layout.extended_records)}
-    unreadable = False
-    for key, parse in ((_WKT, _from_wkt), (_GEOTIFF, _from_geotiff)):
-        try:
-            if key in records and (crs := parse(records[key].payload(source.file))):
-                return crs
-        except (CRSError, UnicodeDecodeError, struct.error):
-            unreadable = True
-    if unreadable:
-        notes.append(UNREADABLE)
-    return None
+    header = source.layout.header
+    texts = tuple(text for key in TEXT_RECORDS for text in reversed(source.payloads(key)))
+    keys = tuple((source.payloads(key) or [b""])[-1] for key in KEY_RECORDS)
+    prefers_text = bool(header["global_encoding"] & WKT_BIT) or source.point_format.id >= 6
+    could_be_degrees = bool((np.abs(header.bounds[:, :2]) <= 360).all())
+    crs, found = _combine(texts, keys, prefers_text, could_be_degrees)
+    notes += found
+    return crs
 
 
-def _from_wkt(payload: bytes) -> CRS | None:
-    text = payload.partition(b"\0")[0].decode(errors="replace").strip()
-    return CRS.from_wkt(text) if text else None
-
-
-def _from_geotiff(payload: bytes) -> CRS | None:
-    # laspy reads neither the unit keys nor the vertical system, and takes a custom projection
-    # for the longitude and latitude that it is based on.
-    entries = list(struct.iter_unpack("<4H", payload[: len(payload) // 8 * 8]))[1:]
-    keys = {key: value for key, location, _, value in entries if location == 0}
-    horizontal = _registered(keys.get(_PROJECTED))
-    projected = keys.get(_MODEL_TYPE) == _PROJECTED_MODEL or keys.get(_PROJECTED)
-    if horizontal is None and not projected:
-        return _registered(keys.get(_GEOGRAPHIC))
-    if unit := _other_unit(keys.get(_LINEAR_UNIT), horizontal):
-        name = f"{horizontal.name} in other units" if horizontal else "custom projection"
-        horizontal = CRS.from_wkt(f'LOCAL_CS["{name}",{unit},AXIS["X",EAST],AXIS["Y",NORTH]]')
-    if horizontal is None:
-        return None
-
-    vertical = _registered(keys.get(_VERTICAL))
-    if vertical is not None and not vertical.is_vertical:
-        vertical = None
-    if unit := _other_unit(keys.get(_VERTICAL_UNIT), vertical):
-        name = vertical.name if vertical else "height"
-        vertical = CRS.from_wkt(f'VERT_CS["{name}",VERT_DATUM["{name}",2005],{unit}]')
-    if vertical is None or len(horizontal.axis_info) != 2:
-        return horizontal
-    return CRS(CompoundCRS(f"{horizontal.name} + {vertical.name}", [horizontal, vertical]))
-
-
-def _registered(code: int | None) -> CRS | None:
+@lru_cache(maxsize=64)  # the files of a survey have the same records
+def _combine(
+    texts: tuple[bytes, ...], keys: tuple[bytes, ...], prefers_text: bool, could_be_degrees: bool
+) -> tuple[CRS | None, list[str]]:
+    decoded = (text.partition(b"\0")[0].decode(errors="replace") for text in texts)
+    parsed = [crs_from_text(text) for text in decoded if text.strip("'\" \r\n")]
+    is_given = bool(parsed)
     try:
-        return CRS.from_epsg(code) if code else None
-    except CRSError:  # 32767 stands for "user-defined", and old files hold datum codes here
-        return None
+        parsed.insert(len(parsed) if prefers_text else 0, crs_from_keys(*keys))
+    except CRSError:
+        is_given = True
+    systems = [crs for crs in parsed if crs is not None]
+    if not systems:
+        return None, [UNREADABLE] * is_given
+    if not could_be_degrees:
+        systems.sort(key=lambda crs: crs.is_geographic)
+
+    with_map = [crs for crs in systems if len(crs.axis_info) > 1]
+    with_heights = [crs for crs in systems if len(crs.axis_info) != 2]
+    notes = _disagreement(with_map, 0, "x and y") + _disagreement(with_heights, -1, "heights")
+    agreeing = [crs for crs in with_map if _same_unit(crs, with_map[0], 0)]
+    # A real projection says more than a unit alone.
+    crs = min(agreeing, key=lambda crs: Parts.of(crs)[0].is_engineering, default=systems[0])
+    if with_heights and not (len(crs.axis_info) != 2 and _same_unit(crs, with_heights[0], -1)):
+        crs = Parts(Parts.of(crs).horizontal, _heights(with_heights[0])).joined() or crs
+    return crs, notes + assumptions(crs)
 
 
-def _other_unit(code: int | None, crs: CRS | None) -> str | None:
-    """The WKT of the unit with this EPSG code, unless `crs` already uses it."""
-    if code is None or (crs is not None and crs.axis_info[0].unit_code == str(code)):
-        return None
-    for unit in get_units_map("EPSG", "linear").values():
-        if unit.code == str(code):
-            return f'UNIT["{unit.name}",{unit.conv_factor!r}]'
-    return None
+def _heights(crs: CRS) -> CRS:
+    axis = crs.axis_info[-1]
+    return Parts.of(crs).vertical or height_crs(Unit(axis.unit_name, axis.unit_conversion_factor))
+
+
+def _same_unit(first: CRS, second: CRS, axis: int) -> bool:
+    lengths = (crs.axis_info[axis].unit_conversion_factor for crs in (first, second))
+    return math.isclose(*lengths, rel_tol=1e-5)  # the two feet count as one
+
+
+def _disagreement(systems: list[CRS], axis: int, what: str) -> list[str]:
+    other = next((crs for crs in systems if not _same_unit(crs, systems[0], axis)), None)
+    if other is None:
+        return []
+    first, second = (crs.axis_info[axis].unit_name for crs in (systems[0], other))
+    return [
+        f"its records give both {first} and {second} as the unit of {what}; the former is used, "
+        "and --units names another"
+    ]

@@ -15,13 +15,13 @@ import numpy as np
 from pointcarlo.io._atomic import BeforeRename, replacing
 from pointcarlo.io._errors import FileError, FormatError, blaming
 from pointcarlo.io._fields import AXES, OutputField, common_name, common_names
+from pointcarlo.io.formats.las.compression import has_threads
 from pointcarlo.io.formats.las.dimensions import RESERVED_NAMES, holds
-from pointcarlo.io.formats.las.extra_bytes import MAX_NAME_BYTES, with_descriptor
+from pointcarlo.io.formats.las.extra_bytes import MAX_NAME_BYTES, ExtraField, with_descriptor
+from pointcarlo.io.formats.las.header import COMPRESSED_BIT, RawHeader
 from pointcarlo.io.formats.las.layout import (
-    COMPRESSED_BIT,
     EXTRA_BYTES,
     LASZIP,
-    RawHeader,
     new_record,
     read_range,
 )
@@ -37,10 +37,13 @@ def check(path: Path | None, columns: Sequence[OutputField], compress: bool) -> 
     """Refuse what this file or, for None, a new one cannot hold. Lists the fields that exist."""
     if path is None:
         for column in columns:
-            _existing_dimension(laspy.PointFormat(6), column)
+            _existing_dimension(laspy.PointFormat(6), {}, column)
         return []
     with open_las(path) as source:
-        names = [_existing_dimension(source.point_format, column) for column in columns]
+        names = [
+            _existing_dimension(source.point_format, source.extra_fields, column)
+            for column in columns
+        ]
         _descriptors(source, [c for c, name in zip(columns, names, strict=True) if name is None])
         if compress and source.point_format.id in _WAVEFORM_FORMATS:
             _rehearse_compression(source)
@@ -56,7 +59,10 @@ def relabel(
     with blaming(path, "it is damaged, or is not LAS"), open_las(path) as source:
         for column in columns:
             column.check_count(source.layout.point_count)
-        names = [_existing_dimension(source.point_format, column) for column in columns]
+        names = [
+            _existing_dimension(source.point_format, source.extra_fields, column)
+            for column in columns
+        ]
         replaced = {name: c for c, name in zip(columns, names, strict=True) if name}
         added = [column for column, name in zip(columns, names, strict=True) if name is None]
         descriptors = _descriptors(source, added)
@@ -96,7 +102,9 @@ def _rehearse_compression(source: LasSource) -> None:
             raise FormatError("compression would alter its waveform fields; write .las") from None
 
 
-def _existing_dimension(shape: laspy.PointFormat, column: OutputField) -> str | None:
+def _existing_dimension(
+    shape: laspy.PointFormat, extra: dict[str, ExtraField], column: OutputField
+) -> str | None:
     field = column.name
     names = list(shape.dimension_names)[3:]
     by_name = dict(zip(common_names([*AXES, *names])[3:], names, strict=True))
@@ -110,7 +118,7 @@ def _existing_dimension(shape: laspy.PointFormat, column: OutputField) -> str | 
             )
         return None
     dimension = shape.dimension_by_name(name)
-    if dimension.is_scaled or dimension.num_elements > 1:
+    if (name in extra and extra[name].is_scaled) or dimension.num_elements > 1:
         raise FormatError(
             f"its field {name!r} is scaled or has several values; choose another field"
         )
@@ -122,6 +130,8 @@ def _existing_dimension(shape: laspy.PointFormat, column: OutputField) -> str | 
                 f"field {name!r} of LAS point format {shape.id} holds {dimension.min} to "
                 f"{dimension.max}, not class {code}; put the labels in a new field"
             )
+        if name in extra and extra[name].no_data == code:
+            raise FormatError(f"in its field {name!r}, {code} means no data; choose another field")
     return name
 
 
@@ -178,7 +188,7 @@ def _copy(
     with _compressing(output, scheme) if compress else nullcontext(output.write) as write:
         checksum = _checksum(points, write)
 
-    _copy_extended_records(source, output, header)
+    _copy_extended_records(source, output, header, stale)
     output.seek(0)
     output.write(header.data)
     return checksum
@@ -187,7 +197,9 @@ def _copy(
 @contextmanager
 def _compressing(output: BinaryIO, scheme: lazrs.LazVlr) -> Iterator[Callable[[Any], object]]:
     try:
-        compressor = lazrs.ParLasZipCompressor(output, scheme)
+        compressor = (lazrs.ParLasZipCompressor if has_threads() else lazrs.LasZipCompressor)(
+            output, scheme
+        )
         yield compressor.compress_many
         compressor.done()
     except lazrs.LazrsError:
@@ -195,11 +207,13 @@ def _compressing(output: BinaryIO, scheme: lazrs.LazVlr) -> Iterator[Callable[[A
         raise
 
 
-def _copy_extended_records(source: LasSource, output: BinaryIO, header: RawHeader) -> None:
+def _copy_extended_records(
+    source: LasSource, output: BinaryIO, header: RawHeader, stale: list
+) -> None:
     kept = [
         record
         for record in source.layout.extended_records
-        if record.key[0] != _COPC_OWNER and record.key != _SPATIAL_INDEX
+        if record.key[0] != _COPC_OWNER and record.key not in (_SPATIAL_INDEX, *stale)
     ]
     end = output.seek(0, 2)
     if header["minor_version"] >= 4:

@@ -14,7 +14,8 @@ from pointcarlo.io._fields import COLOURS
 from pointcarlo.io._limits import check_claim
 from pointcarlo.io.formats.las.compression import choose_decoder
 from pointcarlo.io.formats.las.extra_bytes import describe_point
-from pointcarlo.io.formats.las.layout import EXTRA_BYTES, Layout, read_layout
+from pointcarlo.io.formats.las.header import FORMAT_BITS
+from pointcarlo.io.formats.las.layout import EXTRA_BYTES, Key, Layout, read_layout
 
 CHUNK_BYTES = 1 << 27
 # LAZ is coded in chunks of 50,000 points, one to a thread: this leaves none of 16 threads idle.
@@ -27,31 +28,38 @@ _LAYERS = {
     "intensity": lazrs.SELECTIVE_DECOMPRESS_INTENSITY,
     **dict.fromkeys(COLOURS, lazrs.SELECTIVE_DECOMPRESS_RGB),
 }
-_SCALES_START = 131
 
 
 class LasSource:
     def __init__(self, path: Path, file: BinaryIO) -> None:
         self.path, self.file = path, file
         self.layout = layout = read_layout(file)
-        if (number := layout.header["point_format"] & 0x3F) > 10:
+        self.notes = list(layout.notes)
+        if (number := layout.header["point_format"] & FORMAT_BITS) > 10:
             raise FormatError(f"LAS point format {number} is not known")
-        self.point_format, self.descriptors = describe_point(
-            number,
-            layout.header["point_size"],
-            (record.payload(file) for record in layout.records if record.key == EXTRA_BYTES),
+        self.point_format, self.extra_fields, self.descriptors = describe_point(
+            number, layout.header["point_size"], self.payloads(EXTRA_BYTES), self.notes
         )
-        grid = np.frombuffer(bytes(layout.header.data), "<f8", 6, _SCALES_START)
-        self.scales, self.offsets = grid[:3], grid[3:]
-        if not (np.isfinite(grid).all() and self.scales.all()):
+        self.scales, self.offsets = layout.header["scales"], layout.header["offsets"]
+        if not (np.isfinite([self.scales, self.offsets]).all() and self.scales.all()):
             raise FormatError(
                 "a scale or offset in its header is zero or not a number; it is damaged"
             )
-        self.notes = [] if layout.compressed else _check_room(layout)
         self._decoder = None
         if layout.compressed:
             expected = lazrs.LazVlr.new_for_compression(number, self.point_format.num_extra_bytes)
             self._decoder = choose_decoder(file, layout, expected)
+        else:
+            self.notes += _check_room(layout)
+
+    def payloads(self, key: Key) -> list[bytes]:
+        """Those of the records with this key, before and then after the points."""
+        records = (*self.layout.records, *self.layout.extended_records)
+        return [record.payload(self.file) for record in records if record.key == key]
+
+    def decode(self, name: str, stored: np.ndarray) -> np.ndarray:
+        """What a field's stored values stand for."""
+        return self.extra_fields[name].decode(stored) if name in self.extra_fields else stored
 
     def chunks(
         self, step: int | None = None, only: Collection[str] | None = None
@@ -93,6 +101,11 @@ class LasSource:
 def open_las(path: Path) -> Iterator[LasSource]:
     with path.open("rb") as file:
         yield LasSource(path, file)
+
+
+def stored_values(chunk: laspy.PackedPointRecord, name: str) -> np.ndarray:
+    # By its raw name first: laspy would resolve an extra "return_num" to a standard field.
+    return chunk.array[name] if name in chunk.array.dtype.names else np.asarray(chunk[name])
 
 
 def _check_room(layout: Layout) -> list[str]:

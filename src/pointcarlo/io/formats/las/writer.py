@@ -5,6 +5,7 @@ from pathlib import Path
 import laspy
 import numpy as np
 
+from pointcarlo.io._crs import las_wkt
 from pointcarlo.io._errors import FormatError
 from pointcarlo.io._fields import (
     COLOURS,
@@ -15,6 +16,7 @@ from pointcarlo.io._fields import (
     unused_name,
 )
 from pointcarlo.io._scan import Scan
+from pointcarlo.io.formats.las.compression import has_threads
 from pointcarlo.io.formats.las.dimensions import RESERVED_NAMES, holds
 from pointcarlo.io.formats.las.extra_bytes import MAX_EXTRA_FIELDS, MAX_NAME_BYTES
 from pointcarlo.io.formats.las.source import CHUNK_BYTES, open_las
@@ -29,13 +31,15 @@ def write(path: Path, scan: Scan, suffix: str) -> list[str]:
     header.generating_software = "pointcarlo"
     header.scales, header.offsets = _grid(scan, notes)
     if scan.crs is not None:
-        wkt = scan.crs.to_wkt("WKT1_GDAL") or scan.crs.to_wkt()
-        header.vlrs.append(laspy.vlrs.known.WktCoordinateSystemVlr(wkt))
+        header.vlrs.append(laspy.vlrs.known.WktCoordinateSystemVlr(las_wkt(scan.crs)))
     header.global_encoding.wkt = True
     fields = _declare_fields(header, fields, notes)
 
     step = CHUNK_BYTES // header.point_format.size
-    with laspy.open(path, "w", header=header, do_compress=suffix == ".laz") as writer:
+    coder = laspy.LazBackend.LazrsParallel if has_threads() else laspy.LazBackend.Lazrs
+    with laspy.open(
+        path, "w", header=header, do_compress=suffix == ".laz", laz_backend=coder
+    ) as writer:
         for start in range(0, len(scan), step):
             rows = slice(start, start + step)
             steps = np.rint((scan.points[rows] - header.offsets) / header.scales).astype(np.int32)

@@ -9,7 +9,7 @@ import numpy as np
 
 from pointcarlo.io._crs import parse_crs
 from pointcarlo.io._errors import FormatError
-from pointcarlo.io._fields import check_axes, common_names, scan_from_columns
+from pointcarlo.io._fields import AXES, check_axes, common_name, common_names, scan_from_columns
 from pointcarlo.io._limits import check_claim, check_size
 from pointcarlo.io._scan import Scan
 from pointcarlo.io.formats.ply.header import Element, parse_header
@@ -28,9 +28,7 @@ def read(path: Path) -> Scan:
         file.seek(0)
         lines = content_lines(file)
         header = parse_header(header_lines(file, lines, "end_header")[1:-1])
-        vertex = next((element for element in header.elements if element.name == "vertex"), None)
-        if vertex is None:
-            raise FormatError("its header declares no vertices")
+        vertex = _vertex_element(header.elements)
         check_axes(common_names(p.name for p in vertex.properties))
 
         data = {}
@@ -44,14 +42,14 @@ def read(path: Path) -> Scan:
                 check_claim(element.count, room, _PLURALS.get(element.name, "rows"))
                 check_size(element.count)
                 data[element.name] = (
-                    _text_element(lines, element)
+                    _text_element(lines, element, element is vertex)
                     if header.is_text
                     else _binary_element(file, element, size)
                 )
         if next(lines, None) if header.is_text else file.read(64).strip():
             raise FormatError(f"it holds more than its header declares ({vertex.count:,} points)")
 
-    columns = {name: v for name, v in data["vertex"].items() if isinstance(v, np.ndarray)}
+    columns = {name: v for name, v in data[vertex.name].items() if isinstance(v, np.ndarray)}
     scan = scan_from_columns(columns)
     faces = data.get("face", {})
     scan.faces = triangles(next((faces[n] for n in _CORNER_LISTS if n in faces), []), len(scan))
@@ -61,10 +59,26 @@ def read(path: Path) -> Scan:
     return scan
 
 
-def _text_element(lines: Iterator[Line], element: Element) -> dict:
+def _vertex_element(elements: list[Element]) -> Element:
+    """The one named `vertex` or, where that is missing or empty, the only one with x, y and z."""
+    named = next((element for element in elements if element.name == "vertex"), None)
+    others = [e for e in elements if set(AXES) <= {common_name(p.name) for p in e.properties}]
+    filled = [element for element in others if element.count]
+    if named and (named.count or not filled):
+        return named
+    if len(filled) > 1:
+        raise FormatError(
+            f"both {filled[0].name!r} and {filled[1].name!r} could be its points; name one 'vertex'"
+        )
+    if not others:
+        raise FormatError("its header declares no vertices")
+    return (filled or others)[0]
+
+
+def _text_element(lines: Iterator[Line], element: Element, is_vertex: bool) -> dict:
     names = [p.name for p in element.properties]
     lists = [index for index, p in enumerate(element.properties) if p.length_dtype]
-    if element.name == "vertex":
+    if is_vertex:
         if lists:
             raise FormatError(f"the vertex list {names[lists[0]]!r} is read only from binary PLY")
         dtype = np.dtype([(p.name, p.dtype) for p in element.properties])

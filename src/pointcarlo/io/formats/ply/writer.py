@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from pointcarlo.io._fields import AXES, colour_levels, fits, flat_columns, unused_name
+from pointcarlo.io._fields import AXES, colour_levels, fits, flat_columns, spelled, unused_name
 from pointcarlo.io._scan import Scan
 from pointcarlo.io.formats.ply.header import TYPES
 
@@ -15,8 +15,9 @@ _ROWS_PER_BLOCK = 1 << 18
 
 def write(path: Path, scan: Scan, suffix: str) -> list[str]:
     notes: list[str] = []
-    columns = dict(zip(AXES, scan.points.T, strict=True))
+    columns: dict[str, np.ndarray] = {}
     fields = flat_columns(scan.fields | colour_levels(scan.fields), notes)
+    fields = spelled(scan, dict(zip(AXES, scan.points.T, strict=True)) | fields)
     for name, values in fields.items():
         if values.dtype.kind not in "biuf":
             notes.append(f"PLY cannot hold the text in field {name!r}, so it is left out")
