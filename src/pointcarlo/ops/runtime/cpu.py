@@ -15,9 +15,11 @@ import numba
 import numpy as np
 import torch
 from numba.core import event
+from numba.extending import is_jitted
 from torch import Tensor
 
 from pointcarlo.ops.runtime import compiling
+from pointcarlo.ops.runtime.caching import cache_on_disk
 
 Array = np.ndarray
 
@@ -25,6 +27,7 @@ Array = np.ndarray
 # bits. This many keep dozens of threads evenly busy.
 MAX_CHUNKS = 256
 
+_OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True}
 _NUMPY_TYPES = {
     torch.int32: np.int32,
     torch.int64: np.int64,
@@ -34,16 +37,16 @@ _NUMPY_TYPES = {
 
 
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
-    """A function called from Python. Its cache goes stale if only a helper's file changes."""
-    try:
-        return numba.njit(function, nogil=True, error_model="numpy", cache=True)
-    except RuntimeError:  # no folder for the cache is writable
-        return numba.njit(function, nogil=True, error_model="numpy")
+    """A function called from Python."""
+    dispatcher = numba.njit(function, nogil=True, **_OPTIONS)
+    if is_jitted(dispatcher):  # unless NUMBA_DISABLE_JIT is set
+        cache_on_disk(dispatcher)
+    return dispatcher
 
 
 def helper(function: Callable[..., Any]) -> Callable[..., Any]:
     """A function inlined into kernels."""
-    return numba.njit(function, error_model="numpy", forceinline=True, no_cpython_wrapper=True)
+    return numba.njit(function, forceinline=True, no_cpython_wrapper=True, **_OPTIONS)
 
 
 def empty(shape: int | tuple[int, ...], dtype: torch.dtype) -> Tensor:
