@@ -329,8 +329,8 @@ class Neighbors:
 
     def offsets(self) -> Tensor:
         """[E, 3]: each pair's source minus its query, in the data's units. Differentiable."""
-        sources = _take_rows(self._source.points, self._indices)
-        return sources - _take_rows(self._query.points, self._pair_queries())
+        sources = take_rows(self._source.points, self._indices)
+        return sources - take_rows(self._query.points, self._pair_queries())
 
     def _pair_queries(self) -> Tensor:
         return torch.repeat_interleave(self._row_splits.diff(), output_size=self._indices.shape[0])
@@ -455,7 +455,7 @@ def _sides(source: Clouds | Array, query: Clouds | Array) -> tuple[Clouds, Cloud
     return sources, sources if query is source else as_clouds("query", query)
 
 
-def _take_rows(matrix: Tensor, rows: Tensor) -> Tensor:
+def take_rows(matrix: Tensor, rows: Tensor) -> Tensor:
     """On each device, the form whose backward pass adds up in a fixed order."""
     return matrix[rows] if matrix.is_cuda else matrix.index_select(0, rows)
 

@@ -3,6 +3,7 @@ from torch import Tensor
 
 from pointcarlo import _checks as check
 from pointcarlo._interop import Array, as_tensor
+from pointcarlo.ops.runtime import transforms
 from pointcarlo.ops.runtime.library import operator
 
 
@@ -22,6 +23,7 @@ def _registered(p: Tensor) -> Tensor:
 
 
 def checked_inverse(name: str, p: Tensor) -> Tensor:
+    transforms.refuse_unsupported()
     check.tensor(name, p, check.INDICES)
     if p.ndim != 1:
         raise ValueError(f"{name} must be a vector, not of shape {list(p.shape)}")

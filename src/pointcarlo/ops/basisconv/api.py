@@ -5,12 +5,13 @@ a time, and are never kept: the backward pass projects `grad_out` over the trans
 and gets the gradients of both the features and the matrix from that.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from types import ModuleType
 
 import torch
 from torch import Tensor
 
+from pointcarlo.ops.basisconv import reference
 from pointcarlo.ops.conv.checks import (
     convolution_kernels,
     over_short_rows,
@@ -105,6 +106,23 @@ def pair_gradients(
         torch.mm(_visited(backend, grad_out, rows, visits, slab), matrix, out=slab)
         backend.add_gradients(rows, wide, basis, visits, slab[: rows.count], pair_grads)
     return pair_grads
+
+
+def formula(
+    weighted: Tensor,
+    offsets: Tensor,
+    sum_rows: Callable[[Tensor], Tensor],
+    parameters: Sequence[Tensor],
+    out_channels: int,
+) -> Tensor:
+    """As MCConv's."""
+    basis, mixing = parameters
+    projections = sum_rows(reference.evaluate(offsets, basis)[:, :, None] * weighted[:, None])
+    return projections.flatten(1) @ mixing.flatten(1).T
+
+
+def values_per_pair(parameters: Sequence[Tensor]) -> int:
+    return parameters[1][0].numel()
 
 
 def _visited(

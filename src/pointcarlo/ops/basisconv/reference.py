@@ -41,10 +41,10 @@ def add_gradients(
         whole = slab.new_zeros(rows.count, slab.shape[1])
         slab = whole.index_copy_(0, rows.order[visits].long(), slab)
     factors = (slab[row].unflatten(1, (basis.shape[1], -1)) * features[rows.indices, None]).sum(2)
-    pair_grads += with_offset_gradients(lambda u: _bases(u, basis), offsets, factors)
+    pair_grads += with_offset_gradients(lambda u: evaluate(u, basis), offsets, factors)
 
 
-def _bases(offsets: Tensor, basis: Tensor) -> Tensor:
+def evaluate(offsets: Tensor, basis: Tensor) -> Tensor:
     return torch.nn.functional.gelu(offsets @ basis[:3] + basis[3])
 
 
@@ -52,7 +52,7 @@ def _projections(
     rows: Rows, weights: Tensor, features: Tensor, basis: Tensor, visits: slice | None
 ) -> Tensor:
     row, offsets = pair_offsets(rows, weights.dtype)
-    bases = weights[:, None] * _bases(offsets, basis)
+    bases = weights[:, None] * evaluate(offsets, basis)
     terms = (bases[:, :, None] * features[rows.indices, None, :]).flatten(1)
     sums = terms.new_zeros(rows.count, terms.shape[1]).index_add(0, row, terms)
     return sums if visits is None else sums[rows.order[visits]]

@@ -1,22 +1,24 @@
-"""Autograd for both convolutions, eager and under `torch.compile`."""
+"""Autograd for the convolutions, eager and under `torch.compile`."""
 
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from pointcarlo.ops.basisconv import api as basisconv
 from pointcarlo.ops.conv.rows import Rows, rows_of
 from pointcarlo.ops.conv.weights import PairWeights
 from pointcarlo.ops.mcconv import api as mcconv
 from pointcarlo.ops.ragged.api import sum_rows
+from pointcarlo.ops.runtime import transforms
+from pointcarlo.ops.runtime.autograd import Operation, differentiate
 from pointcarlo.ops.runtime.library import flat_neighbors, operator, whole_neighbors
+from pointcarlo.ops.runtime.slabs import Per, Slab
 from pointcarlo.ops.transpose.api import keep_transposed, registered_transpose, transposed_rows
 from pointcarlo.structures import Neighbors
 
-# Each has `forward`, `backward` and `pair_gradients`.
+# Each has `forward`, `backward`, `pair_gradients`, `formula` and `values_per_pair`.
 _KINDS: dict[str, Any] = {"mc": mcconv, "basis": basisconv}
 
 
@@ -33,43 +35,50 @@ def convolve(
     if torch.compiler.is_compiling():
         settings = kind, out_channels, weights.fade
         return _registered(inputs, weights.plain, *flat_neighbors(neighbors), *settings)
-    return _Convolve.apply((kind, neighbors, weights, out_channels), *inputs)
+    if transforms.active():
+        weights = PairWeights(transforms.unwrapped(weights.plain), weights.fade)
+    return differentiate(_Convolution(kind, weights, out_channels), neighbors, *inputs)
 
 
-class _Convolve(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, job: tuple, features: Tensor, *others: Tensor) -> Tensor:
-        kind, neighbors, weights, out_channels = ctx.job = job
-        ctx.save_for_backward(features, *others[2:])
-        return _KINDS[kind].forward(features, neighbors, weights, others[2:], out_channels)
+class _Convolution(Operation):
+    def __init__(self, kind: str, weights: PairWeights, out_channels: int | None) -> None:
+        self.kind, self.weights, self.out_channels = _KINDS[kind], weights, out_channels
 
-    @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, grad_out: Tensor) -> tuple[Tensor | None, ...]:
-        features, *parameters = ctx.saved_tensors
-        return None, *_gradients(ctx.job, grad_out, features, parameters, ctx.needs_input_grad[1:])
+    def forward(self, neighbors: Neighbors, inputs: Sequence[Tensor]) -> list[Tensor]:
+        return [
+            self.kind.forward(inputs[0], neighbors, self.weights, inputs[3:], self.out_channels)
+        ]
 
+    def backward(
+        self, neighbors: Neighbors, inputs: Sequence[Tensor], kept: Sequence[Tensor],
+        grad_out: Tensor, wanted: Sequence[bool],
+    ) -> list[Tensor | None]:  # fmt: skip
+        given, settings = (grad_out, inputs[0], neighbors), (inputs[3:], self.out_channels)
+        grads: list[Tensor | None] = [None] * len(wanted)
+        if wanted[0] or any(wanted[3:]):
+            grads[0], *grads[3:] = self.kind.backward(*given, self.weights, *settings, wanted[0])
+        if wanted[1] or wanted[2]:
+            pair_grads = self.kind.pair_gradients(*given, *settings)
+            by_offset = self.weights.offset_gradients(neighbors, pair_grads)
+            if wanted[1]:
+                transposed, pairs = transposed_rows(neighbors)
+                grads[1] = _centre_gradients(transposed, by_offset.index_select(0, pairs))
+            if wanted[2]:
+                grads[2] = _centre_gradients(rows_of(neighbors), by_offset)
+        return grads
 
-def _gradients(
-    job: tuple, grad_out: Tensor, features: Tensor, parameters: list[Tensor], wanted: Sequence[bool]
-) -> list[Tensor | None]:
-    kind, neighbors, weights, out_channels = job
-    grads: list[Tensor | None] = [None] * len(wanted)
-    if wanted[0] or any(wanted[3:]):
-        grads[0], *grads[3:] = _KINDS[kind].backward(
-            grad_out, features, neighbors, weights, parameters, out_channels, wanted[0]
-        )
-    if wanted[1] or wanted[2]:
-        pair_grads = _KINDS[kind].pair_gradients(
-            grad_out, features, neighbors, parameters, out_channels
-        )
-        by_offset = weights.offset_gradients(neighbors, pair_grads)
-        if wanted[1]:
-            transposed, pairs = transposed_rows(neighbors)
-            grads[1] = _centre_gradients(transposed, by_offset.index_select(0, pairs))
-        if wanted[2]:
-            grads[2] = _centre_gradients(rows_of(neighbors), by_offset)
-    return grads
+    def layout(self, inputs: Sequence[Tensor]) -> tuple[list[Per], int]:
+        layout = [Per.SOURCE, Per.SOURCE, Per.QUERY, *[Per.ALL] * len(inputs[3:])]
+        return layout, self.kind.values_per_pair(inputs[3:])
+
+    def formula(self, neighbors: Neighbors, slab: Slab, inputs: Sequence[Tensor]) -> Tensor:
+        features, points, centres, *parameters = inputs
+        rows = rows_of(neighbors)
+        which = slab.indices if rows.batch is None else slab.spread(rows.batch[slab.rows])
+        scales = rows.radii[which, None].reciprocal().to(features.dtype)
+        offsets = (points - slab.spread(centres)).to(features.dtype) * scales
+        weighted = features * self.weights.of_slab(slab.pairs, offsets)[:, None]
+        return self.kind.formula(weighted, offsets, slab.sum, parameters, self.out_channels)
 
 
 def _centre_gradients(rows: Rows, by_offset: Tensor) -> Tensor:
@@ -109,8 +118,8 @@ def _registered_backward(
     neighbors = whole_neighbors(lists, longest, longest_transposed)
     if transposed:
         keep_transposed(neighbors, *transposed)
-    job = kind, neighbors, PairWeights(weights, fade), out_channels
-    grads = _gradients(job, grad_out, inputs[0], inputs[3:], wanted)
+    convolution = _Convolution(kind, PairWeights(weights, fade), out_channels)
+    grads = convolution.backward(neighbors, inputs, [], grad_out, wanted)
     # Copies, because an operator's results may not share memory.
     return [
         like.new_empty(like.shape).copy_(grad)

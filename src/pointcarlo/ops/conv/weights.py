@@ -8,7 +8,8 @@ from torch import Tensor
 from pointcarlo.ops.conv.rows import Rows, pair_offsets, rows_of
 from pointcarlo.ops.density.api import weigh
 from pointcarlo.ops.ragged.api import summing_type
-from pointcarlo.ops.runtime import dispatch
+from pointcarlo.ops.runtime import dispatch, transforms
+from pointcarlo.ops.runtime.slabs import widened
 from pointcarlo.ops.transpose.api import transposed_rows
 from pointcarlo.structures import Neighbors
 
@@ -42,6 +43,11 @@ class PairWeights:
             self._transposed = dispatch.kernels("transpose", pairs).reorder(values, rows, pairs)
         return rows, self._transposed
 
+    def of_slab(self, pairs: slice, offsets: Tensor) -> Tensor:
+        """Of some pairs, with the fade differentiable in their offsets."""
+        plain = widened(self.plain[pairs])
+        return plain * _depths(offsets).square() if self.fade else plain
+
     def offset_gradients(self, neighbors: Neighbors, pair_grads: Tensor) -> Tensor:
         """[E, 3], from each unweighted term's gradient by its offset and the term, [E, 4]."""
         rows, values = self.by_query(neighbors)
@@ -61,7 +67,8 @@ def shared_weights(
     neighbors: Neighbors, weighting: str, window: float, fade: bool, features: Tensor
 ) -> PairWeights:
     dtype = summing_type(features.dtype)
-    if torch.compiler.is_compiling():  # a graph that read the cache would be recompiled with it
+    # A graph that read the cache would be recompiled with it, and torch.func would leave wrappers.
+    if torch.compiler.is_compiling() or transforms.active():
         return PairWeights(weigh(neighbors, weighting, window, dtype), fade)
     key = weighting, window if weighting in ("mc", "normalized") else None, fade, dtype
     if key not in neighbors._derived:

@@ -5,7 +5,7 @@ the input once per output channel, a few outputs at a time, and adds up the grou
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import reduce
 
 import torch
@@ -20,6 +20,7 @@ from pointcarlo.ops.conv.checks import (
 )
 from pointcarlo.ops.conv.rows import Rows, rows_of
 from pointcarlo.ops.conv.weights import PairWeights
+from pointcarlo.ops.mcconv import reference
 from pointcarlo.ops.ragged.api import summing_type
 from pointcarlo.structures import Neighbors
 
@@ -116,6 +117,25 @@ def pair_gradients(
     return reduce(
         Tensor.add_, (pair_grads(_as_terms(features, grad_out, o), mlp) for o, mlp in groups)
     )
+
+
+def formula(
+    weighted: Tensor,
+    offsets: Tensor,
+    sum_rows: Callable[[Tensor], Tensor],
+    parameters: Sequence[Tensor],
+    out_channels: int | None,
+) -> Tensor:
+    """`forward` in plain torch, from each pair's weighted features and offset."""
+    channels = weighted.shape[1]
+    kernels = reference.kernels(offsets, parameters)[:, : channels * (out_channels or 1)]
+    if out_channels is None:
+        return sum_rows(kernels * weighted)
+    return sum_rows((kernels.unflatten(1, (-1, channels)) * weighted[:, None]).sum(2))
+
+
+def values_per_pair(parameters: Sequence[Tensor]) -> int:
+    return 3 * BLOCK * len(parameters[0])
 
 
 def _as_terms(features: Tensor, grad_out: Tensor, outputs: range) -> tuple[Tensor, Tensor]:

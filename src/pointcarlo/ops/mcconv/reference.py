@@ -14,7 +14,7 @@ def forward(
 ) -> Tensor:
     """`out[i, c]` is the sum over row i of `weight * features[j, c] * kernel_c(offset)`."""
     row, offsets = pair_offsets(rows, weights.dtype)
-    terms = weights[:, None] * features[rows.indices] * _kernels(offsets, mlp)
+    terms = weights[:, None] * features[rows.indices] * kernels(offsets, mlp)
     return terms.new_zeros(rows.count, features.shape[1]).index_add(0, row, terms).to(dtype)
 
 
@@ -33,11 +33,11 @@ def backward(
 def pair_gradients(rows: Rows, features: Tensor, grad_out: Tensor, mlp: Sequence[Tensor]) -> Tensor:
     row, offsets = pair_offsets(rows, mlp[0].dtype)
     return with_offset_gradients(
-        lambda u: _kernels(u, mlp), offsets, grad_out[row] * features[rows.indices]
+        lambda u: kernels(u, mlp), offsets, grad_out[row] * features[rows.indices]
     )
 
 
-def _kernels(offsets: Tensor, mlp: Sequence[Tensor]) -> Tensor:
+def kernels(offsets: Tensor, mlp: Sequence[Tensor]) -> Tensor:
     w1, b1, w2, b2, w3, b3 = mlp
     hidden = torch.relu(torch.einsum("ei,boi->ebo", offsets, w1) + b1)
     hidden = torch.relu(torch.einsum("ebi,boi->ebo", hidden, w2) + b2)

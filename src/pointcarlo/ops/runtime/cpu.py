@@ -18,7 +18,7 @@ from numba.core import event
 from numba.extending import is_jitted
 from torch import Tensor
 
-from pointcarlo.ops.runtime import compiling
+from pointcarlo.ops.runtime import compiling, transforms
 from pointcarlo.ops.runtime.caching import cache_on_disk
 
 Array = np.ndarray
@@ -100,7 +100,11 @@ def run(function: Callable[..., Any], bounds: Sequence[int], *arguments: Any) ->
 
 def as_array(argument: Any) -> Any:
     if isinstance(argument, Tensor):
-        return argument.detach().numpy()
+        try:
+            return argument.detach().numpy()
+        except RuntimeError:  # a wrapper of torch.func's
+            with transforms.suspended():
+                return transforms.unwrapped(argument).detach().numpy()
     if isinstance(argument, tuple):
         return tuple(map(as_array, argument))
     return argument

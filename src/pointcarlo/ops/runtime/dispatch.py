@@ -7,6 +7,8 @@ from types import ModuleType
 
 from torch import Tensor
 
+from pointcarlo.ops.runtime import transforms
+
 
 def kernels(operator: str, tensor: Tensor) -> ModuleType:
     return load(operator, name_for(tensor))
@@ -16,8 +18,14 @@ def name_for(tensor: Tensor) -> str:
     return "gpu" if tensor.is_cuda else "cpu"
 
 
-@cache
 def load(operator: str, backend: str) -> ModuleType:
+    """Every operator comes here before a kernel runs."""
+    transforms.refuse_unsupported()
+    return _import(operator, backend)
+
+
+@cache
+def _import(operator: str, backend: str) -> ModuleType:
     if backend == "gpu" and find_spec("triton") is None:
         raise ImportError(
             "pointcarlo's GPU kernels need Triton, which comes with torch's CUDA builds for Linux. "

@@ -8,7 +8,7 @@ import torch
 import triton
 import triton.language as tl
 
-from pointcarlo.ops.runtime import compiling
+from pointcarlo.ops.runtime import compiling, transforms
 
 WARP = 32
 # The kernels are tuned with fused multiply-adds, which Triton 3.10 no longer makes unasked.
@@ -40,7 +40,8 @@ class Kernel:
             return
         device = arguments[0].get_device()
         if device < 0:  # CPU tensors, in Triton's interpreter
-            self.function[(programs,)](*arguments, **options)
+            with transforms.suspended():
+                self.function[(programs,)](*map(transforms.unwrapped, arguments), **options)
         elif device == torch.cuda.current_device():
             self._launch_here(device, programs, arguments, options)
         else:
@@ -53,7 +54,10 @@ class Kernel:
             if (tensor := arguments[place]) is None:
                 parts.append(None)
             else:
-                values[place] = address = tensor.data_ptr()
+                try:
+                    values[place] = address = tensor.data_ptr()
+                except RuntimeError:  # a wrapper of torch.func's
+                    values[place] = address = transforms.unwrapped(tensor).data_ptr()
                 address_bits |= address
                 parts.append(tensor.dtype)
         key, aligned = (*parts, *arguments[self._first_constant :]), address_bits % 16 == 0
@@ -61,7 +65,8 @@ class Kernel:
             run, current_stream, handles, named = known
             run(programs, 1, 1, current_stream(device), *handles, *values, *named)
             return
-        compiled = self.function[(programs,)](*arguments, **(DEFAULT_OPTIONS | options))
+        plain = map(transforms.unwrapped, arguments)
+        compiled = self.function[(programs,)](*plain, **(DEFAULT_OPTIONS | options))
         if aligned:
             handles = compiled.function, compiled.packed_metadata, None, None, None  # no hooks
             named = [options[name] for name in list(self.kinds)[len(arguments) :]]
