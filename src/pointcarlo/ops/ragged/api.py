@@ -1,4 +1,5 @@
 import math
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -10,28 +11,80 @@ from pointcarlo.ops.conv.rows import LONGEST_ROW, PIECE, cut_long_rows
 from pointcarlo.ops.runtime.dispatch import kernels
 from pointcarlo.ops.runtime.library import operator
 
+REDUCTIONS = ("sum", "mean", "max", "min")
 
-def reduce_subarrays_sum(values: Array, row_splits: Array) -> Tensor:
-    """`out[i] = values[row_splits[i]:row_splits[i + 1]].sum(0)`. Differentiable.
+
+def reduce_subarrays(values: Array, row_splits: Array, reduce: str = "sum") -> Tensor:
+    """Reduces each row `values[row_splits[i]:row_splits[i + 1]]` over its items. Differentiable.
+
+    The gradient of a maximum or minimum goes to the first item that holds it. NaN spreads.
 
     Args:
-        values: [E, ...], int32, int64 or any float type. Halves are summed in float32.
+        values: [E, ...], of any float type or, except for "mean", int32 or int64. Halves are
+            summed in float32.
         row_splits: [M + 1] int64, from 0 to E, never decreasing.
+        reduce: "sum", "mean", "max" or "min".
 
     Returns:
         [M, ...] in the type of `values`. An empty row gives 0.
     """
+    check_reduction(reduce)
+    types = check.FLOATS if reduce == "mean" else check.INDICES + check.FLOATS
+    flat, splits, trailing = _flattened(values, row_splits, types)
+    if reduce in ("max", "min"):
+        out = _run(_Extreme, _registered_extreme, flat, splits, reduce == "max")[0]
+    else:
+        dtype = summing_type(flat.dtype) if reduce == "mean" else flat.dtype
+        out = _run(_Sum, _registered_sum, flat, splits, dtype)
+    if reduce == "mean":
+        out = row_means(out, splits, flat.dtype)
+    return out.view(out.shape[0], *trailing)
+
+
+def reduce_subarrays_sum(values: Array, row_splits: Array) -> Tensor:
+    """`out[i] = values[row_splits[i]:row_splits[i + 1]].sum(0)`: `reduce_subarrays` with "sum"."""
+    return reduce_subarrays(values, row_splits)
+
+
+def softmax_subarrays(values: Array, row_splits: Array) -> Tensor:
+    """The softmax over each row's items, for each column. Differentiable.
+
+    An item of -inf gives 0, also where the whole row is -inf. NaN or +inf makes the row NaN.
+
+    Args:
+        values: [E, ...], of any float type. Halves are computed in float32.
+        row_splits: [M + 1] int64, from 0 to E, never decreasing.
+
+    Returns:
+        The shape and type of `values`.
+    """
+    flat, splits, trailing = _flattened(values, row_splits, check.FLOATS)
+    return _run(Softmax, _registered_softmax, flat, splits).view(flat.shape[0], *trailing)
+
+
+def check_reduction(reduce: str) -> None:
+    if reduce not in REDUCTIONS:
+        raise ValueError(f'reduce must be "sum", "mean", "max" or "min", not {reduce!r}')
+
+
+def _flattened(
+    values: Array, row_splits: Array, types: tuple[torch.dtype, ...]
+) -> tuple[Tensor, Tensor, torch.Size]:
+    """[E, C], the splits, and the shape that C stands for. The splits' values are checked later."""
     values, row_splits = as_tensor("values", values), as_tensor("row_splits", row_splits)
-    check.tensor("values", values, check.INDICES + check.FLOATS)
+    check.tensor("values", values, types)
     if values.ndim == 0:
         raise ValueError("values must have at least one dimension")
     check.same_device("row_splits", row_splits, "values", values)
-    flat = values.reshape(values.shape[0], math.prod(values.shape[1:]))
+    trailing = values.shape[1:]
+    return values.reshape(values.shape[0], math.prod(trailing)), row_splits, trailing
+
+
+def _run(function: Any, registered: Callable, values: Tensor, splits: Tensor, *rest: Any) -> Any:
     if torch.compiler.is_compiling():
-        sums = _registered_sum(flat, row_splits)
-    else:
-        sums = _Sum.apply(flat, *_checked(row_splits, len(flat)))
-    return sums.view(sums.shape[0], *values.shape[1:])
+        return registered(values, splits, *rest)
+    longest = _Check.apply(splits, len(values))
+    return function.apply(values, splits.contiguous(), longest, *rest)
 
 
 def _checked(splits: Tensor, total: int) -> tuple[Tensor, int]:
@@ -40,9 +93,11 @@ def _checked(splits: Tensor, total: int) -> tuple[Tensor, int]:
     return splits.contiguous(), check.row_splits("row_splits", splits, total, summarise)
 
 
-def sum_rows(values: Tensor, splits: Tensor, longest: int) -> Tensor:
+def sum_rows(
+    values: Tensor, splits: Tensor, longest: int, dtype: torch.dtype | None = None
+) -> Tensor:
     """[E, C] to [M, C], unchecked. Long rows are summed piece by piece, and then the pieces."""
-    backend, dtype = kernels("ragged", values), values.dtype
+    backend, dtype = kernels("ragged", values), dtype or values.dtype
     values = values.contiguous()
     while longest > LONGEST_ROW:
         fine, _, splits = cut_long_rows(splits)
@@ -63,37 +118,137 @@ def summing_type(dtype: torch.dtype) -> torch.dtype:
     return torch.float32 if dtype in (torch.float16, torch.bfloat16) else dtype
 
 
-class _Sum(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, values: Tensor, splits: Tensor, longest: int) -> Tensor:
-        ctx.save_for_backward(splits)
-        ctx.sizes = len(values), longest
-        return sum_rows(values, splits, longest)
+def row_means(sums: Tensor, splits: Tensor, dtype: torch.dtype) -> Tensor:
+    return (sums / splits.diff().clamp(min=1)[:, None]).to(dtype)
+
+
+def extreme_rows(
+    values: Tensor, splits: Tensor, longest: int, largest: bool
+) -> tuple[Tensor, Tensor]:
+    """[M, C] twice, unchecked: the extremes, and their items. An empty row gives 0 and E."""
+    backend, values = kernels("ragged", values), values.contiguous()
+    if longest <= LONGEST_ROW:
+        return backend.extreme_rows(values, splits, largest)
+    fine, _, ranges = cut_long_rows(splits)
+    parts, items = backend.extreme_rows(values, fine, largest)
+    best, pieces = extreme_rows(parts, ranges, math.ceil(longest / PIECE), largest)
+    return best, items.gather(0, pieces)
+
+
+def softmax_rows(values: Tensor, splits: Tensor, longest: int) -> Tensor:
+    """[E, C], unchecked."""
+    backend, values = kernels("ragged", values), values.contiguous()
+    if longest <= LONGEST_ROW:
+        return backend.softmax_rows(values, splits, values.dtype)[0]
+    fine, owners, ranges = cut_long_rows(splits)
+    shares, *summaries = backend.softmax_rows(values, fine, summing_type(values.dtype))
+    factors = join_softmax(*summaries, owners, ranges, longest)[0]
+    return shares.mul_(repeat_rows(factors, fine, len(values), LONGEST_ROW)).to(values.dtype)
+
+
+def join_softmax(
+    peaks: Tensor, totals: Tensor, owners: Tensor, ranges: Tensor, longest: int
+) -> tuple[Tensor, Tensor, Tensor]:
+    """From each piece's softmax: its share of its row, and the rows' peaks and totals."""
+    most = math.ceil(longest / PIECE)
+    peak = extreme_rows(peaks, ranges, most, True)[0]
+    masses = totals * (peaks - peak[owners]).exp()
+    total = sum_rows(masses, ranges, most)
+    return masses / total.where(total != 0, 1)[owners], peak, total
+
+
+def softmax_gradient(shares: Tensor, grad: Tensor, splits: Tensor, longest: int | None) -> Tensor:
+    """From a softmax and its gradient, that of its input. `longest` is None in a compiled graph."""
+    products = shares * grad.to(summing_type(grad.dtype))
+    total, dtype = products.shape[0], products.dtype
+    if longest is None:
+        means = _registered_repeat(_registered_sum(products, splits, dtype), splits, total)
+    else:
+        means = _Repeat.apply(_Sum.apply(products, splits, longest, dtype), splits, longest, total)
+    return products.addcmul(shares, means, value=-1).to(shares.dtype)
+
+
+class _Check(torch.autograd.Function):
+    """Under `torch.func`, only a Function sees the memory that a kernel needs."""
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
-        return _Repeat.apply(grad, *ctx.saved_tensors, *ctx.sizes), None, None
+    def forward(splits: Tensor, total: int) -> int:
+        return _checked(splits, total)[1]
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple, output: int) -> None:
+        """Nothing here has a gradient."""
+
+
+class _Sum(torch.autograd.Function):
+    @staticmethod
+    def forward(values: Tensor, splits: Tensor, longest: int, dtype: torch.dtype) -> Tensor:
+        return sum_rows(values, splits, longest, dtype)
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple, output: Tensor) -> None:
+        values, splits, *ctx.settings = inputs
+        ctx.save_for_backward(splits)
+        ctx.total, ctx.dtype = values.shape[0], values.dtype
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple:
+        rows = *ctx.saved_tensors, ctx.settings[0]
+        return _Repeat.apply(grad.to(ctx.dtype), *rows, ctx.total), None, None, None
 
 
 class _Repeat(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, values: Tensor, splits: Tensor, total: int, longest: int) -> Tensor:
-        ctx.save_for_backward(splits)
-        ctx.longest = longest
+    def forward(values: Tensor, splits: Tensor, longest: int, total: int) -> Tensor:
         return repeat_rows(values, splits, total, longest)
 
+    setup_context = staticmethod(_Sum.setup_context)
+
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None, None]:
-        return _Sum.apply(grad, *ctx.saved_tensors, ctx.longest), None, None, None
+    def backward(ctx: Any, grad: Tensor) -> tuple:
+        return _Sum.apply(grad, *ctx.saved_tensors, ctx.settings[0], ctx.dtype), None, None, None
 
 
-def _fake_sum(values: Tensor, splits: Tensor) -> Tensor:
-    return values.new_empty(splits.shape[0] - 1, values.shape[1])
+class _Extreme(torch.autograd.Function):
+    @staticmethod
+    def forward(values: Tensor, splits: Tensor, longest: int, largest: bool) -> tuple:
+        return extreme_rows(values, splits, longest, largest)
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple, output: tuple) -> None:
+        ctx.save_for_backward(output[1])
+        ctx.total = inputs[0].shape[0]
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor, _: Tensor) -> tuple:
+        # The spare item takes the gradients of the empty rows.
+        grads = grad.new_zeros(ctx.total + 1, grad.shape[1]).scatter_(0, *ctx.saved_tensors, grad)
+        return grads.narrow(0, 0, ctx.total), *[None] * (len(ctx.needs_input_grad) - 1)
 
 
-@operator("reduce_subarrays_sum", _fake_sum)
-def _registered_sum(values: Tensor, splits: Tensor) -> Tensor:
-    return sum_rows(values, *_checked(splits, len(values)))
+class Softmax(torch.autograd.Function):
+    @staticmethod
+    def forward(values: Tensor, splits: Tensor, longest: int) -> Tensor:
+        return softmax_rows(values, splits, longest)
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple, output: Tensor) -> None:
+        _, splits, *ctx.settings = inputs
+        ctx.save_for_backward(output, splits)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple:
+        shares, splits = ctx.saved_tensors
+        return softmax_gradient(shares, grad, splits, *ctx.settings), None, None
+
+
+def _per_row(values: Tensor, splits: Tensor, dtype: torch.dtype) -> Tensor:
+    return values.new_empty(splits.shape[0] - 1, values.shape[1], dtype=dtype)
+
+
+@operator("reduce_subarrays_sum", _per_row)
+def _registered_sum(values: Tensor, splits: Tensor, dtype: torch.dtype) -> Tensor:
+    return sum_rows(values, *_checked(splits, len(values)), dtype)
 
 
 @operator("repeat_subarrays", lambda values, _, total: values.new_empty(total, values.shape[1]))
@@ -102,16 +257,34 @@ def _registered_repeat(values: Tensor, splits: Tensor, total: int) -> Tensor:
     return repeat_rows(values, splits, total, longest)
 
 
-def _keep_splits(ctx: Any, inputs: tuple, output: Tensor) -> None:
-    ctx.save_for_backward(inputs[1])
-    ctx.total = inputs[0].shape[0]
+def _fake_extreme(values: Tensor, splits: Tensor, largest: bool) -> tuple[Tensor, Tensor]:
+    return _per_row(values, splits, values.dtype), _per_row(values, splits, torch.int64)
 
 
-_registered_sum.register_autograd(
-    lambda ctx, grad: (_registered_repeat(grad, *ctx.saved_tensors, ctx.total), None),
-    setup_context=_keep_splits,
-)
-_registered_repeat.register_autograd(
-    lambda ctx, grad: (_registered_sum(grad, *ctx.saved_tensors), None, None),
-    setup_context=_keep_splits,
-)
+@operator("reduce_subarrays_extreme", _fake_extreme)
+def _registered_extreme(values: Tensor, splits: Tensor, largest: bool) -> tuple[Tensor, Tensor]:
+    return extreme_rows(values, *_checked(splits, len(values)), largest)
+
+
+@operator("softmax_subarrays", lambda values, _: values.new_empty(values.shape))
+def _registered_softmax(values: Tensor, splits: Tensor) -> Tensor:
+    return softmax_rows(values, *_checked(splits, len(values)))
+
+
+def _sum_backward(ctx: Any, grad: Tensor) -> tuple:
+    return _registered_repeat(grad.to(ctx.dtype), *ctx.saved_tensors, ctx.total), None, None
+
+
+def _repeat_backward(ctx: Any, grad: Tensor) -> tuple:
+    return _registered_sum(grad, *ctx.saved_tensors, ctx.dtype), None, None
+
+
+def _softmax_backward(ctx: Any, grad: Tensor) -> tuple:
+    shares, splits = ctx.saved_tensors
+    return softmax_gradient(shares, grad, splits, None), None
+
+
+_registered_sum.register_autograd(_sum_backward, setup_context=_Sum.setup_context)
+_registered_repeat.register_autograd(_repeat_backward, setup_context=_Sum.setup_context)
+_registered_extreme.register_autograd(_Extreme.backward, setup_context=_Extreme.setup_context)
+_registered_softmax.register_autograd(_softmax_backward, setup_context=Softmax.setup_context)

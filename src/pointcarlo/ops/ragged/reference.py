@@ -3,6 +3,7 @@ from torch import Tensor
 
 from pointcarlo import _checks
 from pointcarlo.ops.conv.rows import row_of_each
+from pointcarlo.ops.ragged.api import summing_type
 
 summarise_splits = _checks.summarise_splits
 
@@ -15,3 +16,26 @@ def sum_rows(values: Tensor, splits: Tensor, dtype: torch.dtype) -> Tensor:
 
 def repeat_rows(values: Tensor, splits: Tensor, total: int) -> Tensor:
     return values[row_of_each(splits, total)]
+
+
+def extreme_rows(values: Tensor, splits: Tensor, largest: bool) -> tuple[Tensor, Tensor]:
+    """Each row's extremes, and the first item that holds each. An empty row gives 0 and E."""
+    total, shape = len(values), (len(splits) - 1, values.shape[1])
+    row = row_of_each(splits)[:, None].expand_as(values)
+    how = "amax" if largest else "amin"
+    best = values.new_zeros(shape).scatter_reduce(0, row, values, how, include_self=False)
+    items = torch.arange(total, device=values.device)[:, None]
+    holders = items.where((values == best.gather(0, row)) | values.isnan(), total)
+    return best, splits.new_full(shape, total).scatter_reduce(0, row, holders, "amin")
+
+
+def softmax_rows(
+    values: Tensor, splits: Tensor, dtype: torch.dtype
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The softmax; each row's peak, which is never -inf; and its total of exp(value - peak)."""
+    values, row = values.to(summing_type(values.dtype)), row_of_each(splits)
+    peaks = values.new_full((len(splits) - 1, values.shape[1]), torch.finfo(values.dtype).min)
+    peaks = peaks.scatter_reduce(0, row[:, None].expand_as(values), values, "amax")
+    powers = (values - peaks[row]).exp()
+    totals = sum_rows(powers, splits, values.dtype)
+    return (powers / totals.where(totals != 0, 1)[row]).to(dtype), peaks, totals

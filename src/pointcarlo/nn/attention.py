@@ -1,0 +1,71 @@
+import torch
+from torch import Tensor, nn
+
+from pointcarlo import _checks as check
+from pointcarlo.ops.attention.api import WIDEST_HEAD, attend
+from pointcarlo.ops.conv.checks import checked_features
+from pointcarlo.ops.ragged.api import summing_type
+from pointcarlo.structures import Neighbors
+
+
+class NeighborAttention(nn.Module):
+    """Multi-head attention of each point over its neighbours, for a search of a cloud in itself.
+
+    With u the offset from query x to source j, in radii, and D the channels of a head h:
+
+        score[x, j, h] = query(f[x])[h] @ key(f[j])[h] / sqrt(D) + [u, u²] @ position[:, h]
+        out[x] = output(sum over j of  softmax_j(score) * value(f[j]))
+
+    So each head learns where in the ball it looks, and how widely along each axis. The parameters
+    are `position` [6, heads] and the four `nn.Linear` named above. The output has no bias.
+
+    Args:
+        channels: features per point, in and out.
+        heads: a divisor of `channels`.
+    """
+
+    def __init__(self, channels: int, *, heads: int = 4) -> None:
+        super().__init__()
+        self.channels = channels = check.integer("channels", channels, 1)
+        self.heads = check.integer("heads", heads, 1)
+        if channels % self.heads or channels > self.heads * WIDEST_HEAD:
+            raise ValueError(
+                f"heads must divide the {channels} channels into parts of at most "
+                f"{WIDEST_HEAD:,}, but is {heads}"
+            )
+        self.query, self.value = nn.Linear(channels, channels), nn.Linear(channels, channels)
+        self.key = nn.Linear(channels, channels, bias=False)  # the softmax would cancel one
+        self.output = nn.Linear(channels, channels, bias=False)
+        self.position = nn.Parameter(torch.empty(6, self.heads))
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        """Starts with heads that look in different directions, and prefer near points."""
+        for projection in (self.query, self.key, self.value, self.output):
+            projection.reset_parameters()
+        nn.init.normal_(self.position[:3])
+        nn.init.constant_(self.position[3:], -1.0)
+
+    def forward(self, features: Tensor, neighbors: Neighbors) -> Tensor:
+        """[points, channels] to the same. A point with no neighbours gives 0."""
+        features = checked_features(features, neighbors, self.channels, self.position)
+        if len(neighbors.query) != len(neighbors.source):
+            raise ValueError(
+                f"neighbors must come from a search of a cloud in itself, but has "
+                f"{len(neighbors.query)} queries and {len(neighbors.source)} sources"
+            )
+        dtype, device = features.dtype, features.device.type
+        if not torch.is_autocast_enabled(device):
+            features = features.to(self.position.dtype)
+        queries, keys, values = (
+            projection(features).unflatten(1, (self.heads, -1))
+            for projection in (self.query, self.key, self.value)
+        )
+        with torch.autocast(device, enabled=False):  # geometry stays in float32
+            wide = summing_type(dtype)
+            offsets = neighbors.offsets().to(wide) / neighbors._pair_radii().to(wide)[:, None]
+            bias = torch.cat([offsets, offsets.square()], dim=1) @ self.position.to(wide)
+        return self.output(attend(queries, keys, values, neighbors, bias=bias).flatten(1)).to(dtype)
+
+    def extra_repr(self) -> str:
+        return f"{self.channels}, heads={self.heads}"
