@@ -4,7 +4,7 @@ import pytest
 
 from pointcarlo import io
 from pointcarlo.io._labels import check_label_output, write_labels
-from pointcarlo.io.formats.las import relabel, source
+from pointcarlo.io.formats.las import copying, source
 from tests.io import samples
 
 COUNT = 200
@@ -32,7 +32,7 @@ def survey(path, point_format=6):
 @pytest.fixture(autouse=True)
 def small_chunks(monkeypatch):
     monkeypatch.setattr(source, "CHUNK_BYTES", 1000)
-    monkeypatch.setattr(relabel, "CHUNK_BYTES", 1000)
+    monkeypatch.setattr(copying, "CHUNK_BYTES", 1000)
 
 
 @pytest.mark.parametrize("point_format", range(11))
@@ -170,9 +170,7 @@ def test_a_failure_leaves_the_old_output_and_nothing_else(tmp_path, monkeypatch)
     output.write_bytes(b"old")
     with pytest.raises(io.FileError, match="200 points for 3 labels"):
         write_labels(original, output, LABELS[:3])
-    monkeypatch.setattr(
-        relabel, "_copy_extended_records", lambda source, file, *_: file.truncate(9)
-    )
+    monkeypatch.setattr(copying, "copy_record", lambda source, record, file: file.truncate(9))
     with pytest.raises(io.FileError, match=r"b\.laz: the written file does not read back"):
         write_labels(original, output, LABELS)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["a.laz", "b.laz"]

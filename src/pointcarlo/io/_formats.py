@@ -28,6 +28,7 @@ class Format:
         return import_module(f"pointcarlo.io.formats.{self.module_name}")
 
 
+COPC = ".copc.laz"
 LAS = Format("LAS", "las", writable=True, signatures=(b"LASF",))
 _TEXT = Format("text", "text", writable=True, takes_columns=True)
 _HDF5 = Format("HDF5", "hdf5", takes_columns=True, signatures=(b"\x89HDF",))
@@ -77,7 +78,7 @@ def read(path: PathName, *, columns: str | Sequence[str] | None = None) -> Scan:
 
 
 def write(path: PathName, scan: Scan) -> None:
-    """Write a scan as LAS, LAZ, PLY, text or NPZ. The file appears whole or not at all.
+    """Write a scan as LAS, LAZ, COPC, PLY, text or NPZ. The file appears whole or not at all.
 
     Whatever the format cannot hold as it is gets a `UserWarning`.
 
@@ -103,7 +104,11 @@ def write_with_notes(
         blaming(path, f"it cannot be written as {kind.name}"),
         replacing(path, before_rename) as temporary,
     ):
-        return kind.module.write(temporary, checked, path.suffix.lower())
+        return kind.module.write(temporary, checked, suffix_of(path))
+
+
+def suffix_of(path: Path) -> str:
+    return COPC if path.name.lower().endswith(COPC) else path.suffix.lower()
 
 
 def format_of(path: Path) -> Format:

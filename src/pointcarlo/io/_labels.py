@@ -44,9 +44,9 @@ def check_label_output(
     with blaming(source, "it is damaged, or is not LAS"):
         if format_of(source) is LAS:
             check_start(source, LAS)
-            existing = relabel.check(source, new, destination.suffix.lower() == ".laz")
+            existing = relabel.check(source, new, destination)
             return [_replacing_note(name) for name in existing if name != "classification"]
-        relabel.check(None, new, compress=False)
+        relabel.check(None, new, destination)
     try:
         points = read(source).points
     except FileError:  # the caller's own read, with its column names, is the judge of that

@@ -17,7 +17,7 @@ from pointcarlo.io._limits import check_claim
 from pointcarlo.io.formats.las.layout import LASZIP, Layout, read_range
 
 _UNCHUNKED = 1
-_CHUNK_SIZE = slice(12, 16)
+_LARGEST_CHUNK = 2**32 - 2
 _ITEMS_START = 34
 _NEWEST_ITEM_VERSION = 3
 # Item type: its compressed layers. Extra bytes, type 14, have one for each byte.
@@ -57,8 +57,8 @@ def choose_decoder(
     layers = sum(size if kind == 14 else _LAYERS.get(kind, 0) for kind, size, _ in items)
     if payload[0] == _UNCHUNKED and not layers:
         # Its chunk size is unused and often 0, which lazrs takes for "see the chunk table".
-        payload = with_chunk_size(payload, 2**32 - 2)
-        chunks = [(2**32 - 2, layout.points_end - layout.header["points_start"])]
+        payload = payload[:12] + struct.pack("<I", _LARGEST_CHUNK) + payload[16:]
+        chunks = [(_LARGEST_CHUNK, layout.points_end - layout.header["points_start"])]
     else:
         chunks = _chunk_table(file, layout, scheme)
 
@@ -74,12 +74,6 @@ def choose_decoder(
     parallel = largest * scheme.item_size() <= _LARGEST_PARALLEL_CHUNK and has_threads()
     decoder = lazrs.ParLasZipDecompressor if parallel else lazrs.LasZipDecompressor
     return lambda stream, layers: decoder(stream, payload, layers)
-
-
-def with_chunk_size(payload: bytes, points: int) -> bytes:
-    changed = bytearray(payload)
-    changed[_CHUNK_SIZE] = struct.pack("<I", points)
-    return bytes(changed)
 
 
 def _items(payload: bytes) -> list[tuple[int, int, int]]:

@@ -29,12 +29,15 @@ def read_crs(source: LasSource, notes: list[str]) -> CRS | None:
     return crs
 
 
+def record_text(payload: bytes) -> str:
+    return payload.partition(b"\0")[0].decode(errors="replace")
+
+
 @lru_cache(maxsize=64)  # the files of a survey have the same records
 def _combine(
     texts: tuple[bytes, ...], keys: tuple[bytes, ...], prefers_text: bool, could_be_degrees: bool
 ) -> tuple[CRS | None, list[str]]:
-    decoded = (text.partition(b"\0")[0].decode(errors="replace") for text in texts)
-    parsed = [crs_from_text(text) for text in decoded if text.strip("'\" \r\n")]
+    parsed = [crs_from_text(text) for text in map(record_text, texts) if text.strip("'\" \r\n")]
     is_given = bool(parsed)
     try:
         parsed.insert(len(parsed) if prefers_text else 0, crs_from_keys(*keys))

@@ -30,7 +30,10 @@ _FIELDS = {
 HEADER_SIZES = (227, 227, 227, 235, 375, 393)
 COMPRESSED_BIT = 0x80
 FORMAT_BITS = 0x3F
+WAVEFORM_FORMATS = (4, 5, 9, 10)
+# Of the global encoding.
 WKT_BIT = 0x10
+TIME_OFFSET_BIT = 0x40
 
 
 class RawHeader:

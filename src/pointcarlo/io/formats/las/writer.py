@@ -15,8 +15,10 @@ from pointcarlo.io._fields import (
     has_colour,
     unused_name,
 )
+from pointcarlo.io._formats import COPC
 from pointcarlo.io._scan import Scan
 from pointcarlo.io.formats.las.compression import has_threads
+from pointcarlo.io.formats.las.copc import copc_points, write_copc
 from pointcarlo.io.formats.las.dimensions import RESERVED_NAMES, holds
 from pointcarlo.io.formats.las.extra_bytes import MAX_EXTRA_FIELDS, MAX_NAME_BYTES
 from pointcarlo.io.formats.las.source import CHUNK_BYTES, open_las
@@ -25,6 +27,18 @@ _LARGEST_STEP_COUNT = 2**31 - 2
 
 
 def write(path: Path, scan: Scan, suffix: str) -> list[str]:
+    if suffix != COPC:
+        return _write_plain(path, scan, suffix)
+    plain = path.with_suffix(f".las{path.suffix}")
+    try:
+        notes = _write_plain(plain, scan, ".las")
+        with open_las(plain) as source:
+            return notes + write_copc(source, path, copc_points(source))
+    finally:
+        plain.unlink(missing_ok=True)
+
+
+def _write_plain(path: Path, scan: Scan, suffix: str) -> list[str]:
     notes = [] if scan.faces is None else ["LAS cannot hold faces, so they are left out"]
     fields = _with_16_bit_colour(scan.fields, notes)
     header = laspy.LasHeader(version="1.4", point_format=_point_format(fields))

@@ -1,0 +1,40 @@
+"""A file's points in one of COPC's point formats, 6 to 8."""
+
+import laspy
+import numpy as np
+
+from pointcarlo.io._errors import FormatError
+from pointcarlo.io._limits import check_count
+from pointcarlo.io.formats.las.copying import Points, as_bytes, own_points
+from pointcarlo.io.formats.las.header import TIME_OFFSET_BIT, WAVEFORM_FORMATS
+from pointcarlo.io.formats.las.source import LasSource
+
+_DEGREES_PER_STEP = 0.006
+
+
+def copc_points(source: LasSource) -> Points:
+    number, header = source.point_format.id, source.layout.header
+    check_count(source.layout.point_count)
+    if number in WAVEFORM_FORMATS:
+        raise FormatError(f"COPC cannot hold the waveforms of point format {number}; write .las")
+    if header["minor_version"] > 4 and header["global_encoding"] & TIME_OFFSET_BIT:
+        raise FormatError("COPC cannot hold the time offset of LAS 1.5; write .laz")
+    points = own_points(source)
+    if number >= 6:
+        return points
+    old, new = laspy.PointFormat(number), laspy.PointFormat(7 if number >= 2 else 6)
+    if taken := sorted(source.extra_fields.keys() & set(new.dimension_names)):
+        raise FormatError(f"COPC has its own field named {taken[0]!r}; write .laz")
+    blocks = (_converted(block, old, new) for block in points.blocks)
+    return Points(blocks, new.id, points.size - old.size + new.size)
+
+
+def _converted(block: np.ndarray, old: laspy.PointFormat, new: laspy.PointFormat) -> np.ndarray:
+    before = laspy.PackedPointRecord(block[:, : old.size].view(old.dtype())[:, 0], old)
+    after = laspy.PackedPointRecord.zeros(len(block), new)
+    for name in old.dimension_names:
+        if name == "scan_angle_rank":
+            after["scan_angle"] = np.rint(before[name] / _DEGREES_PER_STEP).astype(np.int16)
+        else:
+            after[name] = np.asarray(before[name])
+    return np.hstack([as_bytes(after.array), block[:, old.size :]])

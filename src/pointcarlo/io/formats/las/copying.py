@@ -1,0 +1,133 @@
+"""A copy of a LAS file with other points, which is read back before it counts as written."""
+
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, BinaryIO, NamedTuple
+
+import laspy
+import lazrs
+import numpy as np
+
+from pointcarlo.io._errors import FileError, FormatError
+from pointcarlo.io.formats.las.compression import has_threads
+from pointcarlo.io.formats.las.header import COMPRESSED_BIT, RawHeader
+from pointcarlo.io.formats.las.layout import EXTRA_BYTES, LASZIP, Record, new_record, read_range
+from pointcarlo.io.formats.las.source import CHUNK_BYTES, LasSource, open_las
+
+# These records hold positions in the compressed data, which a new compression makes wrong.
+COPC_OWNER = b"copc"
+_SPATIAL_INDEX = (b"LAStools", 30)
+
+
+class Points(NamedTuple):
+    """The points of a copy."""
+
+    blocks: Iterator[np.ndarray]
+    """uint8 [n, size], in the source's order."""
+    point_format: int
+    size: int
+    descriptors: bytes | None = None
+    """Those of all extra fields, where the copy has more than the source."""
+
+    def scheme(self, variable_chunks: bool = False) -> lazrs.LazVlr:
+        extra_bytes = self.size - laspy.PointFormat(self.point_format).size
+        return lazrs.LazVlr.new_for_compression(self.point_format, extra_bytes, variable_chunks)
+
+    def outdates(self, record: Record) -> bool:
+        return (
+            record.key[0] == COPC_OWNER
+            or record.key in (LASZIP, _SPATIAL_INDEX)
+            or (record.key == EXTRA_BYTES and self.descriptors is not None)
+        )
+
+    def new_records(self, scheme: lazrs.LazVlr | None) -> list[bytes]:
+        payloads = {EXTRA_BYTES: self.descriptors, LASZIP: scheme and scheme.record_data()}
+        return [new_record(key, payload) for key, payload in payloads.items() if payload]
+
+
+def as_bytes(array: np.ndarray) -> np.ndarray:
+    return array.view(np.uint8).reshape(len(array), array.itemsize)
+
+
+def own_points(source: LasSource) -> Points:
+    blocks = (as_bytes(chunk.array) for chunk in source.chunks())
+    return Points(blocks, source.point_format.id, source.point_format.size)
+
+
+def write_copy(source: LasSource, path: Path, points: Points, compress: bool) -> list[str]:
+    layout, scheme = source.layout, points.scheme() if compress else None
+    records = [r.whole(source.file) for r in layout.records if not points.outdates(r)]
+    records += points.new_records(scheme)
+    padding = read_range(source.file, layout.records_end, layout.header["points_start"])
+    header = RawHeader(layout.header.data)
+    header["record_count"] = len(records)
+    header["point_format"] = points.point_format | (COMPRESSED_BIT if compress else 0)
+    header["point_size"] = points.size
+
+    with path.open("wb") as output:
+        header["points_start"] = output.write(b"".join([header.data, *records, padding]))
+        if scheme is None:
+            expected = checksum(points.blocks, output.write)
+        else:
+            with compressing(output, scheme) as compressor:
+                expected = checksum(points.blocks, compressor.compress_many)
+        extended = [record for record in layout.extended_records if not points.outdates(record)]
+        end = output.seek(0, 2)
+        if header["minor_version"] >= 4:
+            header["extended_count"] = len(extended)
+            header["extended_start"] = end if extended else 0
+        for record in extended:
+            if record.start == layout.header["waveform_start"] or header["minor_version"] == 3:
+                header["waveform_start"] = output.tell()
+            copy_record(source, record, output)
+        output.seek(0)
+        output.write(header.data)
+    verify(path, expected)
+    if any(record.key[0] == COPC_OWNER for record in layout.records):
+        return ["the input is COPC; the output loses that index, as its name is not .copc.laz"]
+    return []
+
+
+@contextmanager
+def compressing(output: BinaryIO, scheme: lazrs.LazVlr) -> Iterator[Any]:
+    kind = lazrs.ParLasZipCompressor if has_threads() else lazrs.LasZipCompressor
+    try:
+        compressor = kind(output, scheme)
+        compressor.reserve_offset_to_chunk_table()
+        yield compressor
+        compressor.done()
+    except lazrs.LazrsError:
+        output.write(bytes(1 << 20))  # lazrs hides why a write failed, and this one tells
+        raise
+
+
+def copy_record(source: LasSource, record: Record, output: BinaryIO) -> None:
+    for start in range(record.start, record.end, CHUNK_BYTES):
+        output.write(read_range(source.file, start, min(start + CHUNK_BYTES, record.end)))
+
+
+def checksum(blocks: Iterable[np.ndarray], write: Callable[[Any], object] | None = None) -> int:
+    """Summed on a thread of its own, or the coder's many threads would wait for it."""
+    with ThreadPoolExecutor(1) as pool:
+        running = pool.submit(zlib.crc32, b"")
+        for block in blocks:
+            data = block.ravel().data
+            running = pool.submit(zlib.crc32, data, running.result())
+            if write:
+                write(data)
+        return running.result()
+
+
+def verify(path: Path, expected: int) -> None:
+    try:
+        with open_las(path) as written:
+            found = checksum(own_points(written).blocks)
+    except (FileError, FormatError) as error:
+        raise FormatError("the written file does not read back, so it was discarded") from error
+    if found != expected:
+        raise FormatError(
+            "its points read back differently, so it was discarded; write .las instead"
+        )
