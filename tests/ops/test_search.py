@@ -9,7 +9,7 @@ from scipy.spatial import cKDTree
 
 import pointcarlo as pc
 from pointcarlo.ops.search import limits
-from tests.support import assert_pairs, brute_force, pairs_of, random_clouds, using
+from tests.support import assert_pairs, brute_force, pairs_of, radii_of, random_clouds, using
 
 
 def assert_exact(source, radius, query=None, relative=False):
@@ -172,3 +172,51 @@ def test_transpose_of_a_large_search(real_device):
     np.testing.assert_array_equal(
         pairs_of(transposed)[:, ::-1], pairs_of(neighbors)[pairs.cpu().numpy()]
     )
+
+
+@pytest.mark.parametrize(("relative", "between_two"), [(False, False), (True, True)])
+def test_a_radius_for_each_query(device, relative, between_two):
+    source = random_clouds(70, 3, device)
+    query = random_clouds(25, 3, device) if between_two else source
+    lengths = 2 ** (torch.rand(len(query), device=device) * -3)
+    lengths[:2] = torch.tensor([1e-9, 1e9])
+    near = pc.ops.radius_search(source, lengths, query, relative=relative)
+    batch = query.batch.cpu().numpy()
+    radii = radii_of(source, 1.0, relative)[batch] * lengths.cpu().numpy()
+    expected = [brute_force(source, radius, query)[row] for row, radius in enumerate(radii)]
+    assert_pairs(near, np.array(expected))
+    np.testing.assert_allclose(near.query_radius.cpu(), radii, 1e-6)
+    np.testing.assert_allclose(near.radius.cpu(), [radii[batch == i].max() for i in range(3)], 1e-6)
+    assert_pairs(pc.ops.transpose_neighbors(near)[0], np.array(expected).T)
+
+
+def test_one_large_radius_does_not_widen_the_others_cells(real_device, monkeypatch):
+    monkeypatch.setattr(limits, "MAX_CANDIDATES", 10**7)
+    points = torch.rand(20_000, 3, dtype=torch.float64) + torch.tensor([650_000, 6_860_000, 0])
+    radii = np.random.default_rng(0).uniform(0.005, 0.05, 20_000)
+    radii[[7, 9000]] = 5.0, 0.5
+    near = pc.ops.radius_search(points.to(real_device), torch.from_numpy(radii).to(real_device))
+    expected = cKDTree(points.numpy()).query_ball_point(points.numpy(), radii, return_sorted=True)
+    found = pairs_of(near)
+    np.testing.assert_array_equal(found[np.lexsort(found.T[::-1]), 1], np.concatenate(expected))
+
+
+@pytest.mark.parametrize(("sources", "queries"), [(0, 0), (0, 3), (3, 0)])
+def test_no_points_with_a_radius_for_each_query(device, sources, queries):
+    source, query = (torch.rand(n, 3, device=device) for n in (sources, queries))
+    near = pc.ops.radius_search(source, torch.full((queries,), 2.0, device=device), query)
+    assert near.row_splits.tolist() == [0] * (queries + 1)
+    assert near.radius.tolist() == [2 if queries else 1]
+
+
+@pytest.mark.parametrize(
+    ("radius", "words"),
+    [
+        (np.ones(4), r"radius must have shape \[3\]"),
+        (np.array([1, -1.0, 1]), "radius must be positive.*row 1"),
+        (torch.tensor([1, 1, torch.inf]), "radius must be positive and finite.*row 2"),
+    ],
+)
+def test_bad_radii(radius, words):
+    with pytest.raises(ValueError, match=words):
+        pc.ops.radius_search(torch.rand(3, 3), radius)

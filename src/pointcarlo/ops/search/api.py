@@ -2,18 +2,19 @@ import torch
 from torch import Tensor
 
 from pointcarlo import _checks as check
-from pointcarlo._interop import Array
+from pointcarlo._interop import Array, as_tensor
 from pointcarlo.ops.grid.api import sort_points
 from pointcarlo.ops.grid.layout import SortedPoints
 from pointcarlo.ops.grid.scale import LengthScale
 from pointcarlo.ops.runtime.dispatch import kernels
 from pointcarlo.ops.runtime.library import flat_clouds, operator, unknown_size
-from pointcarlo.structures import Clouds, Neighbors, as_clouds, check_pairing
+from pointcarlo.ops.search.bands import in_bands, one_band
+from pointcarlo.structures import Clouds, Neighbors, RadiusPer, as_clouds, check_pairing
 
 
 def radius_search(
     source: Clouds | Array,
-    radius: float,
+    radius: float | Array,
     query: Clouds | Array | None = None,
     *,
     relative: bool = False,
@@ -24,8 +25,8 @@ def radius_search(
 
     Args:
         source: the points to be found. Here and elsewhere, a bare [N, 3] array is one cloud.
-        radius: in the data's units or, with `relative`, as a share of the longest side of each
-            source cloud's bounding box.
+        radius: a number, or [M] with one for each query. In the data's units or, with `relative`,
+            as a share of the longest side of each source cloud's bounding box.
         query: the points to search around; by default the sources.
 
     Raises:
@@ -34,17 +35,28 @@ def radius_search(
     source = as_clouds("source", source)
     query = source if query is None else as_clouds("query", query)
     check_pairing(source, query)
-    radius = check.length("radius", radius)
+    if isinstance(radius, Tensor) or hasattr(radius, "__dlpack__"):
+        lengths, length, per = as_tensor("radius", radius).detach(), 1.0, RadiusPer.QUERY
+        check.tensor("radius", lengths, check.FLOATS)
+        check.shape("radius", lengths, len(query))
+        check.same_device("radius", lengths, "query", query.points)
+    else:
+        lengths, length, per = None, check.length("radius", radius), RadiusPer.CLOUD
     if not torch.compiler.is_compiling():
-        return _search(source, query, radius, relative)
+        return _search(source, query, length, lengths, relative)
     splits, indices, *rest = _registered(
-        *flat_clouds(source), *flat_clouds(query), radius, relative
+        *flat_clouds(source), *flat_clouds(query), length, lengths, relative
     )
-    return Neighbors._unchecked(splits, indices, source, query, *rest, len(source), len(query))
+    return Neighbors._unchecked(splits, indices, source, query, *rest, len(source), len(query), per)
 
 
-def _search(source: Clouds, query: Clouds, radius: float, relative: bool) -> Neighbors:
+def _search(
+    source: Clouds, query: Clouds, radius: float, lengths: Tensor | None, relative: bool
+) -> Neighbors:
+    """`lengths`, one for each query, take the place of `radius`."""
     scale = LengthScale.measure(source, relative, query.num_clouds)
+    if lengths is not None:
+        return _search_bands(source, query, scale, check.lengths("radius", lengths, len(query)))
     scale.warn_if_coarse(source, radius)
     layout = scale.layout(radius)
     sorted_source = sort_points(source, layout)
@@ -56,29 +68,46 @@ def search_sorted(
     source: Clouds, query: Clouds, sorted_source: SortedPoints, sorted_query: SortedPoints
 ) -> Neighbors:
     """The search on points that are already sorted, both by the same layout."""
-    splits, indices, longest = kernels("search", source.points).search(sorted_source, sorted_query)
+    bands = [one_band(sorted_source, sorted_query)]
+    splits, indices, longest = kernels("search", source.points).search(bands, len(query))
     radii, orders = sorted_source.layout.radii, (sorted_source.order, sorted_query.order)
     # A search within one set is its own transpose.
     bounds = longest, longest if source is query else min(len(query), len(indices))
     return Neighbors._unchecked(splits, indices, source, query, radii, *orders, *bounds)
 
 
+def _search_bands(source: Clouds, query: Clouds, scale: LengthScale, lengths: Tensor) -> Neighbors:
+    radii = lengths if scale.sides is None else scale.sides[query.batch] * lengths
+    if len(query):
+        scale.warn_if_coarse(source, float(lengths[:: len(query) // 256 + 1].median()))
+        bands = in_bands(source, query, scale, lengths, radii)
+    else:
+        bands = [one_band(*(sort_points(side, scale.layout(1.0)) for side in (source, query)))]
+    splits, indices, longest = kernels("search", source.points).search(bands, len(query))
+    largest = max(bands, key=lambda band: len(band.keys))
+    orders = largest.source.order, torch.cat([band.query.order for band in bands])
+    rest = longest, min(len(query), len(indices)), RadiusPer.QUERY
+    return Neighbors._unchecked(splits, indices, source, query, radii, *orders, *rest)
+
+
 def _fake(
     points: Tensor, batch: Tensor, clouds: int, centres: Tensor, _: Tensor, query_clouds: int,
-    *settings: object,
+    radius: float, lengths: Tensor | None, relative: bool,
 ) -> list[Tensor]:  # fmt: skip
     sizes = unknown_size(), points.shape[0], centres.shape[0]
     indices, *orders = (batch.new_empty(size, dtype=torch.int32) for size in sizes)
-    radii = batch.new_empty(torch.sym_max(clouds, query_clouds), dtype=torch.float64)
+    count = torch.sym_max(clouds, query_clouds) if lengths is None else centres.shape[0]
+    radii = batch.new_empty(count, dtype=torch.float64)
     return [batch.new_empty(centres.shape[0] + 1), indices, radii, *orders]
 
 
 @operator("radius_search", _fake)
 def _registered(
     points: Tensor, batch: Tensor, clouds: int, centres: Tensor, query_batch: Tensor,
-    query_clouds: int, radius: float, relative: bool,
+    query_clouds: int, radius: float, lengths: Tensor | None, relative: bool,
 ) -> list[Tensor]:  # fmt: skip
     source = Clouds(points, batch, num_clouds=clouds)
-    near = _search(source, Clouds(centres, query_batch, num_clouds=query_clouds), radius, relative)
+    query = Clouds(centres, query_batch, num_clouds=query_clouds)
+    near = _search(source, query, radius, lengths, relative)
     splits = near.row_splits.clone()  # on a GPU they are a view, which an operator may not return
-    return [splits, near.indices, near.radius, near._source_order, near._query_order]
+    return [splits, near.indices, near._radii, near._source_order, near._query_order]

@@ -1,13 +1,15 @@
 """Count, prefix-sum, fill. Each cell's nine runs are copied into one block, and all the cell's
 queries then test it eight candidates at a time, without branches."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import torch
 from torch import Tensor
 
 from pointcarlo.ops.conv.rows import splits_of
 from pointcarlo.ops.grid.cpu import nearby_runs
-from pointcarlo.ops.grid.layout import RUNS, SortedPoints
+from pointcarlo.ops.grid.layout import RUNS
 from pointcarlo.ops.runtime.cpu import Array, as_array, balanced_chunks, empty, helper, kernel, run
 from pointcarlo.ops.runtime.simd import (
     LANES,
@@ -19,6 +21,7 @@ from pointcarlo.ops.runtime.simd import (
     splat,
     store,
 )
+from pointcarlo.ops.search.bands import Band
 from pointcarlo.ops.search.limits import check_candidates, check_pairs
 
 _GRAIN = 2**20  # candidates
@@ -30,26 +33,27 @@ _SET_LANES = np.argsort(
 ).astype(np.int32)
 
 
-def search(source: SortedPoints, query: SortedPoints) -> tuple[Tensor, Tensor, int]:
-    cell_splits, runs = nearby_runs(source, query)
-    work_splits, widest = _tally(cell_splits, runs)
-    check_candidates(int(work_splits[-1]) - _QUERY_COST * len(query.order))
-    chunks = balanced_chunks(work_splits, _GRAIN, cell_splits)
-    radii = source.layout.radii.to(source.coordinates.dtype)
-    shared = (
-        (source.coordinates, source.order),
-        (query.coordinates, query.order, query.keys, sum(source.layout.bits), radii * radii),
-        cell_splits, runs, widest,
-    )  # fmt: skip
+def search(bands: Sequence[Band], count: int) -> tuple[Tensor, Tensor, int]:
+    sweeps, candidates = [], 0
+    for source, query, radii, keys, shift in bands:
+        cell_splits, runs = nearby_runs(source, query)
+        work_splits, widest = _tally(cell_splits, runs)
+        candidates += int(work_splits[-1]) - _QUERY_COST * len(keys)
+        check_candidates(candidates)
+        limits = radii.to(source.coordinates.dtype).square()
+        sweeps.append((
+            balanced_chunks(work_splits, _GRAIN, cell_splits), (source.coordinates, source.order),
+            (query.coordinates, query.order, keys, shift, limits), cell_splits, runs, widest,
+        ))  # fmt: skip
 
-    lengths = empty(len(query.order), torch.int64)
-    longest = max(run(_search, chunks, *shared, False, lengths, empty(0, torch.int32)))
+    lengths, nothing = empty(count, torch.int64), empty(0, torch.int32)
+    longest = max(max(run(_search, *sweep, False, lengths, nothing)) for sweep in sweeps)
     splits = splits_of(lengths)
     pairs = int(splits[-1])
     check_pairs(pairs, splits.device)
     indices = empty(pairs, torch.int32)
-    starts = as_array(splits).take(as_array(query.order))
-    run(_search, chunks, *shared, True, starts, indices)
+    for band, sweep in zip(bands, sweeps, strict=True):
+        run(_search, *sweep, True, as_array(splits).take(as_array(band.query.order)), indices)
     return splits, indices, longest
 
 
@@ -75,15 +79,15 @@ def _search(
 ) -> int:  # fmt: skip
     """Writes each query's length to `rows` or, with `fill`, reads its start there."""
     coordinates, order = source
-    centres, query_order, keys, cell_bits, squared_radii = query
+    centres, query_order, keys, shift, squared_radii = query
     block = np.empty((3, widest + 2 * LANES), coordinates.dtype)
     names, found = np.empty(block.shape[1], np.int32), np.empty(block.shape[1], np.int32)
     cell = np.searchsorted(cell_splits, first, side="right") - 1
     longest = 0
     while first < stop:
         size = _copy_runs(coordinates, order, runs, cell, block, names)
-        limit = splat(squared_radii, keys[first] >> cell_bits)
         for place in range(first, min(stop, cell_splits[cell + 1])):
+            limit = splat(squared_radii, keys[place if shift == 0 else first] >> shift)
             centre = (
                 splat(centres, (0, place)),
                 splat(centres, (1, place)),
@@ -100,7 +104,7 @@ def _search(
                     length += count_bits(near)
                 _copy_row(found, length, indices, rows[place])
             else:
-                prefetch(rows, query_order[min(place + 8, len(rows) - 1)])
+                prefetch(rows, query_order[min(place + 8, len(query_order) - 1)])
                 for at in range(0, size, LANES):
                     length += count_bits(_near_bits(block, at, centre, limit))
                 rows[query_order[place]] = length

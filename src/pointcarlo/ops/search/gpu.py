@@ -4,13 +4,15 @@ Queries come in cell order, so a warp reads mostly the same candidates. One with
 hold up its warp: those are set aside, and each gets a whole program of its own.
 """
 
+from collections.abc import Callable, Sequence
+
 import torch
 import triton.language as tl
 from torch import Tensor
 
 from pointcarlo.ops.grid.gpu import RUN_BOUNDS, load_sorted, nearby_runs, squared_distance
-from pointcarlo.ops.grid.layout import SortedPoints
 from pointcarlo.ops.runtime.gpu import ceil_div, helper, kernel
+from pointcarlo.ops.search.bands import Band
 from pointcarlo.ops.search.limits import check_candidates, check_pairs
 
 _CROWDED = tl.constexpr(4096)  # candidates
@@ -21,42 +23,57 @@ _CROWDED_TILE = {"QUERIES": 1, "WIDTH": 1024, "num_warps": 8}
 _PAIRS, _LONGEST, _SET_ASIDE, _THEIR_CANDIDATES = (tl.constexpr(slot) for slot in range(4))
 
 
-def search(source: SortedPoints, query: SortedPoints) -> tuple[Tensor, Tensor, int]:
+def search(bands: Sequence[Band], count: int) -> tuple[Tensor, Tensor, int]:
+    first = bands[0].source
+    zeros = first.keys.new_zeros(4 * len(bands) + count + 1)
+    *totals, splits = zeros.split_with_sizes([4] * len(bands) + [count + 1])
+    if first.keys.shape[0] == 0:
+        return splits, first.order.new_empty(0), 0
+    sweeps = [_sweeper(band, own, splits) for band, own in zip(bands, totals, strict=True)]
+    pairs = longest = candidates = 0
+    set_aside = []
+    for sweep, own in zip(sweeps, totals, strict=True):
+        sweep(None, None)
+        found, most, crowded, their_candidates = own.tolist()
+        if crowded:
+            check_candidates(candidates := candidates + their_candidates)
+            sweep(crowded, None)
+            found, most, _, _ = own.tolist()
+        pairs, longest = pairs + found, max(longest, most)
+        set_aside.append(crowded)
+    check_pairs(pairs, splits.device)
+    indices = first.order.new_empty(pairs)
+    if pairs:
+        splits.cumsum_(0)
+        for sweep, crowded in zip(sweeps, set_aside, strict=True):
+            sweep(None, indices)
+            sweep(crowded, indices)
+    return splits, indices, longest
+
+
+def _sweeper(band: Band, totals: Tensor, splits: Tensor) -> Callable[..., None]:
+    source, query = band.source, band.query
     count, runs = query.keys.shape[0], nearby_runs(source, query)
-    totals, splits = query.keys.new_zeros(4 + count + 1).split_with_sizes([4, count + 1])
     crowded = torch.empty_like(query.order)
 
-    def sweep(queries: int, set_aside: bool, indices: Tensor | None) -> None:
-        tile = _CROWDED_TILE if set_aside else _TILE
+    def sweep(set_aside: int | None, indices: Tensor | None) -> None:
+        """Over the ordinary queries, or over the given number of those that were set aside."""
+        queries, tile = (count, _TILE) if set_aside is None else (set_aside, _CROWDED_TILE)
         _search.launch(
             ceil_div(queries, tile["QUERIES"]), source.coordinates, source.order,
-            query.coordinates, query.order, query.keys, source.layout.radii, runs, crowded, totals,
-            splits, indices, source.keys.shape[0], count, sum(source.layout.bits), set_aside,
+            query.coordinates, query.order, band.keys, band.radii, runs, crowded, totals,
+            splits, indices, source.keys.shape[0], count, band.shift, set_aside is not None,
             **tile, enable_fp_fusion=False,
         )  # fmt: skip
 
-    if source.keys.shape[0] == 0:
-        return splits, query.order.new_empty(0), 0
-    sweep(count, False, None)
-    pairs, longest, set_aside, their_candidates = totals.tolist()
-    if set_aside:
-        check_candidates(their_candidates)
-        sweep(set_aside, True, None)
-        pairs, longest, _, _ = totals.tolist()
-    check_pairs(pairs, splits.device)
-    indices = query.order.new_empty(pairs)
-    if pairs:
-        splits.cumsum_(0)
-        sweep(count, False, indices)
-        sweep(set_aside, True, indices)
-    return splits, indices, longest
+    return sweep
 
 
 @kernel
 def _search(
     coordinates: tl.tensor, order: tl.tensor, centres: tl.tensor, query_order: tl.tensor,
     keys: tl.tensor, radii: tl.tensor, runs: tl.tensor, crowded: tl.tensor, totals: tl.tensor,
-    splits: tl.tensor, indices: tl.tensor, sources: tl.int32, count: tl.int32, cell_bits: tl.int32,
+    splits: tl.tensor, indices: tl.tensor, sources: tl.int32, count: tl.int32, shift: tl.int32,
     SET_ASIDE: tl.constexpr, QUERIES: tl.constexpr, WIDTH: tl.constexpr,
 ) -> None:  # fmt: skip
     """Without `indices`, writes each row's length to `splits[1:]`. With them, fills the rows."""
@@ -69,7 +86,7 @@ def _search(
     if not SET_ASIDE:
         active = _set_crowded_aside(bounds, place, active, crowded, totals, indices is None)
     centre, row = load_sorted(centres, count, place), tl.load(query_order + place)
-    radius = tl.load(radii + (tl.load(keys + place) >> cell_bits)).to(centre[0].dtype)
+    radius = tl.load(radii + (tl.load(keys + place) >> shift)).to(centre[0].dtype)
     if indices is not None:
         row_start = indices + tl.load(splits + row)
 
