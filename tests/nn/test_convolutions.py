@@ -53,6 +53,9 @@ def assert_equals_reference(layer, features, neighbors, tolerance=1e-5):
 
 def kernel_matrix(layer, offset):
     """The [out, in] matrix at one offset, written out from the layer's documentation."""
+    if isinstance(layer, pc.nn.KPConv):
+        influences = (1 - (offset - layer.kernel_points).norm(dim=1) / 0.48).relu()
+        return sum(share * layer.weight[:, k] for k, share in enumerate(influences))
     if isinstance(layer, pc.nn.BasisConv):
         bases = torch.nn.functional.gelu(offset @ layer.basis[:3] + layer.basis[3])
         return sum(base * layer.weight[:, k] for k, base in enumerate(bases))

@@ -1,6 +1,7 @@
 """Convolution layers, called as `layer(features, neighbors)`."""
 
 from pointcarlo.nn.basisconv import BasisConv
+from pointcarlo.nn.kpconv import KPConv
 from pointcarlo.nn.mcconv import MCConv
 
-__all__ = ["BasisConv", "MCConv"]
+__all__ = ["BasisConv", "KPConv", "MCConv"]

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from pointcarlo.ops.basisconv import reference
+from pointcarlo.ops.basisconv.kernel_points import are_kernel_points
 from pointcarlo.ops.conv.checks import (
     convolution_kernels,
     over_short_rows,
@@ -35,7 +36,7 @@ def forward(
     parameters: Sequence[Tensor],
     out_channels: int,
 ) -> Tensor:
-    """`parameters` are the `basis` and `weight` of `nn.BasisConv`."""
+    """`parameters` are a basis, learnt or of kernel points, and [out, bases, in] weights."""
     all_rows, values = weights.by_query(neighbors)
     backend, kernel_type = convolution_kernels("basisconv", features)
     wide = padded(features, kernel_type, backend.CHANNEL_MULTIPLE)
@@ -73,8 +74,12 @@ def backward(
         grad_features = sources.new_empty(sources.shape, dtype=dtype)
         for visits, slab in _slabs(backend, rows, matrix):
             visited, used = _visited(backend, sources, rows, visits, slab), slab[: rows.count]
-            torch.mm(visited, matrix, out=slab)
-            grad_basis.add_(backend.project_back(rows, values, wide_grad, basis, visits, used))
+            if are_kernel_points(basis):  # they are constants
+                slab[rows.count :].zero_()
+                backend.project(rows, values, wide_grad, basis, visits, used)
+            else:
+                torch.mm(visited, matrix, out=slab)
+                grad_basis.add_(backend.project_back(rows, values, wide_grad, basis, visits, used))
             grad_matrix.add_(torch.mm(visited.T, slab, out=torch.empty_like(matrix)))
             _write_product(backend, grad_features, rows, visits, slab, matrix)
         return grad_features

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from pointcarlo.ops.basisconv import reference
 from pointcarlo.ops.basisconv.gelu import BELL_EXPONENT, BELL_PEAK, T_SCALE, TAIL_POLYNOMIAL
+from pointcarlo.ops.basisconv.kernel_points import REACH
 from pointcarlo.ops.conv.rows import Rows
 from pointcarlo.ops.conv.tiles import (
     add_embed_gradient,
@@ -34,6 +35,7 @@ from pointcarlo.ops.runtime.simd import (
     fma,
     load,
     splat,
+    sqrt,
     store,
     where_less,
     zeros,
@@ -95,15 +97,20 @@ def _project(
         start, length = fill_offsets(geometry, row, offsets)
         top = (row if in_row_order else visit - slab_start) * channels
         for column in range(0, basis.shape[1], LANES):
-            layer = four_rows(basis, 0, column)
-            for pair in range(length):
-                store(bases, (pair, 0), embed(offsets, pair, layer))
-            for pair in range(length):
-                value, derivative = _gelu(bases, pair)
-                store(bases, (pair, 0), value * splat(weights, start + pair))
-                if backward:
-                    store(derivatives, (pair, 0), derivative * splat(weights, start + pair))
-                    store(grad_bases, (pair, 0), zeros(slab))
+            if len(basis) == 3:
+                for pair in range(length):
+                    value = _influence(_towards(offsets, pair, basis, column))[0]
+                    store(bases, (pair, 0), value * splat(weights, start + pair))
+            else:
+                layer = four_rows(basis, 0, column)
+                for pair in range(length):
+                    store(bases, (pair, 0), embed(offsets, pair, layer))
+                for pair in range(length):
+                    value, derivative = _gelu(bases, pair)
+                    store(bases, (pair, 0), value * splat(weights, start + pair))
+                    if backward:
+                        store(derivatives, (pair, 0), derivative * splat(weights, start + pair))
+                        store(grad_bases, (pair, 0), zeros(slab))
 
             for channel in range(0, channels, LANES):
                 if backward:
@@ -138,16 +145,21 @@ def _add_gradients(
         start, length = fill_offsets(geometry, row, offsets)
         top = (row if in_row_order else visit - slab_start) * channels
         for column in range(0, basis.shape[1], LANES):
-            layer = four_rows(basis, 0, column)
             for pair in range(length):
-                store(bases, (pair, 0), embed(offsets, pair, layer))
                 store(grad_bases, (pair, 0), zeros(slab))
             for channel in range(0, channels, LANES):
                 grads = eight_rows(slab, top + channel, column)
                 _add_basis_grads(grad_bases, grads, features, channel, indices, start, length)
             for pair in range(length):
-                (value, derivative), grad = _gelu(bases, pair), load(grad_bases, (pair, 0))
-                add_pair_gradients(pair_grads, start + pair, layer, grad * derivative, grad * value)
+                if len(basis) == 3:
+                    along = _towards(offsets, pair, basis, column)
+                    value, derivative = _influence(along)
+                else:
+                    layer = four_rows(basis, 0, column)
+                    store(bases, (pair, 0), embed(offsets, pair, layer))
+                    along, (value, derivative) = layer[:3], _gelu(bases, pair)
+                grad = load(grad_bases, (pair, 0))
+                add_pair_gradients(pair_grads, start + pair, along, grad * derivative, grad * value)
 
 
 @helper
@@ -158,6 +170,26 @@ def _add_basis_grads(
     for pair in range(length):
         point, running = indices[np.uint64(start + pair)], load(grad_bases, (pair, 0))
         store(grad_bases, (pair, 0), add_product(running, features, point, channel, grads))
+
+
+@helper
+def _towards(offsets: Array, pair: int, points: Array, column: int) -> tuple:
+    """From a pair's offset to eight kernel points."""
+    return (
+        load(points, (0, column)) - splat(offsets, (pair, 0)),
+        load(points, (1, column)) - splat(offsets, (pair, 1)),
+        load(points, (2, column)) - splat(offsets, (pair, 2)),
+    )
+
+
+@helper
+def _influence(towards: tuple) -> tuple[Vector, Vector]:
+    """The value, and the factor that makes `towards` its gradient."""
+    x, y, z = towards
+    distance = sqrt(fma(z, z, fma(y, y, x * x)))
+    value = fma(distance, -1 / REACH, 1)
+    factor = where_less(0, distance, (1 / REACH) / distance, 0)
+    return where_less(value, 0, 0, value), where_less(0, value, factor, 0)
 
 
 @helper

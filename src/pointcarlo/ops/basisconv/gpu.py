@@ -11,7 +11,8 @@ import triton.language as tl
 from torch import Tensor
 
 from pointcarlo.ops.basisconv import gpu_positions, gpu_rows
-from pointcarlo.ops.basisconv.gpu_gelu import gelu
+from pointcarlo.ops.basisconv.gpu_basis import evaluate, load_basis
+from pointcarlo.ops.basisconv.kernel_points import are_kernel_points
 from pointcarlo.ops.conv.rows import Rows
 from pointcarlo.ops.runtime.gpu import (
     WARP,
@@ -77,7 +78,8 @@ def _launch(
     _project.launch(
         programs, rows.order if visits is None else rows.order[visits], *rows.gpu_geometry, weights,
         features, basis, slab, partial, count, turns, channels // CHANNEL_MULTIPLE,
-        int(visits is None), backward, precision, basis.shape[1], tile, stages, num_warps=1,
+        int(visits is None), backward, precision, basis.shape[1], are_kernel_points(basis), tile,
+        stages, num_warps=1,
     )  # fmt: skip
     return partial
 
@@ -88,15 +90,13 @@ def _project(
     batch: tl.tensor, radii: tl.tensor, sign: tl.float32, weights: tl.tensor, features: tl.tensor,
     basis: tl.tensor, slab: tl.tensor, partial: tl.tensor, count: tl.int32, turns: tl.int32,
     width: tl.int32, in_row_order: tl.int32, BACKWARD: tl.constexpr, PRECISION: tl.constexpr,
-    BASES: tl.constexpr, TILE: tl.constexpr, STAGES: tl.constexpr,
+    BASES: tl.constexpr, KERNEL_POINTS: tl.constexpr, TILE: tl.constexpr, STAGES: tl.constexpr,
 ) -> None:  # fmt: skip
     """`width` counts groups of 16 channels, which tells the compiler that rows are aligned."""
     channels = width * _MULTIPLE
     across = tl.cdiv(channels, TILE)
     channel = tl.program_id(0) % across * TILE + tl.arange(0, TILE)[None, :]
-    base = tl.arange(0, BASES)[:, None]
-    along_x, along_y = tl.load(basis + base), tl.load(basis + BASES + base)
-    along_z, bias = tl.load(basis + 2 * BASES + base), tl.load(basis + 3 * BASES + base)
+    base, functions = tl.arange(0, BASES)[:, None], load_basis(basis, BASES, KERNEL_POINTS)
 
     visits = tl.program_id(0) // across * turns + tl.arange(0, _LANES)
     own = (tl.arange(0, _LANES) < turns) & (visits < count)
@@ -126,7 +126,7 @@ def _project(
         centre = _pick(xs, turn), _pick(ys, turn), _pick(zs, turn)
         scale = pair_scale(batch, radii, _pick(scales, turn), index[None, :])
         x, y, z = scaled_offset(load_point(points, index[None, :]), centre, scale)
-        activated, derivative = gelu(bias + x * along_x + y * along_y + z * along_z)
+        activated, derivative, _ = evaluate(functions, x, y, z)
         sums = tl.dot((weight * activated).to(values.dtype), values, sums, PRECISION)
 
         target = slab + _pick(slab_rows, turn).to(tl.int64) * channels * BASES

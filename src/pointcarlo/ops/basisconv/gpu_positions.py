@@ -3,7 +3,8 @@
 import triton.language as tl
 from torch import Tensor
 
-from pointcarlo.ops.basisconv.gpu_gelu import gelu
+from pointcarlo.ops.basisconv.gpu_basis import evaluate, load_basis
+from pointcarlo.ops.basisconv.kernel_points import are_kernel_points
 from pointcarlo.ops.conv.rows import Rows
 from pointcarlo.ops.runtime.gpu import (
     dot_precision,
@@ -28,7 +29,7 @@ def add_gradients(
     _basis_gradients.launch(
         slab.shape[0], rows.order if visits is None else rows.order[visits], *rows.gpu_geometry,
         features, basis, slab, pair_grads, features.shape[1] // 16, int(visits is None),
-        dot_precision(features.dtype), basis.shape[1], num_warps=1,
+        dot_precision(features.dtype), basis.shape[1], are_kernel_points(basis), num_warps=1,
     )  # fmt: skip
 
 
@@ -37,12 +38,10 @@ def _basis_gradients(
     order: tl.tensor, splits: tl.tensor, indices: tl.tensor, points: tl.tensor, centres: tl.tensor,
     batch: tl.tensor, radii: tl.tensor, sign: tl.float32, features: tl.tensor, basis: tl.tensor,
     slab: tl.tensor, pair_grads: tl.tensor, width: tl.int32, in_row_order: tl.int32,
-    PRECISION: tl.constexpr, BASES: tl.constexpr,
+    PRECISION: tl.constexpr, BASES: tl.constexpr, KERNEL_POINTS: tl.constexpr,
 ) -> None:  # fmt: skip
     row, base, lane = tl.load(order + tl.program_id(0)), tl.arange(0, BASES), tl.arange(0, _SIDE)
-    layer = basis + base[:, None]
-    along = tl.load(layer), tl.load(layer + BASES), tl.load(layer + 2 * BASES)
-    bias, centre = tl.load(layer + 3 * BASES), load_point(centres, row)
+    functions, centre = load_basis(basis, BASES, KERNEL_POINTS), load_point(centres, row)
     scale = row_scale(batch, radii, sign, row)
     slab_row = tl.where(in_row_order != 0, row, tl.program_id(0)).to(tl.int64)
     grad_sums = slab + (slab_row * BASES + base[:, None]) * width * _SIDE + lane[None, :]
@@ -57,7 +56,7 @@ def _basis_gradients(
             grad = tl.dot(tl.load(grad_sums + channel), tl.load(lines + channel).T, grad, PRECISION)
         scales = pair_scale(batch, radii, scale, index[None, :])
         x, y, z = scaled_offset(load_point(points, index[None, :]), centre, scales)
-        activated, derivative = gelu(bias + x * along[0] + y * along[1] + z * along[2])
+        activated, derivative, along = evaluate(functions, x, y, z)
         target, inside = pair_grads + place * 4, step + lane < length
         for axis in tl.static_range(3):
             tl.store(target + axis, tl.sum(grad * derivative * along[axis], 0), inside)

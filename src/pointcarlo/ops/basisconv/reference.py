@@ -1,6 +1,7 @@
 import torch
 from torch import Tensor
 
+from pointcarlo.ops.basisconv.kernel_points import REACH, are_kernel_points
 from pointcarlo.ops.conv.reference import with_gradients, with_offset_gradients
 from pointcarlo.ops.conv.rows import Rows, pair_offsets
 
@@ -45,7 +46,12 @@ def add_gradients(
 
 
 def evaluate(offsets: Tensor, basis: Tensor) -> Tensor:
-    return torch.nn.functional.gelu(offsets @ basis[:3] + basis[3])
+    """[E, bases]."""
+    if not are_kernel_points(basis):
+        return torch.nn.functional.gelu(offsets @ basis[:3] + basis[3])
+    squares = (offsets[:, :, None] - basis).square().sum(1)
+    at_tip = squares == 0  # where every derivative counts as 0
+    return (1 - squares.masked_fill(at_tip, 1).sqrt().masked_fill(at_tip, 0) / REACH).relu()
 
 
 def _projections(

@@ -129,11 +129,11 @@ def add_embed_gradient(sums: Four, offsets: Array, pair: int, grad: Vector) -> F
 
 @helper
 def add_pair_gradients(
-    pair_grads: Array, pair: int, layer: Four, grad: Vector, terms: Vector
+    pair_grads: Array, pair: int, along: tuple, grad: Vector, terms: Vector
 ) -> None:
-    """`grad` is that of `embed`'s result, and is taken back to the offset."""
+    """`grad` is that of lanes which change by `along[axis]` with the offset, as `embed`'s do."""
     for axis in range(3):
-        pair_grads[pair, axis] += total(grad * layer[axis])
+        pair_grads[pair, axis] += total(grad * along[axis])
     pair_grads[pair, 3] += total(terms)
 
 

@@ -143,6 +143,11 @@ def fma(_: Any, a: Any, b: Any, c: Any) -> Any:
 
 
 @intrinsic
+def sqrt(_: Any, a: Any) -> Any:
+    return _lanewise(lambda builder, vector: _call(builder, "sqrt", vector), a)
+
+
+@intrinsic
 def where_less(_: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
     def emit(builder: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
         return builder.select(builder.fcmp_ordered("<", a, b), then, otherwise)
