@@ -6,25 +6,23 @@ import pstats
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from torch.profiler import ProfilerActivity, profile
 
 import pointcarlo as pc
 from benchmarks import inputs, trials
 from benchmarks.measure import seconds, wait
-from pointcarlo.data._augment import scene_augmentation
-from pointcarlo.data._crops import CropBatches
-from pointcarlo.data._scenes import Scene
-from pointcarlo.data._simulate import simulate_scan
-from pointcarlo.data._stored import Store
-from pointcarlo.models._description import Description, SceneSetup
-from pointcarlo.models._inputs import Inputs
+from pointcarlo._progress import silent
+from pointcarlo.datasets.entry import Entry
+from pointcarlo.scenes.simulate import simulate_scan
+from pointcarlo.tasks import task_named
+from pointcarlo.tasks.base import Plan
 from pointcarlo.training._step import make_optimizer, train_step
 
 Figures = dict[str, float]
@@ -61,26 +59,17 @@ def training(device: torch.device) -> Figures:
     gpu = device.type == "cuda"
     steps, workers, budget = (40, 8, 200_000) if gpu else (8, 0, 40_000)
     scan = simulate_scan(0, side=300)
-    targets = np.unique(scan.fields["classification"], return_inverse=True)[1]
-    values = np.empty((len(targets), 0), np.float32)
-    scene = Store(0, spacing=0.4).add([Scene(scan.points, values, targets)])
-    described = Inputs(fields=(), height_cells=(0.8, 3.2, 9.6), height_scale=0.2)
-    model = Description("segment", "UNet", {}, SceneSetup("metre", 0.4, 3, 16), described)
-    augment = scene_augmentation(model, outdoors=True)
-    batches = CropBatches(
-        [scene], described, spacing=0.4, batch_points=budget, seed=0, augment=augment
-    )
-    loader = iter(
-        torch.utils.data.DataLoader(
-            batches, None, sampler=itertools.count(), num_workers=workers, pin_memory=gpu
-        )
-    )
-    classes = int(targets.max()) + 1
-    network = pc.models.UNet(batches[0].features.shape[1], classes).to(device)
-    optimizer, class_weights = make_optimizer(network), torch.ones(classes, device=device)
+    with tempfile.TemporaryDirectory() as folder:
+        pc.io.write(file := Path(folder, "scan.laz"), scan)
+        task, given = task_named("segment"), {"spacing": 0.4, "inputs": [], "batch_points": budget}
+        options = task.with_defaults(given, device)
+        data = task.prepare(Plan([Entry(file)], [], options, None, False, silent))
+    loader = iter(data.batches(itertools.count(), device, workers))
+    network = data.config.build_network().to(device)
+    optimizer, loss_of = make_optimizer(network), task.loss(data, device)
 
     def step(batch: Any) -> None:
-        train_step(network, optimizer, batch, class_weights)
+        train_step(network, optimizer, batch, loss_of, device=device)
 
     for _ in range(2 * workers + 2):  # uses up what the workers made in advance
         step(next(loader))

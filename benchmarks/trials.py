@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 import torch
+from pointcarlo.ops.grid.ruler import Ruler
 from torch import Tensor
 
 import pointcarlo as pc
@@ -12,7 +13,6 @@ from benchmarks import peers
 from benchmarks.inputs import Cloud
 from benchmarks.measure import Trial
 from pointcarlo.ops.grid.api import sort_points
-from pointcarlo.ops.grid.ruler import Ruler
 from pointcarlo.ops.poisson.api import sample_sorted
 from pointcarlo.ops.ragged.api import sum_rows
 

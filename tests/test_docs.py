@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import pointcarlo as pc
-from pointcarlo.data._simulate import simulate_scan
+from pointcarlo.scenes.simulate import simulate_scan
 from tests import village
 
 ROOT = Path(__file__).parents[1]

@@ -1,6 +1,9 @@
 """What users stored in format 1 opens, and predicts the same. Never regenerate these files."""
 
 import json
+import logging
+import os
+import pickle
 import shutil
 from pathlib import Path
 
@@ -45,3 +48,66 @@ def test_a_stopped_run_resumes(tmp_path):
     *kept, added = json.loads((run / "run.json").read_text())["history"]
     assert kept == before
     assert added["steps"] == 80
+
+
+@pytest.mark.parametrize(
+    ("name", "data", "classes"),
+    [
+        ("tuning", "partly.laz", {5: "vegetation", 64: ""}),
+        ("own-codes", "own.laz", {1: "unclassified", 2: "ground", 6: "building"}),
+    ],
+)
+def test_a_stopped_run_ends_by_the_rules_that_it_began_with(tmp_path, name, data, classes):
+    """Also after a second stop. A new run would keep class 2, or build no houses."""
+    run = shutil.copytree(STORED / name, tmp_path / name)
+    shutil.copy(STORED / "segment.safetensors", tmp_path)
+
+    def stop(fraction, text):
+        if text.startswith("step 3"):
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        pc.train("segment", STORED / data, out=run, resume=True, device="cpu", progress=stop)
+    with pytest.raises(ValueError, match="other data"):
+        pc.train("segment", STORED / "scan.laz", out=run, resume=True, device="cpu")
+    pc.train("segment", STORED / data, out=run, resume=True, device="cpu")
+    model = pc.load(run / "last.safetensors")
+    assert model.classes == classes
+    weights = model.network.head[-1].weight.detach()
+    np.testing.assert_allclose(weights, np.load(STORED / "resumed.npz")[name], atol=1e-4)
+
+
+def test_finished_outputs_are_skipped_with_a_note_or_redone_on_request(tmp_path, caplog):
+    caplog.set_level(logging.INFO, "pointcarlo")
+    survey, out = (
+        shutil.copytree(STORED / name, tmp_path / name) for name in ("survey", "labelled")
+    )
+    for name in ("a.laz", "b.laz"):  # git keeps no times
+        written = json.loads((out / ".pointcarlo" / f"{name}.json").read_text())["output"][1]
+        os.utime(out / name, ns=(written, written))
+        os.utime(survey / name, ns=(10**18, 10**18))
+
+    def skipped(**options):
+        caplog.clear()
+        options |= {"model": STORED / "segment.safetensors", "keep": [7], "confidence": "trust"}
+        return [(r.skipped, r.error) for r in pc.predict_files(survey, out=out, **options)]
+
+    assert skipped() == 2 * [(True, None)]
+    assert f"0.1.0 labelled it, and this is version {pc.__version__}; --overwrite" in caplog.text
+    assert skipped(overwrite=True) == 2 * [(False, None)]
+    assert skipped(overwrite=True) == 2 * [(True, None)]
+    assert caplog.text == ""
+    new, old = (pc.io.read(folder / "a.laz").fields for folder in (out, STORED / "labelled"))
+    np.testing.assert_array_equal(new["classification"], old["classification"])
+
+
+def test_a_pickled_model_and_its_results():
+    model, scores, prediction, result, angles = pickle.loads((STORED / "model.pickle").read_bytes())
+    np.testing.assert_array_equal(
+        pc.predict(STORED / "scan.laz", model=model).labels, EXPECTED["segment"]
+    )
+    assert (scores.mean_iou, scores.left_out) == (
+        pc.evaluate(STORED / "scan.laz", model=model).mean_iou,
+        {},
+    )
+    assert (len(prediction.labels), result.points, angles.mean_angle) == (5, 911, 1)

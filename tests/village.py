@@ -1,6 +1,5 @@
 """Small simulated scans, and one model trained on them, for tests of the whole pipeline."""
 
-import math
 import tempfile
 from functools import cache
 from pathlib import Path
@@ -8,9 +7,9 @@ from pathlib import Path
 import pytest
 
 import pointcarlo as pc
-from pointcarlo.data import _crops
-from pointcarlo.data._simulate import simulate_scan
-from pointcarlo.training import _loop, _scene_problem
+from pointcarlo.scenes import crops
+from pointcarlo.scenes.simulate import simulate_scan
+from pointcarlo.training import _loop
 
 QUICK = {"spacing": 0.8, "width": 8, "steps": 2, "batch_points": 2000, "device": "cpu"}
 
@@ -36,10 +35,10 @@ def write(path, contents=None):
 def model():
     """Trained on small, dense crops without the aerial augmentation, so that few steps do."""
     options = QUICK | {"width": 16, "steps": 45, "batch_points": 5000, "learning_rate": 0.02}
+    options["augment"] = "turn,stretch,jitter,missing-fields"
     with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
-        patch.setattr(_scene_problem, "_COARSEST_INDOORS", math.inf)
-        patch.setattr(_crops, "_MIN_RADIUS", 20)
-        patch.setattr(_crops, "_THINNED_SHARE", 0)
+        patch.setattr(crops, "_MIN_RADIUS", 20)
+        patch.setattr(crops, "_THINNED_SHARE", 0)
         patch.setattr(_loop, "_ROUNDS", 1)
         data = write(Path(folder) / "village.laz", scan(0, side=100))
         return pc.train(

@@ -3,24 +3,21 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from pointcarlo import _compat  # noqa: F401 (lets older pickles find what has moved)
+
 if TYPE_CHECKING:
     from pointcarlo import io, mccnn, models, nn, ops
     from pointcarlo.checkpoint import Model, load
+    from pointcarlo.evaluation.scores import Scores
     from pointcarlo.hierarchy import Hierarchy
-    from pointcarlo.inference import (
-        FileResult,
-        NormalScores,
-        PartScores,
-        Prediction,
-        Scores,
-        evaluate,
-        predict,
-        predict_files,
-    )
+    from pointcarlo.inference import FileResult, evaluate, predict, predict_files
     from pointcarlo.structures import Clouds, Grid, Neighbors
+    from pointcarlo.tasks.normals import NormalScores
+    from pointcarlo.tasks.parts import PartScores
+    from pointcarlo.tasks.prediction import Prediction
     from pointcarlo.training import train
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Clouds",
     "FileResult",
@@ -53,10 +50,10 @@ _HOMES = {
     "Model": "checkpoint",
     "load": "checkpoint",
     "FileResult": "inference",
-    "NormalScores": "inference",
-    "PartScores": "inference",
-    "Prediction": "inference",
-    "Scores": "inference",
+    "NormalScores": "tasks.normals",
+    "PartScores": "tasks.parts",
+    "Prediction": "tasks.prediction",
+    "Scores": "evaluation.scores",
     "evaluate": "inference",
     "predict": "inference",
     "predict_files": "inference",

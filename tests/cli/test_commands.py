@@ -76,6 +76,13 @@ def test_evaluate_prints_the_named_classes(run):
     ]
 
 
+def test_evaluate_says_what_it_left_out(run):
+    counts = np.bincount(village.scan().fields["classification"])
+    last = run("evaluate data --model model.safetensors --classes 2")[1].splitlines()[-1]
+    each = f"{counts[5]:,} of class 5; {counts[64]:,} of class 64"
+    assert last == f"left out: {counts[5:].sum():,} points ({each})"
+
+
 def test_one_bad_file_does_not_stop_the_rest(run):
     Path("data/0-cut.laz").write_bytes(Path("data/a.laz").read_bytes()[:-2000])
     status, out, notes = run("predict data --model model.safetensors --out labelled --json")
@@ -114,6 +121,8 @@ def test_a_mistake_gets_one_line(run, command, cause):
     assert out == ""
     assert [line for line in notes if line.startswith("error: ")] == notes[-1:]
     assert cause in notes[-1]
+    result = json.loads(run(f"{command} --json")[1])
+    assert notes[-1] == "error: " + (result.get("failed") or [result])[0]["error"]
 
 
 def test_the_demo_replaces_only_its_own_files(run):

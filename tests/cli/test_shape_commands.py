@@ -6,17 +6,17 @@ import pytest
 
 import pointcarlo as pc
 from pointcarlo.cli import main
-from pointcarlo.data._protocols import PROTOCOLS
-from tests import shapes
+from pointcarlo.shapes.protocols import PROTOCOLS
+from tests import figures
 
 
 @pytest.fixture
 def run(capsys, tmp_path, monkeypatch):
     """Runs a command that must succeed, in a folder that holds data/ and a model for each task."""
     monkeypatch.chdir(tmp_path)
-    shapes.write_folder(Path("data"))
+    figures.write_folder(Path("data"))
     for task in ("classify", "parts", "normals"):
-        shapes.model(task).save(task)
+        figures.model(task).save(task)
 
     def run(command):
         with pytest.raises(SystemExit, match=r"^0$"):
@@ -46,7 +46,7 @@ def test_scores_are_printed_whole_and_for_each_protocol(run, task, label, key, s
 
 
 def test_protocols_that_need_normals_are_left_out_without_them(run):
-    pc.io.write("bare/ball/a.ply", pc.io.Scan(shapes.scan("ball").points))
+    pc.io.write("bare/ball/a.ply", pc.io.Scan(figures.scan("ball").points))
     scores = json.loads(run("evaluate bare --model classify --protocols --json"))
     assert list(scores) == ["uniform", "split", "gradient"]
 

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 import pointcarlo as pc
-from pointcarlo.inference import _segment
-from pointcarlo.inference._scores import Tally
+from pointcarlo.evaluation.scores import Tally
+from pointcarlo.scenes import runner
 from tests import village
 
 
@@ -53,8 +53,7 @@ def test_a_file_of_several_blocks_gets_the_labels_of_predict(tmp_path, monkeypat
     scan = village.scan(3, side=240)
     scan = village.subset(scan, np.flatnonzero(scan.points[:, 1] < 12)[::2])
     scan.fields["classification"] = pc.predict(scan, model=village.model()).labels
-    monkeypatch.setattr(_segment, "_TILE_POINTS", dict.fromkeys(["cpu", "cuda"], 0.9 * len(scan)))
-    monkeypatch.setattr(_segment, "_TILES_AT_ONCE", 1)
+    monkeypatch.setattr(runner, "_TILE_POINTS", dict.fromkeys(["cpu", "cuda"], 0.9 * len(scan)))
     texts = []
     file = village.write(tmp_path / "a.npz", scan)
     scores = pc.evaluate(file, model=village.model(), progress=lambda _, text: texts.append(text))
@@ -67,3 +66,25 @@ def test_a_file_of_several_blocks_gets_the_labels_of_predict(tmp_path, monkeypat
 def test_classes_that_cannot_be_scored(tmp_path, classes, cause):
     with pytest.raises(ValueError, match=cause):
         pc.evaluate(village.write(tmp_path / "a.laz"), model=village.model(), classes=classes)
+
+
+def test_a_file_cut_in_two_scores_as_the_whole_does_unless_they_are_separate(tmp_path):
+    scan = village.scan()
+    roofs = scan.points[scan.fields["classification"] == 64, 0]
+    for name, rows in {"a": (west := scan.points[:, 0] < roofs[0]), "b": ~west}.items():
+        village.write(tmp_path / "cut" / f"{name}.laz", village.subset(scan, rows))
+    whole = pc.evaluate(village.write(tmp_path / "whole.laz"), model=village.model()).confusion
+    joined, apart = (
+        pc.evaluate(tmp_path / "cut", model=village.model(), separate=s) for s in (False, True)
+    )
+    np.testing.assert_array_equal(joined.confusion, whole)
+    assert not np.array_equal(apart.confusion, whole)
+
+
+def test_points_that_are_left_out_are_counted_by_class(tmp_path):
+    scan = village.scan()
+    codes = scan.fields["classification"] = scan.fields["classification"].astype(float)
+    codes[:30], codes[30:50], codes[50:55] = 7, 3, np.nan
+    scores = pc.evaluate(village.write(tmp_path / "a.ply", scan), model=village.model(), ignore=[5])
+    assert scores.left_out == {-1: 5, 3: 20, 5: np.sum(codes == 5), 7: 30}
+    assert sum(scores.left_out.values()) + scores.confusion.sum() == len(scan)

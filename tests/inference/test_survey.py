@@ -14,8 +14,8 @@ from pyproj import CRS
 
 import pointcarlo as pc
 from pointcarlo.cli import main
-from pointcarlo.inference import _segment, _store, _survey
 from pointcarlo.io.formats.las import source
+from pointcarlo.scenes import disk_array, runner, store
 from tests import village
 from tests.io import samples
 
@@ -76,13 +76,13 @@ def predict(capsys, tmp_path, monkeypatch):
 @pytest.fixture
 def tiles(monkeypatch):
     """The size of each tile that reaches the network."""
-    sizes, run = [], _segment.Segmenter._scores
+    sizes, run = [], runner.SceneRunner._outputs
 
     def counting(self, points, *others):
         sizes.append(len(points))
         return run(self, points, *others)
 
-    monkeypatch.setattr(_segment.Segmenter, "_scores", counting)
+    monkeypatch.setattr(runner.SceneRunner, "_outputs", counting)
     return sizes
 
 
@@ -128,15 +128,15 @@ def test_unrelated_scenes_at_the_same_coordinates_stay_apart(predict, tiles, fir
     assert tiles == [500, 500]
 
 
-def test_a_shuffled_file_streams_in_small_pieces_and_tiles(predict, tiles, monkeypatch):
+def test_a_shuffled_file_streams_in_small_chunks_and_tiles(predict, tiles, monkeypatch):
     expected = uncut()
     order = np.random.default_rng(0).permutation(len(strip()))
     write("a.laz", order)
     limit = int(0.7 * len(order))
     monkeypatch.setattr(source, "CHUNK_BYTES", 50_000)
-    monkeypatch.setattr(_store, "_RUN_POINTS", 1000)
-    monkeypatch.setattr(_store, "_BYTES_KEPT_IN_MEMORY", 1)
-    monkeypatch.setattr(_segment, "_TILE_POINTS", {"cpu": limit, "cuda": limit})
+    monkeypatch.setattr(store, "_RUN_POINTS", 1000)
+    monkeypatch.setattr(disk_array, "_BYTES_KEPT_IN_MEMORY", 1)
+    monkeypatch.setattr(runner, "_TILE_POINTS", {"cpu": limit, "cuda": limit})
     tiles.clear()
     (result,) = predict("--confidence trust")["results"]
     assert result["labelled"] == result["points"] == len(order)
@@ -146,7 +146,7 @@ def test_a_shuffled_file_streams_in_small_pieces_and_tiles(predict, tiles, monke
 
 
 def test_a_sparse_scan_gets_tiles_of_half_as_many_points(tiles, monkeypatch):
-    monkeypatch.setattr(_segment, "_TILE_POINTS", {"cpu": 2000})
+    monkeypatch.setattr(runner, "_TILE_POINTS", {"cpu": 2000})
     points = np.random.default_rng(0).uniform(0, [1000, 30, 1], (2000, 3))
     assert pc.predict(pc.io.Scan(points), model=village.model(), device="cpu").labelled.all()
     assert 500 < max(tiles) <= 1000
@@ -178,6 +178,7 @@ def test_only_the_class_changes_and_duplicates_get_a_label_each(predict):
     path = samples.las(Path("in/a.las"), count=1000, crs=LAMBERT, extended=extended, extra=[scaled])
     data = laspy.read(path)
     data.xyz = strip().points[:1000]
+    data.withheld = np.zeros(1000, bool)
     data.points.array[900:] = data.points.array[:100]
     data.write(path)
     predict()
@@ -231,7 +232,7 @@ def test_python_gets_a_result_for_each_file_and_a_warning_for_a_bad_one(predict,
     assert [r.getMessage() for r in caplog.records if r.levelname == "WARNING"] == [second.error]
 
 
-def test_a_short_last_piece_is_not_taken_for_degrees(predict, monkeypatch):
+def test_a_short_last_chunk_is_not_taken_for_degrees(predict, monkeypatch):
     points = np.r_[strip().points[:100], [[1, 1, 0], [1.01, 1, 20]]]
     village.write(Path("in/a.las"), pc.io.Scan(points))
     monkeypatch.setattr(source, "_CHUNK_POINTS", 100)
@@ -267,13 +268,13 @@ def test_outputs_inside_the_input_folder_are_not_taken_for_inputs(predict):
 
 def test_an_input_that_changes_meanwhile_gets_no_output(predict, monkeypatch):
     write("a.laz", slice(500))
-    label = _survey.label_store
+    label = runner.SceneRunner.blocks
 
     def replacing_the_input(*arguments, **options):
         write("a.laz", slice(500, 1000))
         return label(*arguments, **options)
 
-    monkeypatch.setattr(_survey, "label_store", replacing_the_input)
+    monkeypatch.setattr(runner.SceneRunner, "blocks", replacing_the_input)
     assert "changed while" in predict()["failed"][0]["error"]
     assert outputs() == {}
 
@@ -290,7 +291,7 @@ def test_a_full_disk_leaves_no_output(predict, suffix):
 
 def test_a_full_temporary_folder_is_named(predict, monkeypatch):
     write("a.laz", slice(3000))
-    monkeypatch.setattr(_store, "_BYTES_KEPT_IN_MEMORY", 1)
+    monkeypatch.setattr(disk_array, "_BYTES_KEPT_IN_MEMORY", 1)
     with files_limited_to(5000):
         assert "TMPDIR" in predict()["failed"][0]["error"]
 
@@ -322,3 +323,35 @@ def test_a_killed_run_and_shards_end_as_one_run_does(predict):
     shares = [predict(f"--out parts --shard {number}/4")["done"] for number in (4, 2, 3, 1)]
     assert shares == [["c.laz"], ["a.laz"], ["b.laz"], []]
     assert outputs("parts") == outputs("whole")
+
+
+def test_an_output_that_another_run_is_writing_is_refused(predict, monkeypatch):
+    source, blocks, errors = write("a.laz", slice(500)), runner.SceneRunner.blocks, []
+
+    def with_a_rival(*arguments):
+        monkeypatch.setattr(runner.SceneRunner, "blocks", blocks)
+        errors.append(pc.predict_files("in", out="out", model="model", field="rival")[0].error)
+        with pytest.raises(ValueError, match="another run is writing it"):
+            pc.predict(source, out="out/a.laz", model="model", overwrite=True)
+        return blocks(*arguments)
+
+    monkeypatch.setattr(runner.SceneRunner, "blocks", with_a_rival)
+    assert predict("--field first")["done"] == ["a.laz"]
+    assert "another run is writing it" in errors[0]
+    assert pc.io.read("out/a.laz").fields.keys() & {"first", "rival"} == {"first"}
+    assert outputs().keys() == {"a.laz"}
+
+
+def test_an_output_named_as_another_kind_of_file_is_refused(predict):
+    write("a.laz", slice(500))
+    assert "extension is not one that is written" in predict("--out terrain.TIF")["error"]
+    assert not Path("terrain.TIF").exists()
+    assert predict("--out labelled.v2")["done"] == ["a.laz"]
+
+
+def test_earlier_outputs_are_no_inputs_unless_their_folder_is_named(predict):
+    write("deep/a.laz", slice(500))
+    predict("--out in/first")
+    assert predict("--out in/second")["done"] == ["a.laz"]
+    assert sum(pc.evaluate("in", model="model").counts.values()) == 500
+    assert sum(pc.evaluate("in/first", model="model").counts.values()) == 500

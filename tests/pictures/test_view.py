@@ -11,11 +11,11 @@ from matplotlib.image import imread
 from matplotlib.text import Text
 
 import pointcarlo as pc
+from pointcarlo._classes import AS_THEY_ARE
 from pointcarlo.cli import main
-from pointcarlo.models._classes import AS_THEY_ARE, class_name
-from pointcarlo.pictures._colours import ASPRS_CLASSES, by_error, by_value
+from pointcarlo.pictures._colours import by_error, by_value, standard_styles
 from pointcarlo.pictures._raster import Camera, Raster
-from tests import shapes, village
+from tests import figures, village
 
 RED, BLUE, WHITE = [255, 0, 0], [0, 0, 255], [255, 255, 255]
 
@@ -104,7 +104,10 @@ def test_classes_have_their_names_shares_and_colours(view):
     figure = view(pc.io.Scan(points, {"classification": codes}), "--merge 3,4=5")
     assert {"5 vegetation (75.0%)", "6 building (25.0%)"} <= set(figure.words)
     for column, code in ((20, 6), (80, 5)):
-        pixel, listed = figure.pixels[100, column], np.array(to_rgb(ASPRS_CLASSES[code][1]))
+        pixel, listed = (
+            figure.pixels[100, column],
+            np.array(to_rgb(standard_styles(AS_THEY_ARE)[code][1])),
+        )
         assert pixel / pixel.sum() == pytest.approx(listed / listed.sum(), abs=0.01)
     assert imread("a.png").std() > 0.1
     assert sorted(path.name for path in Path().iterdir()) == ["a.npz", "a.png"]
@@ -112,8 +115,8 @@ def test_classes_have_their_names_shares_and_colours(view):
 
 def test_class_names_are_those_that_models_use():
     for code in range(256):
-        name = ASPRS_CLASSES.get(code, [""])[0]
-        assert name == class_name(code, "classification", AS_THEY_ARE)
+        name = standard_styles(AS_THEY_ARE).get(code, [""])[0]
+        assert name == AS_THEY_ARE.standard_name(code)
 
 
 def test_the_default_is_the_first_of_class_rgb_and_height_that_varies(view):
@@ -178,7 +181,7 @@ def test_the_smallest_clouds_are_visible(view, points):
 
 
 def test_a_mesh_is_drawn_as_a_surface(view):
-    pixels = view(shapes.CUBE, name="cube.ply").pixels
+    pixels = view(figures.CUBE, name="cube.ply").pixels
     assert (pixels[10:-10, 10:-10] != WHITE).any(axis=2).all()
 
 

@@ -12,15 +12,15 @@ from matplotlib.image import imread
 
 import pointcarlo as pc
 from pointcarlo.training import _loop, _run
-from tests import shapes, village
+from tests import figures, village
 
 # Dropout, and a branch drawn at each step.
-RANDOM = shapes.QUICK | {"network": "MCClassH", "width": 2, "sampling": "uniform,lambert"}
+RANDOM = figures.QUICK | {"network": "MCClassH", "width": 2, "sampling": "uniform,lambert"}
 
 
 @pytest.fixture
 def data(tmp_path):
-    return shapes.write_folder(tmp_path / "data", test=0)
+    return figures.write_folder(tmp_path / "data", test=0)
 
 
 @contextmanager
@@ -40,7 +40,7 @@ def interrupted(owner, name, call):
 
 def assert_same_runs(first, second):
     for name in ("model.safetensors", "last.safetensors"):
-        assert shapes.same_weights(pc.load(first / name), pc.load(second / name))
+        assert figures.same_weights(pc.load(first / name), pc.load(second / name))
     histories = [json.loads((run / "run.json").read_text())["history"] for run in (first, second)]
     for one, other in zip(*histories, strict=True):
         assert one["loss"] == pytest.approx(other["loss"], rel=1e-12)
@@ -90,7 +90,7 @@ def test_a_killed_process_resumes_to_the_same_weights(data, tmp_path):
 
 def test_a_run_is_replaced_only_on_request_unless_it_never_got_started(data, tmp_path):
     def train(task="classify", **options):
-        return pc.train(task, data, out=tmp_path / "run", **shapes.QUICK | options)
+        return pc.train(task, data, out=tmp_path / "run", **figures.QUICK | options)
 
     with interrupted(_loop, "train_step", 0):
         train()
@@ -100,7 +100,7 @@ def test_a_run_is_replaced_only_on_request_unless_it_never_got_started(data, tmp
         train()
     with pytest.raises(ValueError, match="no field"):
         train("parts", overwrite=True, label_field="missing")
-    assert shapes.same_weights(first, train(resume=True))
+    assert figures.same_weights(first, train(resume=True))
     assert train("normals", overwrite=True).task == "normals"
     assert (tmp_path / "run" / "notes.txt").read_text() == "mine"
     with pytest.raises(FileExistsError, match="neither empty nor a run"):
@@ -113,7 +113,7 @@ def test_what_cannot_be_resumed_is_refused(data, tmp_path, monkeypatch):
             pc.train(task, data, out=run, resume=True, device="cpu", **options)
 
     run = tmp_path / "run"
-    pc.train("classify", data, out=run, **shapes.QUICK)
+    pc.train("classify", data, out=run, **figures.QUICK)
     refused("started with steps = 2", steps=3)
     refused("task classify, not parts", "parts")
     monkeypatch.setattr(_run, "_LOCK_SECONDS", 0)
@@ -133,8 +133,8 @@ def test_what_cannot_be_resumed_is_refused(data, tmp_path, monkeypatch):
 def test_curves_and_confusion_are_drawn_and_logged_once_across_a_resume(tmp_path, run_pictures):
     from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-    data = shapes.write_folder(tmp_path / "data", [r"$\bad$", "箱"], test=0)
-    run, options = tmp_path / "run", shapes.QUICK | {"tensorboard": True}
+    data = figures.write_folder(tmp_path / "data", [r"$\bad$", "箱"], test=0)
+    run, options = tmp_path / "run", figures.QUICK | {"tensorboard": True}
     with interrupted(_loop, "train_step", 1):
         pc.train("classify", data, out=run, **options)
     pc.train("classify", data, out=run, resume=True, **options)
@@ -144,3 +144,16 @@ def test_curves_and_confusion_are_drawn_and_logged_once_across_a_resume(tmp_path
     losses = [event.value for event in events.Scalars("training/loss")]
     assert losses == pytest.approx([entry["loss"] for entry in history])
     assert all(imread(run / name).std() > 0.05 for name in ("curves.png", "confusion.png"))
+
+
+def test_a_resume_notices_changed_labels_but_not_a_move(tmp_path):
+    scan, run = village.scan(), tmp_path / "run"
+    data = village.write(tmp_path / "a.las", scan)
+    with interrupted(_loop, "train_step", 1):
+        pc.train("segment", data, out=run, **village.QUICK)
+    moved = data.rename(tmp_path / "moved.las")
+    scan.fields["classification"][:2] = 2
+    assert village.write(data, scan).stat().st_size == moved.stat().st_size
+    with pytest.raises(ValueError, match="other data"):
+        pc.train("segment", data, out=run, resume=True, device="cpu")
+    assert pc.train("segment", moved, out=run, resume=True, device="cpu").task == "segment"

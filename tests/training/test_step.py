@@ -1,17 +1,20 @@
+from functools import partial
+
 import pytest
 import torch
 
-from pointcarlo.data._batch import IGNORED, Batch
+from pointcarlo.datasets.batch import IGNORED, Batch
 from pointcarlo.models import UNet
+from pointcarlo.tasks.base import cross_entropy
 from pointcarlo.training._schedule import Schedule
-from pointcarlo.training._step import make_optimizer, train_step, weighted_loss
+from pointcarlo.training._step import make_optimizer, train_step
 
 
 def test_the_loss_is_torchs_weighted_cross_entropy():
     scores, weights = torch.randn(5, 3), torch.tensor([1.0, 2.0, 5.0])
     targets = torch.tensor([0, 2, IGNORED, 1, 2])
     expected = torch.nn.functional.cross_entropy(scores, targets, weights, ignore_index=IGNORED)
-    torch.testing.assert_close(weighted_loss(scores, targets, weights), expected)
+    torch.testing.assert_close(cross_entropy(scores, targets, weights), expected)
 
 
 @pytest.mark.parametrize(
@@ -27,7 +30,8 @@ def test_degenerate_crops_leave_everything_finite(sizes, target):
         targets=torch.full((count,), target),
         num_clouds=len(sizes),
     )
-    loss = train_step(network, make_optimizer(network), batch, torch.ones(2))
+    loss_of = partial(cross_entropy, weights=torch.ones(2))
+    loss = train_step(network, make_optimizer(network), batch, loss_of, device=torch.device("cpu"))
     assert all(t.isfinite().all() for t in [loss, *network.state_dict().values()])
 
 

@@ -5,35 +5,39 @@ import pytest
 import torch
 
 import pointcarlo as pc
-from pointcarlo.data._protocols import PROTOCOLS
-from pointcarlo.inference._metrics import METRICS
-from pointcarlo.models._classes import Relabelling
-from pointcarlo.models._description import NETWORKS
-from pointcarlo.training._options import Options, read_toml
-from tests import shapes, village
+from pointcarlo._classes import Relabelling
+from pointcarlo.shapes.protocols import PROTOCOLS
+from pointcarlo.tasks import TASKS, task_named
+from pointcarlo.training._toml import read_toml
+from tests import figures, village
 
 FROZEN = {"steps": 1, "learning_rate": 1e-12, "batch_points": 512, "device": "cpu"}
 
 
 @pytest.fixture
 def data(tmp_path):
-    return shapes.write_folder(tmp_path / "data", test=1)
+    return figures.write_folder(tmp_path / "data", test=1)
 
 
 def train(task, data, run="run", **options):
-    return pc.train(task, data, out=data.parent / run, **shapes.QUICK | options)
+    return pc.train(task, data, out=data.parent / run, **figures.QUICK | options)
 
 
 @pytest.mark.parametrize(
     ("task", "network"),
-    [(task, name) for task, names in NETWORKS.items() for name in names if task != "segment"],
+    [
+        (task, name)
+        for task in TASKS
+        for name in task_named(task).networks
+        if "shapes" in task_named(task).scopes
+    ],
 )
 def test_every_network_trains_on_uneven_shapes_and_loads(data, task, network, real_device):
     options = {"sampling": PROTOCOLS, "rotate": "y", "steps": 1, "device": real_device}
     model = train(task, data, network=network, **options)
     assert type(model.network).__name__ == network
     scores = pc.evaluate(data, model=model, protocol="occlusion", device=real_device)
-    assert math.isfinite(METRICS[task].shown(scores._as_json()))
+    assert math.isfinite(task_named(task).metric.shown(scores._as_json()))
 
 
 def test_the_test_split_is_never_read(data):
@@ -45,7 +49,7 @@ def test_parts_are_merged_and_inputs_chosen_by_name(data):
     model = train("parts", data, merge={64: 3}, ignore=[2], inputs="normal_x,ny,nz", steps=1)
     assert model.parts == {"ball": [1], "box": [1, 3]}
     with pytest.raises(ValueError, match="no field 'nx'"):
-        pc.predict(pc.io.Scan(shapes.scan("box").points), model=model, category="box")
+        pc.predict(pc.io.Scan(figures.scan("box").points), model=model, category="box")
 
 
 def test_options_come_from_a_file_and_the_saved_ones_repeat_the_run(data):
@@ -60,7 +64,7 @@ def test_options_come_from_a_file_and_the_saved_ones_repeat_the_run(data):
     options = tomllib.loads(saved.read_text())
     assert (options["learning_rate"], options["width"], options["merge"]) == (0.05, 4, {"64": 3})
     again = pc.train("parts", data, out=data.parent / "again", config=saved, device="cpu")
-    assert shapes.same_weights(first, again)
+    assert figures.same_weights(first, again)
 
 
 @pytest.mark.parametrize(
@@ -111,7 +115,7 @@ def test_one_class_cannot_be_classified(data):
 def test_fine_tuning_keeps_what_was_learnt_of_each_class_beside_new_ones(data, tmp_path):
     start = train("classify", data, "start", steps=1)
     start.save(tmp_path / "start.safetensors")
-    shapes.write_folder(data, ["apple"])
+    figures.write_folder(data, ["apple"])
     options = FROZEN | {"start_from": tmp_path / "start.safetensors"}
     tuned = pc.train("classify", data, out=tmp_path / "run", **options)
     assert tuned.classes == {0: "apple", 1: "ball", 2: "box"}
@@ -127,21 +131,22 @@ def test_fine_tuning_keeps_what_was_learnt_of_each_class_beside_new_ones(data, t
 
 def test_fine_tuning_moves_the_weights_of_categories(data, tmp_path):
     old = train("parts", data, "start", network="MCSeg", steps=1).network.head
-    shapes.write_folder(data, ["apple"])
+    figures.write_folder(data, ["apple"])
     tuned = pc.train("parts", data, out=tmp_path / "run", start_from=tmp_path / "start", **FROZEN)
     torch.testing.assert_close(tuned.network.head[0].weight[:, 1:], old[0].weight)
     torch.testing.assert_close(tuned.network.head[-1].weight[2:], old[-1].weight)
 
 
-@pytest.mark.parametrize(("building", "known"), [(6, [2, 5, 6]), (40, [2, 5])])
-def test_the_shipped_model_is_fine_tuned_with_its_own_inputs_and_merges(tmp_path, building, known):
+@pytest.mark.parametrize("building", [6, 40])
+def test_the_shipped_model_is_fine_tuned_with_its_own_inputs_and_merges(tmp_path, building):
+    known = list(pc.load("aerial").classes)
     scan = village.scan()
     codes = scan.fields["classification"]
     codes[codes == 5], codes[codes == 64] = 3, building
     data = village.write(tmp_path / "a.ply", pc.io.Scan(scan.points, {"classification": codes}))
     run, start = tmp_path / "run", pc.load("aerial")
     tuned = pc.train("segment", data, out=run, start_from="aerial", **FROZEN)
-    assert list(tuned.classes) == [2, 5, building]
+    assert list(tuned.classes) == sorted({*known, building})
     old, new = (
         model.network.head[-1].weight[[list(model.classes).index(code) for code in known]]
         for model in (start, tuned)
@@ -151,9 +156,8 @@ def test_the_shipped_model_is_fine_tuned_with_its_own_inputs_and_merges(tmp_path
 
 
 def test_given_merges_and_ignored_classes_win_over_the_models():
-    def relabelling(**given):
-        options = Options(batch_points=1, learning_rate=1, precision="mixed", seed=0, **given)
-        return options.relabelling(Relabelling.of({3: 5, 9: 1}, [0, 64]))
+    def relabelling(merge=None, ignore=None):
+        return Relabelling.of({3: 5, 9: 1}, [0, 64]).replaced(merge, ignore)
 
     assert relabelling(ignore=[9]) == Relabelling.of({3: 5}, [9])
     assert relabelling(merge={64: 6}) == Relabelling.of({64: 6}, [0])

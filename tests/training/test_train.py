@@ -7,7 +7,7 @@ import torch
 import pointcarlo as pc
 from pointcarlo.training import _loop
 from tests import village
-from tests.shapes import same_weights
+from tests.figures import same_weights
 
 
 @pytest.fixture
@@ -72,8 +72,10 @@ def test_an_existing_run_is_kept(data):
 def test_divergence_stops_the_run_and_leaves_the_last_good_model(data, monkeypatch):
     real_step, factors = _loop.train_step, iter([1, np.nan])
 
-    def step(network, optimizer, batch, class_weights, **options):
-        return real_step(network, optimizer, batch, class_weights * next(factors), **options)
+    def step(network, optimizer, batch, loss_of, **options):
+        return real_step(
+            network, optimizer, batch, lambda *a: loss_of(*a) * next(factors), **options
+        )
 
     monkeypatch.setattr(_loop, "train_step", step)
     with pytest.raises(FloatingPointError, match="step 2"):

@@ -1,5 +1,7 @@
 """The commands, and the one line that any failure becomes."""
 
+import json
+import os
 import sys
 from collections.abc import Sequence
 from typing import Annotated, Any, NoReturn
@@ -8,10 +10,11 @@ import typer
 
 from pointcarlo import __version__
 from pointcarlo.cli import compare, demo, evaluate, info, predict, train, view
-from pointcarlo.cli._console import USER_ERRORS, print_error
+from pointcarlo.cli._console import USER_ERRORS, error_text, print_error
 
 # Typer does not export the base class of its usage errors.
 _UsageError: Any = typer.BadParameter.__base__
+_INTERRUPTED = 130
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
 app.command()(demo.demo)
@@ -35,13 +38,24 @@ def _pointcarlo(
 
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
+    arguments = sys.argv[1:] if arguments is None else arguments
+
+    def print_json(text: str, error: BaseException | None = None) -> None:
+        # Under torchrun, the first process alone prints.
+        if "--json" in arguments and os.environ.get("RANK", "0") == "0":
+            print(json.dumps({"error": text, **getattr(error, "json_so_far", {})}))
+
     try:
         status = app(arguments, prog_name="pointcarlo", standalone_mode=False)
-    except _UsageError as error:
-        command = error.ctx.command_path if error.ctx else "pointcarlo"
-        print_error(f"{error.format_message()} (see `{command} --help`)")
-        status = 2
-    except USER_ERRORS as error:
-        print_error(error)
-        status = 1
+        if status == _INTERRUPTED:
+            print_json("interrupted")
+    except Exception as error:
+        status, text = 1, error_text(error)
+        if isinstance(error, _UsageError):
+            command = error.ctx.command_path if error.ctx else "pointcarlo"
+            status, text = 2, f"{error.format_message()} (see `{command} --help`)"
+        print_json(text, error)
+        if not isinstance(error, (_UsageError, *USER_ERRORS)):
+            raise
+        print_error(text)
     sys.exit(status or 0)

@@ -30,10 +30,24 @@ def print_result(text: str, file: TextIO | None = None) -> None:
     print(printable(text), file=file, flush=True)
 
 
-def print_error(error: BaseException | str) -> None:
+def error_text(error: BaseException | str) -> str:
     if isinstance(error, OSError) and error.filename and error.strerror:
-        error = f"{error.filename}: {error.strerror.lower()}"
-    print_note(f"error: {str(error) or type(error).__name__}")
+        return f"{error.filename}: {error.strerror.lower()}"
+    return str(error) or type(error).__name__
+
+
+def print_error(error: BaseException | str) -> None:
+    print_note(f"error: {error_text(error)}")
+
+
+@contextmanager
+def json_so_far(**entries: object) -> Iterator[None]:
+    """What a command has done goes into the JSON object of its failure."""
+    try:
+        yield
+    except Exception as error:
+        vars(error)["json_so_far"] = entries
+        raise
 
 
 class _NoteHandler(logging.Handler):
@@ -50,7 +64,7 @@ def working(
     from rich import progress
     from rich.console import Console
 
-    from pointcarlo.inference._device import describe_device, pick_device
+    from pointcarlo._device import describe_device, pick_device
     from pointcarlo.ops.runtime.compiling import on_first_compilation
 
     device = pick_device(device_name)

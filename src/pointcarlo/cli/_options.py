@@ -1,12 +1,15 @@
-"""Options that several commands share, and the syntax of class codes."""
+"""Options that several commands share."""
 
+import inspect
 import re
+from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-_MAX_CODES_IN_RANGE = 65_536
+from pointcarlo import _classes
+from pointcarlo.tasks.options import OPTIONS
 
 Data = Annotated[
     list[Path], typer.Argument(metavar="DATA...", help="Labelled point files, or folders of them.")
@@ -54,27 +57,42 @@ Config = Annotated[
     Path | None,
     typer.Option(metavar="FILE", help="A TOML file of training options. Flags win over it."),
 ]
-Network = Annotated[
-    str | None,
-    typer.Option(metavar="NAME", help="A network of pointcarlo.models, as UNet or MCClassH."),
+Separate = Annotated[
+    bool, typer.Option("--separate", help="Take each file alone, with no margin from the others.")
 ]
-Width = Annotated[int | None, typer.Option(metavar="N", help="The finest level's channels.")]
-Steps = Annotated[int | None, typer.Option(metavar="N", help="Steps to train for. Default: 2000.")]
-BatchPoints = Annotated[int | None, typer.Option(metavar="N", help="The most points in one step.")]
 
 
-def parse_codes(texts: list[str] | None, option: str) -> list[int]:
-    """`0,64-66` gives [0, 64, 65, 66]."""
-    codes: list[int] = []
-    for item in (item for text in texts or [] for item in text.split(",")):
-        match = re.fullmatch(r"\s*(-?\d{1,9})(?:-(\d{1,9}))?\s*", item)
-        span = range(int(match[1]), int(match[2] or match[1]) + 1) if match else range(0)
-        if not 0 < len(span) <= _MAX_CODES_IN_RANGE:
-            raise typer.BadParameter(
-                f"{item!r} is not a class code or a range such as 64-67", param_hint=option
-            )
-        codes += span
-    return codes
+def add_training_flags(command: Any, names: Iterable[str], *, after: str) -> None:
+    """Shows Typer a flag for each of these options, in place of the command's `**flags`."""
+    *own, _ = inspect.signature(command).parameters.values()
+    place = 1 + [parameter.name for parameter in own].index(after)
+    added = []
+    for name in names:
+        kind, text = OPTIONS[name][:2]
+        repeats = " May be repeated." * (kind.flag_type not in (int, float, str))
+        option, optional = (
+            typer.Option(metavar=kind.metavar, help=text + repeats),
+            kind.flag_type | None,
+        )
+        flag = Annotated[optional, option]  # type: ignore[valid-type]
+        added.append(inspect.Parameter(name, own[0].kind, default=None, annotation=flag))
+    command.__signature__ = inspect.Signature([*own[:place], *added, *own[place:]])
+
+
+def parsed(parse: Callable[[Any], Any], value: Any, name: str) -> Any:
+    """A flag's value as a keyword takes it. None if the flag is not given."""
+    try:
+        return None if value in (None, [], ()) else parse(value)
+    except ValueError as error:
+        raise typer.BadParameter(str(error), param_hint=f"--{name.replace('_', '-')}") from None
+
+
+def codes(texts: list[str] | None, name: str) -> list[int]:
+    return parsed(_classes.parse_codes, texts, name) or []
+
+
+def merges(texts: list[str] | None) -> dict[int, int]:
+    return parsed(_classes.parse_merges, texts, "merge") or {}
 
 
 def parse_shard(text: str | None) -> tuple[int, int]:
@@ -83,16 +101,3 @@ def parse_shard(text: str | None) -> tuple[int, int]:
     if not match or not 1 <= int(match[1]) <= int(match[2]):
         raise typer.BadParameter(f"{text!r} is not I/N with I from 1 to N", param_hint="--shard")
     return int(match[1]), int(match[2])
-
-
-def parse_merges(texts: list[str] | None) -> dict[int, int]:
-    """`3,4=5` gives {3: 5, 4: 5}."""
-    merges: dict[int, int] = {}
-    for text in texts or []:
-        old, _, new = text.partition("=")
-        if not re.fullmatch(r"\s*-?\d{1,9}\s*", new):
-            raise typer.BadParameter(f"{text!r} is not of the form 3,4=5", param_hint="--merge")
-        for code in parse_codes([old], "--merge"):
-            if merges.setdefault(code, int(new)) != int(new):
-                raise typer.BadParameter(f"class {code} is merged twice", param_hint="--merge")
-    return merges

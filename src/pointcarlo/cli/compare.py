@@ -2,7 +2,7 @@
 
 import json
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
@@ -12,7 +12,7 @@ from pointcarlo.cli._tables import print_table
 
 
 def compare(
-    task: Annotated[str, Argument(metavar="TASK", help="classify, parts or normals.")],
+    task: Annotated[str, Argument(metavar="TASK", help="A task on shapes, as in train.")],
     data: options.Data,
     out: Annotated[
         Path, Option(metavar="FOLDER", help="Where the runs go. Those already there are resumed.")
@@ -22,12 +22,9 @@ def compare(
     ] = "mc,normalized,average",
     seeds: Annotated[int, Option(min=2, max=100, metavar="N", help="Runs of each.")] = 3,
     config: options.Config = None,
-    network: options.Network = None,
-    width: options.Width = None,
-    steps: options.Steps = None,
-    batch_points: options.BatchPoints = None,
     device: options.Device = None,
     as_json: options.Json = False,
+    **flags: Any,
 ) -> None:
     """Compare pair weightings under uneven sampling.
 
@@ -35,9 +32,8 @@ def compare(
     shapes under every sampling protocol.
     """
     from pointcarlo.training._compare import compare_weightings
-    from pointcarlo.training._options import given_options
+    from pointcarlo.training._toml import given_options
 
-    flags = {"network": network, "width": width, "steps": steps, "batch_points": batch_points}
     with working(device) as work:
         result = compare_weightings(
             task,
@@ -59,3 +55,6 @@ def compare(
         for name, row in table.items()
     ]
     print_table([["weighting", *next(iter(table.values()))], *rows])
+
+
+options.add_training_flags(compare, ["network", "width", "steps", "batch_points"], after="config")

@@ -22,7 +22,7 @@ def demo(
 ) -> None:
     """Train on a simulated aerial scan, then label a second one."""
     with working(device) as work:
-        from pointcarlo.training._demo import run_demo
+        from pointcarlo.training._demo import TASK, run_demo
 
         scores, files = run_demo(
             out, steps=steps, seed=seed, device=work.device, progress=work.progress
@@ -31,5 +31,5 @@ def demo(
         print(json.dumps({**scores._as_json(), "files": files._asdict()}, default=str))
         return
     print("On a simulated scan that the model has not seen:")
-    print_scores("segment", scores._as_json())
+    print_scores(TASK, scores._as_json())
     print(f"model:    {files.model}\nlabelled: {files.labelled}\npicture:  {files.picture}")

@@ -9,6 +9,7 @@ import pointcarlo as pc
 from pointcarlo.cli import _options as options
 from pointcarlo.cli._console import working
 from pointcarlo.cli._tables import print_protocols, print_scores
+from pointcarlo.tasks import task_named
 
 
 def evaluate(
@@ -29,6 +30,7 @@ def evaluate(
     merge: options.Merge = None,
     ignore: options.Ignore = None,
     label_field: options.LabelField = None,
+    separate: options.Separate = False,
     units: options.Units = None,
     tile_size: options.TileSize = None,
     columns: options.Columns = None,
@@ -39,30 +41,24 @@ def evaluate(
 
     Classes are merged and ignored as in training; --merge and --ignore add to that.
     """
-    only = set(options.parse_codes(classes, "--classes")) or None
-    merges, ignored = options.parse_merges(merge), options.parse_codes(ignore, "--ignore")
-    from pointcarlo.data._catalogue import entries_to_score
-    from pointcarlo.inference._evaluate import Evaluation
-    from pointcarlo.models._classes import Relabelling
+    codes = {
+        "classes": options.codes(classes, "classes") or None,
+        "ignore": options.codes(ignore, "ignore"),
+    }
+    arguments = locals() | codes | {"merge": options.merges(merge)}
+    from pointcarlo.datasets.catalogue import entries_to_score
+    from pointcarlo.inference._evaluate import possible_protocols
+    from pointcarlo.tasks.prediction import Request
 
     with working(device) as work:
-        evaluation = Evaluation(
-            pc.load(model),
-            seed=seed,
-            classes=only,
-            further=Relabelling.of(merges, ignored),
-            label_field=label_field,
-            units=units,
-            tile_size=tile_size,
-            columns=columns,
-            device=work.device,
-            progress=work.progress,
-        )
-        entries = entries_to_score(data, split)
-        names = evaluation.possible_protocols(entries) if protocols else ["uniform"]
-        scores = {name: each._as_json() for name, each in evaluation.scores(entries, names).items()}
+        loaded = pc.load(model)
+        task = task_named(loaded.task)
+        request, entries = task.check(Request.of(arguments)), entries_to_score(data, split)
+        names = possible_protocols(loaded, entries, columns) if protocols else ["uniform"]
+        found = task.evaluate(loaded, request, entries, names, work.device, work.progress)
+    scores = {name: each._as_json() for name, each in found.items()}
     result = scores if protocols else scores["uniform"]
     if as_json:
         print(json.dumps(result))
     else:
-        (print_protocols if protocols else print_scores)(evaluation.model.task, result)
+        (print_protocols if protocols else print_scores)(task, result)

@@ -5,6 +5,7 @@ from typing import Annotated
 
 from typer import Argument, BadParameter, Option
 
+from pointcarlo._classes import Relabelling
 from pointcarlo.cli import _options as options
 from pointcarlo.cli._console import print_note, printable
 
@@ -48,7 +49,7 @@ def view(
     """Draw a cloud, coloured by class, height, a field or its errors."""
     if reference is None and (ignore or label_field):
         raise BadParameter("--ignore and --label-field apply to a --reference, and none is given")
-    merges, ignored = options.parse_merges(merge), options.parse_codes(ignore, "--ignore")
+    merges, ignored = options.merges(merge), options.codes(ignore, "ignore")
     from pointcarlo.pictures import _view
     from pointcarlo.pictures._raster import Camera
 
@@ -56,7 +57,9 @@ def view(
         file,
         out,
         color=color,
-        classes=_view.Classes(reference, label_field, merges, ignored),
+        classes=_view.Classes(
+            reference, label_field, Relabelling(tuple(merges.items()), tuple(ignored))
+        ),
         camera=Camera(tilt, turn, up.lower()),
         size=size,
         keep_outliers=keep_outliers,

@@ -1,50 +1,25 @@
-"""Applying a model to one file or scan."""
+"""`predict` and `predict_files`. A single file is a survey of one."""
 
-import logging
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
-from operator import index
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-import torch
 
-from pointcarlo.checkpoint import AERIAL, Model, load
-from pointcarlo.data._catalogue import folders_above
-from pointcarlo.data._files import Columns, Source
-from pointcarlo.data._shapes import SPARE_POINTS, ShapeReader, in_unit_box
-from pointcarlo.inference._blocks import label_store
-from pointcarlo.inference._device import Device
-from pointcarlo.inference._segment import Progress, Segmenter
-from pointcarlo.inference._shapes import ShapeRunner
-from pointcarlo.inference._store import Reading, Store
-from pointcarlo.io import FileError, Scan
+from pointcarlo._classes import UNLABELLED
+from pointcarlo._device import Device
+from pointcarlo._progress import Progress, log, silent
+from pointcarlo.checkpoint.model import AERIAL, Model, as_model
+from pointcarlo.datasets.catalogue import listed_paths
+from pointcarlo.datasets.entry import Entry
+from pointcarlo.datasets.source import Columns, Paths
+from pointcarlo.inference._labeller import FileResult, Job, Labeller
+from pointcarlo.inference._outputs import files_of_shard, plan_outputs
+from pointcarlo.inference._ray import label_on_ray
+from pointcarlo.io import Scan
 from pointcarlo.io._errors import PathName
-from pointcarlo.io._fields import NORMALS
-from pointcarlo.io._formats import output_format_of, write_with_notes
-from pointcarlo.io._labels import check_label_output, write_labels
-
-_DISTANCES_AT_ONCE = 2**24
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class Prediction:
-    """Arrays have one row per input point, in input order. What a task does not give is None.
-
-    Attributes:
-        labelled: False for points without a finite position.
-        labels: For "segment" and "parts": int32 class codes, and -1 where not `labelled`.
-        confidence: For "segment": the float32 probability that the model gives to each label,
-            and 0 where it did not choose one.
-        normals: For "normals": float32 unit vectors [N, 3], and NaN where not `labelled`.
-        probabilities: For "classify": each class's probability by name, the likeliest first.
-    """
-
-    labelled: np.ndarray
-    labels: np.ndarray | None = None
-    confidence: np.ndarray | None = None
-    normals: np.ndarray | None = None
-    probabilities: dict[str, float] | None = None
+from pointcarlo.tasks import task_named
+from pointcarlo.tasks.prediction import Prediction, Request
 
 
 def predict(
@@ -73,148 +48,117 @@ def predict(
         keep: For "segment": points that have one of these classes keep it.
         overwrite: Whether an existing `out` is replaced. The source never is.
         category: For "parts": the kind of shape. By default, a folder round the file names it.
-        units: For "segment": "m", "cm", "mm", "ft" or "us-ft", or a horizontal and a vertical
+        units: For scenes: "m", "cm", "mm", "ft" or "us-ft", or a horizontal and a vertical
             one as in "ft,m". By default, the coordinate system's, or else metres.
-        tile_size: For "segment": the longest side of a tile in metres. By default, the point
+        tile_size: For scenes: the longest side of a tile in metres. By default, the point
             count decides.
         columns: Column names for a file without a header, as in `io.read`.
         device: "cpu", "cuda" or "cuda:N". The default is the GPU where there is one.
         progress: Called now and then with the fraction done and a line of text.
     """
-    model = model if isinstance(model, Model) else load(model)
-    keep = tuple(sorted({index(code) for code in keep}))
-    for_scenes = {"confidence": confidence, "keep": keep or None, "units": units}
-    check_options(
-        model.task, out=out, field=field, category=category, tile_size=tile_size, **for_scenes
-    )
-    field = field or ("label" if model.task == "parts" else "classification")
-    category = _category_of(source, model, category)
-    if out is not None:
-        _check_output(source, Path(out), model, field, confidence, overwrite)
-    elif confidence is not None:
+    model = as_model(model)
+    task = task_named(model.task)
+    request = task.check(Request.of(locals(), arrays=True))
+    if isinstance(source, Scan) and out is not None:
+        raise TypeError("out needs a file as the source; io.write saves a scan")
+    if out is None and confidence is not None:
         raise ValueError("confidence names a field of out, which is not given")
-
-    if model.task == "segment":
-        segmenter = Segmenter(model, device, tile_size)
-        reading = Reading(model._description, columns, units, keep)
-        store = Store(source if isinstance(source, Scan) else Path(source), reading)
-        _note(store.name, store.notes)
-        labels = label_store(segmenter, store, with_confidence=True, progress=progress)
-        result = Prediction(
-            labelled=labels.labelled,
-            labels=np.where(labels.labelled, labels.codes, np.int32(-1)),
-            confidence=np.asarray(labels.confidence, np.float32),
-        )
-        further, codes = labels.named_confidence(confidence), [*model.classes, *store.kept_codes]
-    else:
-        opened = Source(source, columns)
-        result = _predict_shape(ShapeRunner(model, device), opened, category, progress)
-        further, codes = None, [*model.classes]
-
-    if out is None or isinstance(source, Scan):
-        return result
+    entry = (
+        Entry(Path("the scan")).holding(source) if isinstance(source, Scan) else Entry(Path(source))
+    )
+    job = Job(task.predictor(model, request, [entry]), {entry.path: request.out}, overwrite, False)
+    (outcome,) = Labeller(job, device).label([entry.path], progress or silent)
+    if outcome.error:
+        raise outcome.error
+    result = outcome.prediction
+    assert result
     if result.labels is not None:
-        notes = write_labels(
-            source,
-            out,
-            result.labels,
-            field=field,
-            labelled=result.labelled,
-            codes=codes,
-            confidence=further,
-            columns=columns,
+        result = replace(
+            result, labels=np.where(result.labelled, result.labels, np.int32(UNLABELLED))
         )
-    else:
-        normals = dict(zip(NORMALS, np.asarray(result.normals).T, strict=True))
-        opened.scan.fields.update(normals)
-        notes = write_with_notes(out, opened.scan)
-    _note(source, notes)
+    if result.confidence is not None:
+        result = replace(result, confidence=result.confidence.astype(np.float32))
     return result
 
 
-def _note(source: PathName, notes: Iterable[str]) -> None:
-    for note in notes:
-        logging.getLogger("pointcarlo").info("%s: %s", source, note)
+def predict_files(
+    inputs: Paths,
+    *,
+    out: PathName,
+    model: Model | PathName = AERIAL,
+    field: str = "classification",
+    confidence: str | None = None,
+    keep: Iterable[int] = (),
+    overwrite: bool = False,
+    separate: bool = False,
+    shard: tuple[int, int] = (1, 1),
+    ray: str | None = None,
+    units: str | None = None,
+    tile_size: float | None = None,
+    columns: Columns = None,
+    device: Device = None,
+    progress: Progress | None = None,
+    on_result: Callable[[FileResult], object] | None = None,
+) -> list[FileResult]:
+    """Write a labelled copy of each file of a survey, with no seams between the files.
+
+    A file that fails does not stop the rest: its result has an `error`. A second call skips what
+    the first one finished.
+
+    Args:
+        inputs: Point files, or folders of them.
+        out: A folder or, for one input, a file.
+        model: A model of scenes, as in `predict`.
+        separate: Whether each file is labelled alone, with no margin from the others.
+        shard: (i, n) does only part i, from 1, of n parts of the files.
+        ray: The address of a Ray cluster to spread the files over, or "local" to start one.
+        on_result: Called as each file ends. Without it, a failure is logged as a warning.
+
+    The other arguments are those of `predict`.
+    """
+    model, request = as_model(model), Request.of(locals())
+    if "separate" not in task_named(model.task).takes:
+        raise ValueError(f"predict_files is for models of scenes; this one is for {model.task}")
+    job, files = plan_job(
+        listed_paths(inputs), model, request, overwrite, shard, progress or silent
+    )
+    results = {}
+    for result, _ in run_job(job, files, device, progress or silent):
+        if on_result:
+            on_result(result)
+        elif result.error:
+            log.warning("%s", result.error)
+        results[result.input] = result
+    return [results[file] for file in files]
 
 
-def check_options(task: str, **given: object) -> None:
-    tasks = {
-        "out": ("segment", "parts", "normals"),
-        "field": ("segment", "parts"),
-        "category": ("parts",),
-    }
-    for name, value in given.items():
-        if value is not None and task not in tasks.get(name, ("segment",)):
-            raise ValueError(f"{name} does not apply to this model, whose task is {task}")
-
-
-def _check_output(
-    source: PathName | Scan,
-    out: Path,
+def plan_job(
+    inputs: list[Path],
     model: Model,
-    field: str,
-    confidence: str | None,
+    request: Request,
     overwrite: bool,
-) -> None:
-    if isinstance(source, Scan):
-        raise TypeError("out needs a file as the source; io.write saves a scan")
-    if model.task != "normals":
-        codes = model.classes
-        _note(
-            source, check_label_output(source, out, field=field, codes=codes, confidence=confidence)
+    shard: tuple[int, int],
+    progress: Progress,
+) -> tuple[Job, list[Path]]:
+    """The job, and this shard's files."""
+    task = task_named(model.task)
+    if task.check(request).out is None and "out" in task.takes:
+        raise ValueError("--out must name the file or folder that receives the results")
+    plan = plan_outputs(inputs, request.out)
+    files = files_of_shard(list(plan), *shard)
+    progress(0, "finding adjacent files")
+    predictor = task.predictor(model, request, [Entry(file) for file in plan if files])
+    return Job(predictor, plan, overwrite, predictor.keeps_records), files
+
+
+def run_job(
+    job: Job, files: list[Path], device: Device, progress: Progress
+) -> Iterator[tuple[FileResult, Prediction | None]]:
+    """As each file ends. Predictions do not come back from Ray."""
+    if files and (address := job.predictor.request.ray) is not None:
+        yield from (
+            (result, None) for result in label_on_ray(address, job, files, device, progress)
         )
-    else:
-        output_format_of(out)
-        if out.exists() and out.samefile(source):
-            raise FileError(out, "it is the input, which is never overwritten")
-    if out.exists() and not overwrite:
-        raise FileError(out, "it exists already; choose another name, or --overwrite it")
-
-
-def _category_of(source: PathName | Scan, model: Model, given: str | None) -> str:
-    known = list(model.parts)
-    if not known or (len(known) == 1 and given is None):
-        return "".join(known)
-    hints = (
-        [given] if given is not None else [] if isinstance(source, Scan) else folders_above(source)
-    )
-    for hint in hints:
-        if hint in known:
-            return hint
-    raise ValueError(f"--category must name the kind of shape, one of: {', '.join(known)}")
-
-
-def _predict_shape(
-    runner: ShapeRunner, source: Source, category: str, progress: Progress | None
-) -> Prediction:
-    trained = runner.description
-    reader = ShapeReader(
-        SPARE_POINTS * trained.shapes.points,
-        is_limited=trained.task == "classify",
-        fields=trained.inputs.defaults,
-        needs_normals=trained.shapes.takes_normals,
-    )
-    shape = reader.read(source, category)
-    (result,) = runner.results([shape], progress)
-    answer = Prediction(labelled=source.finite)
-    if trained.task == "classify":
-        ranked = np.argsort(-result, kind="stable")
-        return replace(answer, probabilities={trained.names[i]: float(result[i]) for i in ranked})
-    if source.faces() is not None:
-        result = result[_nearest(in_unit_box(source.scan.points[source.finite]), shape.points)]
-    if trained.task == "parts":
-        return replace(answer, labels=_in_place(result, source, -1))
-    return replace(answer, normals=_in_place(result, source, np.nan))
-
-
-def _nearest(vertices: np.ndarray, samples: np.ndarray) -> np.ndarray:
-    """Each vertex's closest sample of the surface, whose result it takes."""
-    surface = torch.from_numpy(samples)
-    blocks = torch.from_numpy(vertices).float().split(max(1, _DISTANCES_AT_ONCE // len(samples)))
-    return torch.cat([torch.cdist(block, surface).argmin(dim=1) for block in blocks]).numpy()
-
-
-def _in_place(values: np.ndarray, source: Source, missing: float) -> np.ndarray:
-    whole = np.full((len(source.finite), *values.shape[1:]), missing, values.dtype)
-    whole[source.finite] = values
-    return whole
+    elif files:
+        for outcome in Labeller(job, device).label(files, progress):
+            yield outcome.result(), outcome.prediction

@@ -10,10 +10,10 @@ from logging.handlers import QueueHandler
 from pathlib import Path
 from typing import Any
 
+from pointcarlo._device import Device
+from pointcarlo._progress import Progress, log, silent
 from pointcarlo.inference._cluster import connected
-from pointcarlo.inference._device import Device
-from pointcarlo.inference._segment import Progress
-from pointcarlo.inference._survey import FileResult, Labeller, Survey
+from pointcarlo.inference._labeller import FileResult, Job, Labeller, Outcome
 
 # A worker needs up to 3 GB, which most machines have for every four cores.
 _CORES_PER_WORKER = 4
@@ -21,31 +21,28 @@ _CORES_PER_WORKER = 4
 _MOST_FILES_AT_ONCE = 8
 _ATTEMPTS = 3
 
-_log = logging.getLogger("pointcarlo")
-
 
 class _Worker:
-    def start(self, survey: Survey, device: str, folder: str | None) -> None:
+    def start(self, job: Job, device: str, folder: str | None) -> None:
         if folder:
             os.chdir(folder)
         self._notes: queue.SimpleQueue[logging.LogRecord] = queue.SimpleQueue()
-        _log.setLevel(logging.INFO)
-        _log.addHandler(QueueHandler(self._notes))
-        self._labeller = Labeller(survey, device)
+        log.setLevel(logging.INFO)
+        log.addHandler(QueueHandler(self._notes))
+        self._labeller = Labeller(job, device)
 
     def label(self, files: Sequence[Path]) -> tuple[list[FileResult], list[str]]:
-        results = list(self._labeller.label(files, None))
+        results = [outcome.result() for outcome in self._labeller.label(files, silent)]
         return results, [self._notes.get().getMessage() for _ in range(self._notes.qsize())]
 
 
 def label_on_ray(
-    address: str, survey: Survey, files: Sequence[Path], device: Device, progress: Progress | None
+    address: str, job: Job, files: Sequence[Path], device: Device, progress: Progress
 ) -> Iterator[FileResult]:
     """One result for each of `files`, as they end."""
     if device is not None and str(device) not in ("cpu", "cuda"):
         raise ValueError(f"Ray assigns the GPUs, so device must be cpu or cuda, not {device}")
-    report = progress or (lambda fraction, text: None)
-    report(0, "connecting to Ray")
+    progress(0, "connecting to Ray")
     with connected(address):
         import ray
 
@@ -53,11 +50,11 @@ def label_on_ray(
         count, cores, gpus = plan_workers(nodes, device)
         count = min(count, len(files))
         kind = "cuda" if gpus else "cpu"
-        _log.info("device: %s (Ray workers: %d, cores each: %d)", kind, count, cores)
-        report(0, "waiting for Ray to start a worker")
+        log.info("device: %s (Ray workers: %d, cores each: %d)", kind, count, cores)
+        progress(0, "waiting for Ray to start a worker")
         actor = ray.remote(_Worker).options(num_cpus=cores, num_gpus=gpus)
-        for done, result in enumerate(_dispatch(actor, count, survey, files, kind), 1):
-            report(done / len(files), f"{done:,} of {len(files):,} files")
+        for done, result in enumerate(_dispatch(actor, count, job, files, kind), 1):
+            progress(done / len(files), f"{done:,} of {len(files):,} files")
             yield result
 
 
@@ -75,14 +72,14 @@ def plan_workers(nodes: Sequence[dict[str, float]], device: Device) -> tuple[int
 
 
 def _dispatch(
-    actor: Any, count: int, survey: Survey, files: Sequence[Path], device: str
+    actor: Any, count: int, job: Job, files: Sequence[Path], device: str
 ) -> Iterator[FileResult]:
     """Only a worker that has started gets files, so one that Ray cannot place holds up none."""
     import ray
     from ray import exceptions
 
-    is_relative = not all(path.is_absolute() for pair in survey.plan.items() for path in pair)
-    start = ray.put(survey), device, str(Path.cwd()) if is_relative else None
+    is_relative = any(p and not p.is_absolute() for pair in job.plan.items() for p in pair)
+    start = ray.put(job), device, str(Path.cwd()) if is_relative else None
     fresh, again = deque(files), deque[Path]()
     deaths: Counter[Path] = Counter()
     failed_starts = 0
@@ -103,7 +100,7 @@ def _dispatch(
                 results, notes = ray.get(call) or ([], [])
             except exceptions.RayError as error:
                 cause = str(getattr(error, "cause", None) or error).strip().partition("\n")[0]
-                _log.info("a Ray worker was lost, and another takes its place: %s", cause)
+                log.info("a Ray worker was lost, and another takes its place: %s", cause)
                 ray.kill(worker)
                 deaths.update(batch)
                 failed_starts += not batch
@@ -113,7 +110,8 @@ def _dispatch(
                     if deaths[file] < _ATTEMPTS:
                         again.append(file)
                     else:
-                        yield survey.failure(file, f"{_ATTEMPTS} workers died on it: {cause}")
+                        failure = OSError(f"{_ATTEMPTS} workers died on it: {cause}")
+                        yield Outcome(file, job.plan[file], error=failure).result()
                 hire()
                 continue
             # Alone the second time, so that a file which kills its worker takes no other along.
@@ -123,7 +121,7 @@ def _dispatch(
             else:
                 ray.kill(worker)
             for note in notes:
-                _log.info("%s", note)
+                log.info("%s", note)
             yield from results
     finally:
         for worker in workers:

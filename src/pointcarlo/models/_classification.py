@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from pointcarlo.hierarchy import Hierarchy
 from pointcarlo.models._blocks import BatchNorm, activation, head
+from pointcarlo.models._registry import register
 from pointcarlo.models._table import INPUT, WHOLE_CLOUD, Row, Trunk
 from pointcarlo.structures import Clouds
 
@@ -42,6 +43,7 @@ class _Branch(nn.Module):
         return scores.new_zeros(last.num_clouds, scores.shape[1]).index_copy(0, last.batch, scores)
 
 
+@register
 class MCClassS(nn.Module):
     """The small classifier: three convolutions, each onto the next level.
 
@@ -73,6 +75,7 @@ class MCClassS(nn.Module):
         return self.branch(features, Hierarchy(clouds, _SPACINGS, relative=True))
 
 
+@register
 class MCClass(nn.Module):
     """The classifier with a convolution within each level too. Used as `MCClassS` is."""
 
@@ -102,6 +105,7 @@ class MCClass(nn.Module):
         return self.branch(features, Hierarchy(clouds, _SPACINGS, relative=True))
 
 
+@register
 class MCClassH(nn.Module):
     """Two classifiers whose scores are added; one sees only level 1. Used as `MCClassS` is.
 

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from pointcarlo.hierarchy import Hierarchy
 from pointcarlo.models._blocks import ConvBlock, check_levels, dense, head
+from pointcarlo.models._registry import register
 from pointcarlo.structures import Clouds
 
 # Radii, in spacings of the level that a convolution ends on. Saved models depend on these values.
@@ -14,6 +15,7 @@ _DOWN_RADIUS = 2.0
 _WITHIN_RADIUS = 2.5
 
 
+@register
 class Encoder(nn.Module):
     """Gives every cloud one score per class.
 

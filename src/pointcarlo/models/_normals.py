@@ -5,10 +5,12 @@ import math
 from torch import Tensor, nn
 
 from pointcarlo.hierarchy import Hierarchy
+from pointcarlo.models._registry import register
 from pointcarlo.models._table import INPUT, Row, Trunk
 from pointcarlo.structures import Clouds
 
 
+@register
 class MCNormS(nn.Module):
     """The small network for normals: two convolutions on the input points.
 
@@ -28,6 +30,7 @@ class MCNormS(nn.Module):
         return self.trunk(features, Hierarchy(clouds, [], relative=True))
 
 
+@register
 class MCNorm(nn.Module):
     """An encoder and decoder for normals, which sees the whole shape. Used as `MCNormS` is."""
 

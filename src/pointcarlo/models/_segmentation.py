@@ -5,10 +5,12 @@ from torch import Tensor, nn
 
 from pointcarlo.hierarchy import Hierarchy
 from pointcarlo.models._blocks import activation, head
+from pointcarlo.models._registry import register
 from pointcarlo.models._table import INPUT, WHOLE_CLOUD, Row, Trunk
 from pointcarlo.structures import Clouds
 
 
+@register
 class MCSeg(nn.Module):
     """Labels the parts of shapes. Radii are relative to each cloud's size.
 
@@ -70,6 +72,7 @@ class MCSeg(nn.Module):
         return one_hot
 
 
+@register
 class MCSegScanNet(nn.Module):
     """Labels indoor scenes whose coordinates are in metres.
 

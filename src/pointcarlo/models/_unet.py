@@ -9,15 +9,17 @@ from torch import Tensor, nn
 
 from pointcarlo.hierarchy import Hierarchy
 from pointcarlo.models._blocks import ConvBlock, PointLinear, check_levels, dense
+from pointcarlo.models._registry import register
 from pointcarlo.structures import Clouds, Neighbors
 
 # Radii, in spacings of the coarser of the two levels. Every point has a coarser point within one
 # spacing, so no neighbourhood is empty. Saved models depend on these values.
 _INPUT_RADIUS = 2.0
-_WITHIN_RADIUS = 2.5
+WITHIN_RADIUS = 2.5
 _BETWEEN_RADIUS = 1.5
 
 
+@register
 class UNet(nn.Module):
     """Gives every point one score per class.
 
@@ -87,7 +89,7 @@ class UNet(nn.Module):
         for fine, spacing in enumerate(self.spacings):
             between = spacing * (_BETWEEN_RADIUS if fine else _INPUT_RADIUS)
             down.append(levels.neighbors(fine, fine + 1, between))
-            within.append(levels.neighbors(fine + 1, fine + 1, spacing * _WITHIN_RADIUS))
+            within.append(levels.neighbors(fine + 1, fine + 1, spacing * WITHIN_RADIUS))
             if fine:
                 up[fine] = levels.neighbors(fine + 1, fine, between)
 

@@ -9,25 +9,27 @@ from matplotlib import colormaps
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import ListedColormap, Normalize, to_hex, to_rgba_array
 
+from pointcarlo._classes import Relabelling
+
 MOST_IN_LEGEND = 20
-ASPRS_CLASSES = {
-    0: ("never classified", "#dedede"),
-    1: ("unclassified", "#a3a8b0"),
-    2: ("ground", "#dfcda5"),
-    3: ("low vegetation", "#b9d97c"),
-    4: ("medium vegetation", "#7cbf62"),
-    5: ("high vegetation", "#37965a"),
-    6: ("building", "#e2583e"),
-    7: ("low noise", "#d63ec4"),
-    9: ("water", "#4a97db"),
-    10: ("rail", "#7a5548"),
-    11: ("road surface", "#6b7078"),
-    13: ("wire guard", "#f7e463"),
-    14: ("wire conductor", "#f5b820"),
-    15: ("transmission tower", "#3f51b5"),
-    16: ("wire connector", "#26c6da"),
-    17: ("bridge deck", "#9670c9"),
-    18: ("high noise", "#ff8ad8"),
+_STANDARD_COLOURS = {
+    0: "#dedede",
+    1: "#a3a8b0",
+    2: "#dfcda5",
+    3: "#b9d97c",
+    4: "#7cbf62",
+    5: "#37965a",
+    6: "#e2583e",
+    7: "#d63ec4",
+    9: "#4a97db",
+    10: "#7a5548",
+    11: "#6b7078",
+    13: "#f7e463",
+    14: "#f5b820",
+    15: "#3f51b5",
+    16: "#26c6da",
+    17: "#9670c9",
+    18: "#ff8ad8",
 }
 # Colours are light, so that shading shows on them.
 _DISTINCT = (
@@ -50,6 +52,11 @@ class Colouring:
     colours: np.ndarray
     legend: Sequence[tuple[str, str]] = ()
     bar: ScalarMappable | None = None
+
+
+def standard_styles(relabelling: Relabelling) -> dict[int, tuple[str, str]]:
+    """The name and the colour of each LAS class."""
+    return {code: (relabelling.standard_name(code), c) for code, c in _STANDARD_COLOURS.items()}
 
 
 def by_class(title: str, codes: np.ndarray, styles: Mapping[int, tuple[str, str]]) -> Colouring:

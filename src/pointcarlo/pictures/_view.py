@@ -1,21 +1,21 @@
 """From a point file to a picture of it."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
+from pointcarlo._classes import LABEL_FIELDS, Relabelling
 from pointcarlo.io import FileError, Scan, read
 from pointcarlo.io._fields import AXES, COLOURS, common_name, fits, has_colour
-from pointcarlo.io._units import metres_per_unit, parse_units
+from pointcarlo.io._units import parse_units, unit_lengths
 from pointcarlo.pictures import _colours as colours
 from pointcarlo.pictures._page import write_picture
 from pointcarlo.pictures._raster import Camera, Raster
 from pointcarlo.pictures._subject import Subject, subject_of
 
-_CLASS_FIELDS = ("classification", "label")
 _SAME_PLACE = 1e-3  # of the cloud's size; formats round coordinates
 
 
@@ -25,25 +25,15 @@ class Classes:
 
     reference: Path | None
     label_field: str | None
-    merge: Mapping[int, int]
-    ignore: Collection[int]
+    relabelling: Relabelling
 
     def merged(self, codes: np.ndarray) -> np.ndarray:
-        if not self.merge:
-            return codes
-        if codes.dtype.kind not in "iu":
+        if self.relabelling.merge and codes.dtype.kind not in "iu":
             raise ValueError("--merge needs a field of whole numbers")
-        result = codes.astype(np.int64)
-        for old, new in self.merge.items():
-            result[codes == old] = new
-        return result
+        return self.relabelling.merged(codes) if self.relabelling.merge else codes
 
     def styles(self, field: str) -> dict[int, tuple[str, str]]:
-        styles = dict(colours.ASPRS_CLASSES) if field == "classification" else {}
-        for old, new in self.merge.items():
-            if styles and old != new and {old, new} <= {3, 4, 5}:
-                styles[new] = ("vegetation", styles[new][1])
-        return styles
+        return colours.standard_styles(self.relabelling) if field == LABEL_FIELDS[0] else {}
 
 
 def view(
@@ -61,10 +51,11 @@ def view(
     """Write the picture, and return notes for the user."""
     if out.suffix.lower() != ".png" or out.is_dir():
         raise FileError(out, "--out must name a .png file")
-    metres = parse_units(units) if units else None
+    if units:
+        parse_units(units)
     scan = read(file, columns=columns)
     with _about(file):
-        metres = metres or metres_per_unit(scan)
+        metres = unit_lengths(scan, units or None)
         subject = subject_of(
             scan, surface_samples=2 * min(size, 1400) ** 2, keep_outliers=keep_outliers
         )
@@ -72,13 +63,13 @@ def view(
             colouring = _colouring(scan, subject, color, classes, camera, metres)
         else:
             colouring = _errors(scan, subject, color, classes, classes.reference, columns)
-    points = subject.points * np.repeat(metres, [2, 1]) if metres else subject.points
+    points = subject.points if metres is None else subject.points * metres
     caption = "; ".join([f"{len(scan):,} point{'s' * (len(scan) != 1)}", *subject.notes])
     write_picture(
         out,
         Raster(points, camera, size),
         [replace(colouring, title=f"{file.name}: {colouring.title}")],
-        unit="m" if metres else "units",
+        unit="units" if metres is None else "m",
         caption=caption,
     )
     return [*scan.notes, caption] if subject.notes else scan.notes
@@ -100,20 +91,20 @@ def _colouring(
     color: str | None,
     classes: Classes,
     camera: Camera,
-    metres: tuple[float, float] | None,
+    metres: np.ndarray | None,
 ) -> colours.Colouring:
     color = color or _most_telling(scan)
     if color == "rgb" and has_colour(scan.fields):
         return colours.by_rgb([scan.fields[name][subject.rows] for name in COLOURS])
     if color in ("height", *AXES) and color not in scan.fields:
         axis = camera.up_axis if color == "height" else AXES.index(color)
-        values = subject.points[:, axis] * (metres[axis // 2] if metres else 1)
-        return colours.by_value(f"{color} in metres" if metres else color, values)
+        values = subject.points[:, axis] * (1 if metres is None else metres[axis])
+        return colours.by_value(color if metres is None else f"{color} in metres", values)
     field = _field_of(scan, color)
     values = classes.merged(scan.fields[field][subject.rows])
     kind = values.dtype.kind
     has_few = kind in "iu" and len(np.unique(values)) <= colours.MOST_IN_LEGEND
-    if field in _CLASS_FIELDS or kind not in "iuf" or has_few:
+    if field in LABEL_FIELDS or kind not in "iuf" or has_few:
         return colours.by_class(field, values, classes.styles(field))
     return colours.by_value(field, values)
 
@@ -124,11 +115,11 @@ def _most_telling(scan: Scan) -> str:
         return values is not None and values.ndim == 1 and bool((values != values[0]).any())
 
     coloured = has_colour(scan.fields) and any(map(varies, COLOURS))
-    return next(filter(varies, _CLASS_FIELDS), "rgb" if coloured else "height")
+    return next(filter(varies, LABEL_FIELDS), "rgb" if coloured else "height")
 
 
 def _field_of(scan: Scan, wanted: str) -> str:
-    names = (wanted, *_CLASS_FIELDS) if wanted == "class" else (wanted, common_name(wanted))
+    names = (wanted, *LABEL_FIELDS) if wanted == "class" else (wanted, common_name(wanted))
     field = next((name for name in names if name in scan.fields), None)
     if field is None:
         raise ValueError(
@@ -158,7 +149,7 @@ def _errors(
             raise ValueError("a reference must hold the same points, in the same order")
         field = _field_of(other, classes.label_field or "class")
         truth = _codes(other, field)[subject.rows]
-    scored = ~np.isin(truth, list(classes.ignore))
+    scored = classes.relabelling.kept(truth)
     errors = colours.by_error(
         classes.merged(codes), classes.merged(truth), scored, classes.styles(field)
     )

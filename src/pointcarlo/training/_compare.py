@@ -1,6 +1,5 @@
 """The paper's experiment: does weighting by density help when the sampling changes?"""
 
-import logging
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -8,27 +7,22 @@ from typing import Any
 import numpy as np
 import torch
 
+from pointcarlo._progress import Progress, log
 from pointcarlo.checkpoint import load
-from pointcarlo.data._files import Paths
-from pointcarlo.data._protocols import NEED_NORMALS, PROTOCOLS
-from pointcarlo.inference._metrics import METRICS
-from pointcarlo.inference._segment import Progress
-from pointcarlo.inference._shape_scores import score_shapes
-from pointcarlo.inference._shapes import ShapeRunner
+from pointcarlo.datasets.source import Paths
+from pointcarlo.shapes.protocols import NEED_NORMALS, PROTOCOLS
+from pointcarlo.tasks import TASKS, task_named
+from pointcarlo.tasks.options import checked
+from pointcarlo.tasks.shape_task import ShapeData, ShapeTask
 from pointcarlo.training._job import Job
-from pointcarlo.training._options import checked
 from pointcarlo.training._run import Run
-from pointcarlo.training._shape_problem import ShapeProblem
-from pointcarlo.training._team import Team
+from pointcarlo.training._world import World
 
-_SMALL_NETWORKS = {"classify": "MCClassS", "parts": "MCSeg", "normals": "MCNormS"}
 _EVENLY = {"sampling": ["uniform"], "thinning": 0.0}
-
-_log = logging.getLogger("pointcarlo")
 
 
 def compare_weightings(
-    task: str,
+    name: str,
     data: Paths,
     folder: Path,
     given: Mapping[str, Any],
@@ -36,31 +30,33 @@ def compare_weightings(
     weightings: Sequence[str],
     seeds: int,
     device: torch.device,
-    progress: Progress | None,
+    progress: Progress,
 ) -> dict[str, Any]:
     """Train on evenly sampled shapes, and score the validation shapes under each protocol.
 
     Each run has a folder under `folder`, and is resumed if it is there. Its last model is scored:
     the best one was chosen on these same shapes.
     """
-    if task not in _SMALL_NETWORKS:
-        raise ValueError(f"task must be one of {', '.join(_SMALL_NETWORKS)}, not {task!r}")
+    tasks = {t.name: t for t in map(task_named, TASKS) if isinstance(t, ShapeTask)}
+    if name not in tasks:
+        raise ValueError(f"task must be one of {', '.join(tasks)}, not {name!r}")
+    task = tasks[name]
     for weighting in weightings or [""]:
         checked({"weighting": weighting})
-    options = {"network": _SMALL_NETWORKS[task], **given, **_EVENLY}
-    metric = METRICS[task]
+    options = {"network": task.compared_network, **given, **_EVENLY}
+    metric = task.metric
     scores: dict[str, dict[str, list[float]]] = {weighting: {} for weighting in weightings}
     for seed in range(seeds):
         for weighting, row in scores.items():
             run = Run(folder / f"{weighting}-{seed}", task)
-            _log.info("run %s", run.folder)
-            job = Job(task, run, Team(device), resume=True, progress=progress)
-            problem = job.complete(data, {**options, "weighting": weighting, "seed": seed})
-            assert isinstance(problem, ShapeProblem)
-            runner, shapes = ShapeRunner(load(run.last_model), device), problem.validation
+            log.info("run %s", run.folder)
+            job = Job(task, run, World(device), resume=True, progress=progress)
+            prepared = job.complete(data, {**options, "weighting": weighting, "seed": seed})
+            assert isinstance(prepared, ShapeData)
+            runner, shapes = task.runner(load(run.last_model), device), prepared.validation
             has_normals = all(shape.normals.any() for shape in shapes)
             for protocol in (name for name in PROTOCOLS if has_normals or name not in NEED_NORMALS):
-                score = metric.shown(score_shapes(runner, shapes, protocol)._as_json())
+                score = metric.shown(task.score_under(protocol, runner, shapes)._as_json())
                 row.setdefault(protocol, []).append(score)
     return {
         "metric": metric.label,

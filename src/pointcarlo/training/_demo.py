@@ -5,17 +5,20 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pointcarlo import io
-from pointcarlo.data._simulate import VEGETATION, simulate_scan
-from pointcarlo.inference import Scores, predict
-from pointcarlo.inference._device import Device
-from pointcarlo.inference._scores import Tally
-from pointcarlo.inference._segment import Progress
-from pointcarlo.pictures._colours import ASPRS_CLASSES, by_class
+from pointcarlo._classes import VEGETATION, Relabelling
+from pointcarlo._device import Device
+from pointcarlo._progress import Progress
+from pointcarlo.evaluation.scores import Scores, Tally
+from pointcarlo.inference import predict
+from pointcarlo.pictures._colours import by_class, standard_styles
 from pointcarlo.pictures._page import write_picture
 from pointcarlo.pictures._raster import Camera, Raster
+from pointcarlo.scenes.simulate import simulate_scan
+from pointcarlo.tasks.segment import TASK
 from pointcarlo.training._train import train
 
-_STYLES = ASPRS_CLASSES | {VEGETATION: ("vegetation", ASPRS_CLASSES[VEGETATION][1])}
+_MERGE = {3: VEGETATION, 4: VEGETATION}
+_STYLES = standard_styles(Relabelling.of(_MERGE, ()))
 
 
 class DemoFiles(NamedTuple):
@@ -38,10 +41,10 @@ def run_demo(
 
     with tempfile.TemporaryDirectory() as run:
         model = train(
-            "segment",
+            TASK.name,
             files.training,
             out=run,
-            merge={3: VEGETATION, 4: VEGETATION},
+            merge=_MERGE,
             spacing=0.6,
             width=16,
             steps=steps,

@@ -10,8 +10,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from pointcarlo.inference._metrics import Metric
 from pointcarlo.io._atomic import replacing
+from pointcarlo.tasks.base import Metric
 
 _MOST_WITH_COUNTS = 12
 _MOST_WITH_NAMES = 60
@@ -34,8 +34,10 @@ def draw_curves(path: Path, history: Sequence[dict[str, Any]], metric: Metric) -
 
 
 def draw_confusion(path: Path, scores: dict[str, Any]) -> None:
-    """One matrix, or one for each category of shapes."""
+    """One matrix, or one for each category of shapes, or none for a task without classes."""
     panels = scores.get("categories", [scores])[:_MOST_PANELS]
+    if "confusion" not in panels[0]:
+        return
     columns = math.ceil(math.sqrt(len(panels)))
     rows = math.ceil(len(panels) / columns)
     most = min(_MOST_WITH_NAMES, max(len(panel["confusion"]["codes"]) for panel in panels))

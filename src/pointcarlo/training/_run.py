@@ -13,15 +13,15 @@ from typing import Any
 
 import filelock
 
-from pointcarlo.checkpoint import FILE_IN_RUN
-from pointcarlo.inference._metrics import METRICS
+from pointcarlo.checkpoint.model import FILE_IN_RUN
 from pointcarlo.io._atomic import replacing
-from pointcarlo.training._options import as_toml, read_toml
+from pointcarlo.tasks.base import Metric, Task
 from pointcarlo.training._pictures import draw_confusion, draw_curves
 from pointcarlo.training._state import State
 from pointcarlo.training._tensorboard import write_events
+from pointcarlo.training._toml import as_toml, read_toml
 
-_FORMAT_KEY, _FORMAT_VERSION = "pointcarlo_run_format", 1
+_FORMAT_KEY, _FORMAT_VERSION = "pointcarlo_run_format", 2
 _RECORD, _OPTIONS, _LOCK = "run.json", "options.toml", ".lock"
 _CHECKPOINT, _LAST = "checkpoint.safetensors", "last.safetensors"
 _CURVES, _CONFUSION, _EVENTS = "curves.png", "confusion.png", "tensorboard"
@@ -30,17 +30,22 @@ _RESULTS = (_CHECKPOINT, FILE_IN_RUN, _LAST, _CURVES, _CONFUSION)
 _LOCK_SECONDS = 8
 
 
-def best_entry(history: Sequence[dict[str, Any]], task: str) -> dict[str, Any] | None:
+def best_entry(history: Sequence[dict[str, Any]], metric: Metric) -> dict[str, Any] | None:
     """Of equals, the later."""
-    return max(reversed(history), key=lambda e: METRICS[task].merit(e["validation"]), default=None)
+    return max(reversed(history), key=lambda e: metric.merit(e["validation"]), default=None)
 
 
 class Run:
-    def __init__(self, folder: Path, task: str, *, tensorboard: bool = False) -> None:
+    def __init__(self, folder: Path, task: Task, *, tensorboard: bool = False) -> None:
         self.folder, self.checkpoint = folder, folder / _CHECKPOINT
         self.last_model = folder / _LAST
         self._task, self._tensorboard = task, tensorboard
-        self._logged = 0
+        self._logged, self._version = 0, _FORMAT_VERSION
+
+    @property
+    def is_legacy(self) -> bool:
+        """Whether it is resumed from format 1, whose rules for data and classes it then keeps."""
+        return self._version == 1
 
     def record(self) -> dict[str, Any]:
         """Empty where the folder is not a run."""
@@ -66,11 +71,13 @@ class Run:
             )
         if not self.checkpoint.exists():
             raise FileNotFoundError(f"{self.checkpoint}: is gone, so the run cannot be resumed")
-        if record["task"] != self._task:
-            raise ValueError(f"{folder}: is a run of the task {record['task']}, not {self._task}")
+        if record["task"] != self._task.name:
+            raise ValueError(
+                f"{folder}: is a run of the task {record['task']}, not {self._task.name}"
+            )
 
     def resumed_options(self, given: Mapping[str, Any]) -> dict[str, Any]:
-        saved = read_toml(self.folder / _OPTIONS)
+        saved, self._version = read_toml(self.folder / _OPTIONS), self.record()[_FORMAT_KEY]
         for name, value in given.items():
             if value != saved.get(name):
                 was = f"{name} = {saved[name]}" if name in saved else f"no {name}"
@@ -106,16 +113,15 @@ class Run:
 
     def publish(self, state: State) -> None:
         history = state.position.history
-        best = best_entry(history, self._task)
+        best = best_entry(history, self._task.metric)
         if best and best["steps"] == state.position.steps:
             state.model.save(self.folder / FILE_IN_RUN)
         state.model.save(self.last_model)
         self._write_record(history)
         if best is None or len(history) == self._logged:
             return
-        draw_curves(self.folder / _CURVES, history, METRICS[self._task])
-        if self._task != "normals":
-            draw_confusion(self.folder / _CONFUSION, best["validation"])
+        draw_curves(self.folder / _CURVES, history, self._task.metric)
+        draw_confusion(self.folder / _CONFUSION, best["validation"])
         if self._tensorboard:
             if self._logged == 0:
                 self._remove_events()
@@ -131,9 +137,9 @@ class Run:
 
     def _write_record(self, history: Sequence[dict[str, Any]]) -> None:
         record = {
-            _FORMAT_KEY: _FORMAT_VERSION,
-            "task": self._task,
-            "best": best_entry(history, self._task),
+            _FORMAT_KEY: self._version,
+            "task": self._task.name,
+            "best": best_entry(history, self._task.metric),
             "history": history,
         }
         self._write_text(_RECORD, json.dumps(record, indent=2) + "\n")

@@ -8,10 +8,10 @@ from typing import Any
 
 import torch
 
-from pointcarlo._sealed import SealedFormat
 from pointcarlo.checkpoint import Model
+from pointcarlo.checkpoint.checksummed import ChecksummedFormat
 
-_FORMAT = SealedFormat("checkpoint", "pointcarlo_checkpoint_format", 1, "state")
+_FORMAT = ChecksummedFormat("checkpoint", "pointcarlo_checkpoint_format", 1, "state")
 
 
 @dataclass
@@ -40,7 +40,7 @@ class State:
     model: Model
     optimizer: torch.optim.Optimizer
     fingerprint: str
-    """Of the data and the model's description."""
+    """Of the data and the model's config."""
     position: Position = field(default_factory=Position)
 
     def is_finite(self) -> bool:

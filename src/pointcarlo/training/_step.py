@@ -5,7 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from pointcarlo.data._batch import IGNORED, Batch
+from pointcarlo.datasets.batch import Batch
+from pointcarlo.tasks.base import Loss
 
 _WEIGHT_DECAY = 0.05
 _MAX_GRADIENT_NORM = 2.0
@@ -22,21 +23,17 @@ def train_step(
     network: nn.Module,
     optimizer: torch.optim.Optimizer,
     batch: Batch,
-    class_weights: Tensor,
+    loss_of: Loss,
     *,
-    smoothing: float = 0.0,
+    device: torch.device,
     mixed_precision: bool = True,
 ) -> Tensor:
-    """Update the network from a batch, on the device of `class_weights`, and return the loss."""
-    device = class_weights.device
+    """Update the network from a batch, and return the loss."""
     targets = batch.targets.to(device, non_blocking=True)
     has_bfloat16 = device.type == "cuda" and torch.cuda.get_device_capability(device) >= (8, 0)
     with torch.autocast(device.type, torch.bfloat16, enabled=mixed_precision and has_bfloat16):
         outputs = batch.through(network, device)
-    if targets.is_floating_point():
-        loss = direction_loss(outputs.float(), targets)
-    else:
-        loss = weighted_loss(outputs.float(), targets, class_weights, smoothing)
+    loss = loss_of(outputs.float(), targets)
 
     optimizer.zero_grad()
     # With one device, autograd's own thread only adds a hand-over, which small batches feel.
@@ -45,27 +42,3 @@ def train_step(
     nn.utils.clip_grad_norm_(network.parameters(), _MAX_GRADIENT_NORM)
     optimizer.step()
     return loss.detach()
-
-
-def weighted_loss(
-    scores: Tensor, targets: Tensor, class_weights: Tensor, smoothing: float = 0.0
-) -> Tensor:
-    """The weighted mean cross-entropy. Zero, where torch's is NaN, if every target is ignored."""
-    losses = nn.functional.cross_entropy(
-        scores, targets, ignore_index=IGNORED, reduction="none", label_smoothing=smoothing
-    )
-    return _mean(losses, class_weights[targets.clamp(min=0)] * (targets != IGNORED))
-
-
-def direction_loss(directions: Tensor, normals: Tensor) -> Tensor:
-    """The mean distance between unit vectors, leaving out normals that are zero.
-
-    It grows with the angle, as the score does. 1 - cos grows with its square, and so stops caring
-    once a normal is roughly right.
-    """
-    distances = (nn.functional.normalize(directions, dim=1, eps=1e-6) - normals).norm(dim=1)
-    return _mean(distances, (normals != 0).any(dim=1).float())
-
-
-def _mean(losses: Tensor, weights: Tensor) -> Tensor:
-    return (losses * weights).sum() / weights.sum().clamp(min=1e-6)

@@ -3,11 +3,12 @@
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
 
-import torch
 from torch import Tensor
 
 from pointcarlo.checkpoint import Model
-from pointcarlo.models._description import Description
+from pointcarlo.checkpoint.config import Config
+from pointcarlo.checkpoint.model import outline
+from pointcarlo.tasks import task_named
 
 # MCSeg's first dense layer, whose leading columns belong to the categories.
 _CATEGORY_WEIGHT = "head.0.weight"
@@ -15,9 +16,9 @@ _CATEGORY_WEIGHT = "head.0.weight"
 
 def transfer_weights(start: Model, model: Model) -> int:
     """Copy all that the two have in common, and return the number of classes that are new."""
-    before, after = start._description, model._description
-    old_classes, new_classes = _classes(before), _classes(after)
-    old_weights, by_class = start.network.state_dict(), _tensors_by_class(after)
+    before, after = start._config, model._config
+    old_classes, new_classes = map(task_named(after.task).identities, (before, after))
+    old_weights, by_class = start._weights(), _tensors_by_class(after)
     for name, new in model.network.state_dict().items():
         old = old_weights[name].to(new.device)
         if name in by_class:
@@ -31,19 +32,12 @@ def transfer_weights(start: Model, model: Model) -> int:
     return len(set(new_classes) - set(old_classes))
 
 
-def _classes(description: Description) -> Sequence[Hashable]:
-    """What makes two models' outputs the same class."""
-    if description.task == "parts":
-        categories = [description.shapes.categories[owner] for owner in description.shapes.owners]
-        return list(zip(categories, description.codes, strict=True))
-    return description.names if description.task == "classify" else description.codes
-
-
-def _tensors_by_class(description: Description) -> set[str]:
+def _tensors_by_class(config: Config) -> set[str]:
     """The tensors that have a row for each class: those that grow with one class more."""
-    with torch.device("meta"):
-        present = description.build_network().state_dict()
-        grown = replace(description, codes=(*description.codes, 0)).build_network().state_dict()
+    if not config.codes:
+        return set()
+    present = outline(config).state_dict()
+    grown = outline(replace(config, codes=(*config.codes, 0))).state_dict()
     return {name for name, tensor in present.items() if tensor.shape != grown[name].shape}
 
 

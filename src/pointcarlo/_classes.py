@@ -1,0 +1,128 @@
+"""Class codes: their standard names, their syntax in flags, and merging and ignoring them.
+
+NumPy is imported where it is used, since `--help` comes through here.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from operator import index
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    import numpy as np
+
+LABEL_FIELDS = ("classification", "label")
+# What `predict` gives a point that it did not label, and what many data sets do.
+UNLABELLED = -1
+GROUND, VEGETATION, BUILDING = 2, 5, 6
+_MAX_CODES_IN_RANGE = 65_536
+
+STANDARD_NAMES = {
+    0: "never classified",
+    1: "unclassified",
+    2: "ground",
+    3: "low vegetation",
+    4: "medium vegetation",
+    5: "high vegetation",
+    6: "building",
+    7: "low noise",
+    9: "water",
+    10: "rail",
+    11: "road surface",
+    13: "wire guard",
+    14: "wire conductor",
+    15: "transmission tower",
+    16: "wire connector",
+    17: "bridge deck",
+    18: "high noise",
+}
+
+
+@dataclass(frozen=True)
+class Relabelling:
+    """Codes to leave out, and (code, new code) pairs. Both name codes as they are before it."""
+
+    merge: tuple[tuple[int, int], ...] = ()
+    ignore: tuple[int, ...] = ()
+
+    @classmethod
+    def of(cls, merge: Mapping[int, int] | None, ignore: Iterable[int]) -> Relabelling:
+        """Refuses lists that can be read in two ways."""
+        moves = {index(old): index(new) for old, new in (merge or {}).items() if old != new}
+        ignored = sorted({index(code) for code in ignore})
+        for old, new in moves.items():
+            if new in moves:
+                raise ValueError(
+                    f"class {old} is merged into {new}, and {new} into {moves[new]}: "
+                    "merge each straight into its final class"
+                )
+            if both := {old, new}.intersection(ignored):
+                raise ValueError(f"class {min(both)} is both merged and ignored: choose one")
+        return cls(tuple(sorted(moves.items())), tuple(ignored))
+
+    def replaced(
+        self, merge: Mapping[int, int] | None, ignore: Iterable[int] | None
+    ) -> Relabelling:
+        """For fine-tuning: a given list takes the place of ours, and its codes leave the other."""
+        named = {*(ignore or ()), *(merge or ()), *(merge or {}).values()}
+        return Relabelling.of(
+            {old: new for old, new in self.merge if old not in named} if merge is None else merge,
+            [code for code in self.ignore if code not in named] if ignore is None else ignore,
+        )
+
+    def then(self, further: Relabelling) -> Relabelling:
+        """For scoring: this one, and `further` on what it gives."""
+        later = dict(further.merge)
+        merge = later | {old: later.get(new, new) for old, new in self.merge}
+        ignore = {old for old, new in self.merge if new in further.ignore}
+        ignore.update(self.ignore, further.ignore)
+        return Relabelling(tuple(sorted(merge.items())), tuple(sorted(ignore)))
+
+    def merged(self, codes: np.ndarray) -> np.ndarray:
+        result = codes.astype("int64")
+        for old, new in self.merge:
+            result[codes == old] = new
+        return result
+
+    def kept(self, codes: np.ndarray) -> np.ndarray:
+        import numpy as np
+
+        return ~np.isin(codes, self.ignore)
+
+    def standard_name(self, code: int) -> str:
+        """The name of a LAS class, with what is merged into it."""
+        members = {code, *(old for old, new in self.merge if new == code)}
+        if len(members) > 1 and members <= {3, 4, 5}:
+            return "vegetation"
+        return STANDARD_NAMES.get(code, "")
+
+
+AS_THEY_ARE = Relabelling()
+
+
+def parse_codes(texts: Iterable[str]) -> list[int]:
+    """`0,64-66` gives [0, 64, 65, 66]."""
+    codes: list[int] = []
+    for item in (item for text in texts for item in text.split(",")):
+        match = re.fullmatch(r"\s*(-?\d{1,9})(?:-(\d{1,9}))?\s*", item)
+        span = range(int(match[1]), int(match[2] or match[1]) + 1) if match else range(0)
+        if not 0 < len(span) <= _MAX_CODES_IN_RANGE:
+            raise ValueError(f"{item!r} is not a class code or a range such as 64-67")
+        codes += span
+    return codes
+
+
+def parse_merges(texts: Iterable[str]) -> dict[int, int]:
+    """`3,4=5` gives {3: 5, 4: 5}."""
+    merges: dict[int, int] = {}
+    for text in texts:
+        old, _, new = text.partition("=")
+        if not re.fullmatch(r"\s*-?\d{1,9}\s*", new):
+            raise ValueError(f"{text!r} is not of the form 3,4=5")
+        for code in parse_codes([old]):
+            if merges.setdefault(code, int(new)) != int(new):
+                raise ValueError(f"class {code} is merged twice")
+    return merges

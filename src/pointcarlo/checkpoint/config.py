@@ -1,0 +1,124 @@
+"""A model's config: its task, network, inputs and classes."""
+
+import json
+from dataclasses import asdict, dataclass
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+
+from pointcarlo._classes import AS_THEY_ARE, Relabelling
+from pointcarlo.checkpoint.inputs import InputField, Inputs
+from pointcarlo.models._registry import network_class, parameters_of
+
+
+@dataclass(frozen=True)
+class SceneSetup:
+    """How a scene reaches the network. Lengths are in `units`."""
+
+    units: str
+    spacing: float
+    decimals: int
+    margin: float
+
+    def reach(self, inputs: Inputs) -> float:
+        """A point in the margin takes its heights from up to two cells farther out."""
+        return self.margin + 2 * max(inputs.height_cells, default=0)
+
+
+@dataclass(frozen=True)
+class ShapeSetup:
+    """How a shape reaches the network: scaled to size 1, `points` points at a time."""
+
+    points: int
+    takes_positions: bool
+    takes_normals: bool
+    categories: tuple[str, ...]
+    owners: tuple[int, ...]
+    """For parts, the category of each output."""
+
+    def features(self, fields: Tensor, points: Tensor, normals: Tensor) -> Tensor:
+        # Times four, for about the spread of the other channels.
+        parts = [fields, 4 * points] if self.takes_positions else [fields]
+        return torch.cat([*parts, normals] if self.takes_normals else parts, dim=1)
+
+    def category_index(self, category: str) -> int:
+        """0 for a model without categories."""
+        return self.categories.index(category) if self.categories else 0
+
+    def outputs_of(self, category: str) -> list[int]:
+        index = self.category_index(category)
+        return [output for output, owner in enumerate(self.owners) if owner == index]
+
+
+@dataclass(frozen=True)
+class Config:
+    task: str
+    network: str
+    arguments: dict[str, Any]
+    setup: SceneSetup | ShapeSetup
+    inputs: Inputs
+    label_field: str = ""
+    codes: tuple[int, ...] = ()
+    names: tuple[str, ...] = ()
+    relabelling: Relabelling = AS_THEY_ARE
+
+    @property
+    def scenes(self) -> SceneSetup:
+        assert isinstance(self.setup, SceneSetup)
+        return self.setup
+
+    @property
+    def shapes(self) -> ShapeSetup:
+        assert isinstance(self.setup, ShapeSetup)
+        return self.setup
+
+    @property
+    def parts(self) -> dict[str, list[int]]:
+        setup = self.setup
+        if not isinstance(setup, ShapeSetup) or not setup.owners:
+            return {}
+        return {name: [self.codes[i] for i in setup.outputs_of(name)] for name in setup.categories}
+
+    @property
+    def has_standard_codes(self) -> bool:
+        """Whether its classes are those of the LAS standard, as their names tell."""
+        pairs = zip(self.codes, self.names, strict=True)
+        return any(name and name == self.relabelling.standard_name(code) for code, name in pairs)
+
+    @property
+    def num_outputs(self) -> int:
+        """Without classes, a network gives a direction."""
+        return len(self.codes) or 3
+
+    @property
+    def takes_categories(self) -> bool:
+        return "num_categories" in parameters_of(self.network)
+
+    def build_network(self) -> nn.Module:
+        sizes = [self.inputs.channels]
+        if isinstance(self.setup, ShapeSetup):
+            sizes[0] += 3 * (self.setup.takes_positions + self.setup.takes_normals)
+        if "num_classes" in parameters_of(self.network):
+            sizes.append(self.num_outputs)
+        told = {"num_categories": len(self.shapes.categories)} if self.takes_categories else {}
+        return network_class(self.network)(*sizes, **self.arguments, **told)
+
+    def to_json(self) -> str:
+        return json.dumps(asdict(self))
+
+    @classmethod
+    def from_json(cls, text: str) -> Self:
+        entries = json.loads(text)
+        inputs, relabelling, setup = entries["inputs"], entries["relabelling"], entries["setup"]
+        inputs["fields"] = tuple(InputField(**field) for field in inputs["fields"])
+        inputs["height_cells"] = tuple(inputs["height_cells"])
+        setup = {key: tuple(v) if isinstance(v, list) else v for key, v in setup.items()}
+        entries.update(
+            setup=(SceneSetup if "margin" in setup else ShapeSetup)(**setup),
+            inputs=Inputs(**inputs),
+            codes=tuple(entries["codes"]),
+            names=tuple(entries["names"]),
+            relabelling=Relabelling.of(dict(relabelling["merge"]), relabelling["ignore"]),
+        )
+        return cls(**entries)

@@ -1,0 +1,1 @@
+"""Surveys of any size: reading, storing, cropping and tiling them."""

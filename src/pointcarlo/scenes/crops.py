@@ -1,0 +1,96 @@
+"""Training batches: thinned and augmented crops, packed up to a budget of points."""
+
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import torch
+
+from pointcarlo.checkpoint.inputs import Inputs
+from pointcarlo.datasets.batch import Batch
+from pointcarlo.scenes.scene import Scene
+from pointcarlo.scenes.store import StoredScene
+
+# Lengths in spacings of the finest level.
+_MIN_RADIUS = 40
+_MAX_RADIUS = 300
+
+# Batch norm needs several places and densities in a batch.
+_CROPS_PER_BATCH = 8
+_CROP_POINTS = 20_000
+_MAX_CROPS = 64
+
+_THINNED_SHARE = 0.6
+_LEAST_KEPT = 0.015
+# Points per squared spacing below which a crop is not thinned: little shape would be left.
+_THINNEST = 0.07
+
+
+class CropBatches(torch.utils.data.Dataset[Batch]):
+    """`batches[step]` depends on the seed and the step alone, whichever process makes it.
+
+    Crops centre on points of the `groups`. `prepare` receives each as a private copy, in float32
+    round its centre, to augment it and to turn its labels into targets.
+    """
+
+    def __init__(
+        self,
+        scenes: Sequence[StoredScene],
+        inputs: Inputs,
+        *,
+        spacing: float,
+        batch_points: int,
+        seed: int,
+        groups: Sequence[int],
+        prepare: Callable[[Scene, np.random.Generator], Scene],
+    ) -> None:
+        self._inputs = inputs
+        self._prepare = prepare
+        self._spacing = spacing
+        self._batch_points = batch_points
+        self._crop_points = min(_CROP_POINTS, math.ceil(batch_points / _CROPS_PER_BATCH))
+        self._seed = seed
+
+        # Crops centre on a labelled point. The square root favours rare classes and small files.
+        counts = np.array([scene.counts(groups) for scene in scenes])
+        self._centres = [(scenes[number], groups[i]) for number, i in np.argwhere(counts)]
+        chances = np.sqrt(counts[counts > 0])
+        self._chances = chances / chances.sum()
+
+    def __getitem__(self, step: int) -> Batch:
+        rng = np.random.default_rng([self._seed, step])
+        crops: list[Scene] = []
+        room = self._batch_points
+        while room >= self._crop_points and len(crops) < _MAX_CROPS:
+            crops.append(self._prepare(self._crop(min(room, 2 * self._crop_points), rng), rng))
+            room -= len(crops[-1].points)
+
+        features = [self._inputs.features(crop.points, crop.values) for crop in crops]
+        sizes = [len(crop.points) for crop in crops]
+        return Batch(
+            points=torch.from_numpy(np.concatenate([crop.points for crop in crops])),
+            cloud_ids=torch.from_numpy(np.repeat(np.arange(len(crops)), sizes)),
+            features=torch.cat(features),
+            targets=torch.from_numpy(np.concatenate([crop.targets for crop in crops])),
+            num_clouds=len(crops),
+        )
+
+    def _crop(self, max_points: int, rng: np.random.Generator) -> Scene:
+        """A randomly thinned disc, the wider the sparser it is, in float32 round its centre."""
+        scene, group = self._centres[rng.choice(len(self._centres), p=self._chances)]
+        centre = scene.random_point(group, rng)
+        density = scene.density_around(centre)
+        keep = 1.0
+        if rng.random() < _THINNED_SHARE:
+            least = min(1.0, max(_LEAST_KEPT, _THINNEST / self._spacing**2 / density))
+            keep = least ** rng.random()
+        radius = math.sqrt(self._crop_points / (math.pi * density * keep))
+        radius = min(max(radius, _MIN_RADIUS * self._spacing), _MAX_RADIUS * self._spacing)
+
+        rows = scene.rows_around(centre, radius)
+        rows = rows[rng.random(len(rows), dtype=np.float32) < keep]
+        local = scene.offsets(rows, centre)
+        inside = np.flatnonzero(local[:, 0] ** 2 + local[:, 1] ** 2 <= radius**2)
+        if len(inside) > max_points:
+            inside = np.sort(rng.choice(inside, max_points, replace=False, shuffle=False))
+        return scene.take(rows[inside])._replace(points=local.take(inside, axis=0))

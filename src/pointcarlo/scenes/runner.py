@@ -1,0 +1,154 @@
+"""Running a network over a survey: block by block from the store, and tile by tile in a block."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pointcarlo._device import Device, pick_device
+from pointcarlo._progress import Progress
+from pointcarlo._threads import map_ahead
+from pointcarlo.checkpoint import Model
+from pointcarlo.checkpoint.config import SceneSetup
+from pointcarlo.models._unet import UNet
+from pointcarlo.scenes.survey import Site
+from pointcarlo.scenes.tiles import cut_into_tiles
+from pointcarlo.structures import Clouds
+
+# Turns a tile's outputs [N, outputs] into results of N rows each, on the network's device.
+Decode = Callable[[Tensor], Sequence[Tensor]]
+
+_TILE_POINTS = {"cpu": 1_250_000, "cuda": 2_000_000}
+MAX_TILE_POINTS = 10_000_000
+# On the CPU, the features of this many points stay in the cache and in memory that is reused.
+_PART_POINTS = {"cpu": 65_536, "cuda": 1_000_000}
+# Each holds a block in memory. This many keep ahead of the network.
+_READERS = {"cpu": 1, "cuda": 2}
+_DENSE_POINTS_PER_SQUARED_SPACING = 4
+
+
+class _Block(NamedTuple):
+    points: np.ndarray
+    values: np.ndarray
+    records: np.ndarray
+    """Those of the block's own points, which come first. The rest are its surroundings."""
+
+
+def check_tile_size(tile_size: float | None, setup: SceneSetup) -> None:
+    # Below this, nearly all of the work would go into margins.
+    least = setup.margin / 4
+    if tile_size is not None and not tile_size >= least:
+        raise ValueError(f"the tile size must be at least {least:g} m, not {tile_size:g}")
+
+
+class SceneRunner:
+    """A copy of a model's network on a device."""
+
+    def __init__(
+        self, model: Model, device: Device, decode: Decode, tile_size: float | None = None
+    ) -> None:
+        self._config, self._setup = model._config, model._config.scenes
+        self._decode, self._tile_size = decode, tile_size
+        self._device = pick_device(device)
+        self._network = model._copy_for(self._device)
+        self._tile_points = _TILE_POINTS[self._device.type]
+
+    def blocks(
+        self, site: Site, progress: Progress
+    ) -> Iterator[tuple[np.ndarray, list[np.ndarray]]]:
+        """The store's records of a file, a block at a time, and the results for them."""
+        done, total = 0, len(site.own)
+
+        def advance(count: int) -> None:
+            nonlocal done
+            done += count
+            progress(
+                done / total if total else 1, f"{site.file.name}: {done:,} of {total:,} points"
+            )
+
+        advance(0)
+        read, readers = partial(self._read_block, site), _READERS[self._device.type]
+        for points, values, records in map_ahead(read, self._plan_blocks(site), readers):
+            yield records, self.run(points, values, len(records), advance)
+
+    @torch.no_grad()
+    def run(
+        self,
+        points: np.ndarray,
+        values: np.ndarray,
+        wanted: int,
+        on_tile: Callable[[int], None] = lambda count: None,
+    ) -> list[np.ndarray]:
+        """The results for the first `wanted` points. The others serve only as margin."""
+        # Coordinates stay float64 and unshifted: sampling goes by their values, so overlapping
+        # tiles choose the same points.
+        positions = torch.from_numpy(points).to(self._device)
+        features = self._config.inputs.features(
+            positions, torch.from_numpy(values).to(self._device)
+        )
+        nothing = self._decode(features.new_empty(0, self._config.num_outputs))
+        results = [part.new_empty(wanted, *part.shape[1:]) for part in nothing]
+        for rows, is_inner in cut_into_tiles(
+            positions,
+            margin=self._setup.margin,
+            max_side=self._tile_size or math.inf,
+            max_points=self._tile_points,
+            wanted=wanted,
+        ):
+            _check_tile_points(len(rows))
+            inner = is_inner.nonzero()[:, 0]
+            tile = positions.index_select(0, rows), features.index_select(0, rows)
+            own = rows[inner]
+            for result, part in zip(
+                results, self._decode(self._outputs(*tile, inner)), strict=True
+            ):
+                result[own] = part
+            on_tile(len(inner))
+        return [result.cpu().numpy() for result in results]
+
+    def _outputs(self, points: Tensor, features: Tensor, inner: Tensor) -> Tensor:
+        """The network's result at the `inner` rows of one tile."""
+        if type(self._network) is not UNet:
+            return self._network(features, Clouds(points))[inner]
+        parts = inner.split(_PART_POINTS[self._device.type])
+        return torch.cat([*self._network._scores_in_parts(features, Clouds(points), parts)])
+
+    def _plan_blocks(self, site: Site) -> list[np.ndarray]:
+        """The first and last cell of rectangles that, with their margin, fit in one tile."""
+        places, numbers = zip(*(s.cell_counts() for s in (site.own, *site.around)), strict=True)
+        cells = torch.from_numpy(np.concatenate(places, dtype=np.float64))
+        costs = counts = torch.from_numpy(np.concatenate(numbers))
+        if self._device.type == "cpu":
+            # The points of a sparse cell count double: the network's coarser levels keep most.
+            dense = (
+                _DENSE_POINTS_PER_SQUARED_SPACING * (self._setup.margin / self._setup.spacing) ** 2
+            )
+            costs = counts.maximum((2 * counts).clamp(max=round(dense)))
+        blocks = []
+        for rows, inner in cut_into_tiles(
+            cells, margin=1, max_points=self._tile_points, weights=costs, wanted=len(places[0])
+        ):
+            # A block is not cut below two cells a side, and a tile may be a fourth of that.
+            _check_tile_points(int(counts[rows].sum()) // 4)
+            blocks.append(torch.stack(cells[rows[inner]].aminmax(dim=0)).long().numpy())
+        return blocks
+
+    def _read_block(self, site: Site, block: np.ndarray) -> _Block:
+        rings = math.ceil(self._setup.reach(self._config.inputs) / self._setup.margin)
+        wider = block + np.array([[-rings], [rings]])
+        parts = [site.own.read(block), site.own.read(wider, hole=block)]
+        parts += [scene.read(wider) for scene in site.around]
+        points, values = (np.concatenate([p[name] for p in parts]) for name in ("point", "values"))
+        return _Block(points, values, parts[0])
+
+
+def _check_tile_points(count: int) -> None:
+    if count > MAX_TILE_POINTS:
+        raise ValueError(
+            f"a tile and its margin hold {count:,} points, past the limit of "
+            f"{MAX_TILE_POINTS:,}; check the units, choose a smaller tile size, or thin the file"
+        )

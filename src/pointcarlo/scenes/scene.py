@@ -1,0 +1,35 @@
+"""Labelled points in memory."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+# In a column of class codes, stands for a field's NaN.
+NO_LABEL = -(2**31)
+
+
+class Scene(NamedTuple):
+    points: np.ndarray
+    values: np.ndarray
+    """The input fields, as the file has them."""
+    targets: np.ndarray
+    """Class codes or numbers. In a training crop, what the task has made of those."""
+
+    def take(self, rows: np.ndarray) -> "Scene":
+        return Scene(*(array.take(rows, axis=0) for array in self))
+
+    def counts(self, groups: Sequence[int]) -> np.ndarray:
+        counts = count_groups(self.targets)
+        return np.array([counts.get(group, 0) for group in groups])
+
+
+def groups_of(labels: np.ndarray) -> np.ndarray:
+    """What crops and validation areas are balanced by: the class, or 0 for any number."""
+    return np.where(np.isnan(labels), NO_LABEL, 0) if labels.dtype.kind == "f" else labels
+
+
+def count_groups(labels: np.ndarray) -> dict[int, int]:
+    """In ascending order."""
+    groups, counts = np.unique(groups_of(labels), return_counts=True)
+    return dict(zip(groups.tolist(), counts.tolist(), strict=True))

@@ -1,0 +1,1 @@
+"""Whole objects: reading, sampling and batching them."""

@@ -1,0 +1,234 @@
+"""What a task is: its data, loss, prediction, scores and defaults."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, fields
+from typing import Any, ClassVar, NamedTuple, Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pointcarlo._device import Device
+from pointcarlo._progress import Progress
+from pointcarlo.checkpoint import Model
+from pointcarlo.checkpoint.config import Config
+from pointcarlo.checkpoint.inputs import InputField
+from pointcarlo.datasets.batch import IGNORED, Batch
+from pointcarlo.datasets.entry import Entry
+from pointcarlo.models._registry import parameters_of
+from pointcarlo.tasks import TASKS, task_named
+from pointcarlo.tasks.options import OPTIONS, Options
+from pointcarlo.tasks.prediction import EVERY_TASK_TAKES, Predictor, Request
+
+Loss = Callable[[Tensor, Tensor], Tensor]
+Table = list[list[str]]
+
+_DEFAULT_STEPS = 2000
+
+
+class AnyScores(Protocol):
+    def _as_json(self) -> dict[str, Any]: ...
+
+
+class Metric(NamedTuple):
+    """The one figure by which a task's models are ranked."""
+
+    key: str
+    """Its name among the scores."""
+    label: str
+    is_error: bool = False
+    format: str = ".1f"
+
+    def shown(self, scores: Mapping[str, Any]) -> float:
+        """In the label's unit."""
+        return scores[self.key] * (1 if self.is_error else 100)
+
+    def text(self, scores: Mapping[str, Any]) -> str:
+        return f"{self.label} {self.shown(scores):{self.format}}"
+
+    def merit(self, scores: Mapping[str, Any]) -> float:
+        return -scores[self.key] if self.is_error else scores[self.key]
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What a run is to learn from.
+
+    Attributes:
+        start: The config of the model that is fine-tuned.
+        legacy: The run was begun by version 0.1.0, and goes on by its rules.
+    """
+
+    training: Sequence[Entry]
+    validation: Sequence[Entry]
+    options: Options
+    start: Config | None
+    legacy: bool
+    progress: Progress
+
+
+class TrainingData(Protocol):
+    @property
+    def config(self) -> Config: ...
+
+    @property
+    def options(self) -> Options:
+        """The plan's, with those filled in that the data decides."""
+
+    def class_counts(self) -> np.ndarray:
+        """For each output, how often it is the target. Empty without classes."""
+
+    def summary(self) -> list[str]:
+        """Lines about the data, for the user."""
+
+    def batches(
+        self, numbers: Iterator[int], device: torch.device, workers: int
+    ) -> Iterable[Batch]:
+        """A batch depends on its number, and not on those before it."""
+
+    def validate(self, model: Model, device: torch.device) -> AnyScores: ...
+
+
+class Task(ABC):
+    """A task's module makes one instance.
+
+    Attributes:
+        networks: Ours that suit it, each with its further arguments. The first is the default.
+        scopes: Which training options apply.
+        defaults: Those that differ from the options' own.
+        batch_points: The default on a CPU and on a GPU.
+        takes: Which of a `Request`'s options apply.
+    """
+
+    name: str
+    metric: Metric
+    networks: ClassVar[Mapping[str, Mapping[str, Any]]]
+    scopes: ClassVar[tuple[str, ...]]
+    defaults: ClassVar[Mapping[str, Any]] = {}
+    batch_points: ClassVar[tuple[int, int]]
+    takes: ClassVar[tuple[str, ...]]
+    label_smoothing = 0.0
+
+    @abstractmethod
+    def prepare(self, plan: Plan) -> TrainingData: ...
+
+    @abstractmethod
+    def predictor(self, model: Model, request: Request, entries: Sequence[Entry]) -> Predictor: ...
+
+    @abstractmethod
+    def evaluate(
+        self,
+        model: Model,
+        request: Request,
+        entries: Sequence[Entry],
+        protocols: Sequence[str],
+        device: Device,
+        progress: Progress,
+    ) -> dict[str, AnyScores]:
+        """The scores under each sampling protocol."""
+
+    @abstractmethod
+    def totals(self, scores: Mapping[str, Any]) -> dict[str, str]:
+        """The main figures, as they are printed."""
+
+    def table(self, scores: Mapping[str, Any]) -> Table:
+        return [[name, figure] for name, figure in self.totals(scores).items()]
+
+    def loss(self, data: TrainingData, device: torch.device) -> Loss:
+        """Of a network's float32 outputs and a batch's targets."""
+        weights = np.ones(len(data.config.codes))
+        if data.options.class_weights == "balanced":
+            # The paper's weights: the rarest class counts at most 4.3 times the commonest.
+            weights = 1 / np.log(1.2 + (counts := data.class_counts()) / counts.sum())
+        tensor = torch.tensor(weights, dtype=torch.float32, device=device)
+        return lambda scores, targets: cross_entropy(scores, targets, tensor, self.label_smoothing)
+
+    def identities(self, config: Config) -> Sequence[Hashable]:
+        """What makes two models' outputs the same class."""
+        return config.codes
+
+    def network_defaults(self, network: str) -> dict[str, Any]:
+        parameters = parameters_of(network)
+        return {name: parameters[name].default for name in ("width", "weighting")}
+
+    def network_arguments(self, options: Options, spacings: Sequence[float]) -> dict[str, Any]:
+        offered = {"width": options.width, "weighting": options.weighting, "spacings": spacings}
+        taken = {name: v for name, v in offered.items() if name in parameters_of(options.network)}
+        return {**taken, **self.networks[options.network]}
+
+    def with_defaults(self, given: Mapping[str, Any], device: torch.device) -> Options:
+        usable = {name: o for name, o in OPTIONS.items() if o.scope in (None, *self.scopes)}
+        if unusable := sorted(given.keys() - usable):
+            raise ValueError(f"{unusable[0]} does not apply to the task {self.name}")
+        values = {**self.defaults, "batch_points": self.batch_points[device.type == "cuda"]}
+        if "minutes" not in given:
+            values["steps"] = _DEFAULT_STEPS
+        if "start_from" in given:
+            if settled := [name for name in given if OPTIONS[name].shapes_network]:
+                raise ValueError(
+                    f"{settled[0]} cannot be chosen: the model to start from decides it"
+                )
+            return Options(**values | dict(given))
+        network = given.get("network", next(iter(self.networks)))
+        if network not in self.networks:
+            choices = ", ".join(self.networks)
+            raise ValueError(f"network must be one of {choices} for {self.name}, not {network!r}")
+        return Options(**values | self.network_defaults(network) | {"network": network, **given})
+
+    def saved_options(self, options: Options) -> dict[str, Any]:
+        """Those that apply, and have a value."""
+        usable = (name for name, option in OPTIONS.items() if option.scope in (None, *self.scopes))
+        return {name: value for name in usable if (value := getattr(options, name)) is not None}
+
+    def check(self, request: Request) -> Request:
+        for option in fields(request):
+            name = option.name
+            if (
+                getattr(request, name) != option.default
+                and name not in self.takes + EVERY_TASK_TAKES
+            ):
+                others = " and ".join(task for task in TASKS if name in task_named(task).takes)
+                raise ValueError(
+                    f"{name} does not apply to this model, whose task is {self.name}: "
+                    f"{name} is for {others} models"
+                )
+        return request
+
+
+def cross_entropy(
+    scores: Tensor, targets: Tensor, weights: Tensor, smoothing: float = 0.0
+) -> Tensor:
+    """Weighted by class. Zero, where torch's is NaN, if every target is ignored."""
+    losses = torch.nn.functional.cross_entropy(
+        scores, targets, ignore_index=IGNORED, reduction="none", label_smoothing=smoothing
+    )
+    return weighted_mean(losses, weights[targets.clamp(min=0)] * (targets != IGNORED))
+
+
+def weighted_mean(losses: Tensor, weights: Tensor) -> Tensor:
+    return (losses * weights).sum() / weights.sum().clamp(min=1e-6)
+
+
+def percent(fraction: float) -> str:
+    return f"{100 * fraction:.1f}"
+
+
+def scaled_fields(
+    defaults: Mapping[str, float | None], tables: Sequence[np.ndarray], *, must_vary: bool
+) -> list[InputField]:
+    """Each field, a column of the tables, with its mean and standard deviation."""
+    scaled = []
+    for column, (name, default) in enumerate(defaults.items()):
+        values = np.concatenate([table[:, column] for table in tables], dtype=np.float64)
+        values = values[np.isfinite(values)]
+        mean, deviation = (values.mean(), values.std()) if len(values) else (0.0, 0.0)
+        if must_vary and deviation == 0:
+            raise ValueError(f"input field {name!r} is absent or the same for every training point")
+        scaled.append(InputField(name, float(mean), float(deviation), default))
+    return scaled
+
+
+def check_not_input(label_field: str, inputs: Iterable[str]) -> None:
+    if label_field in inputs:
+        raise ValueError(f"field {label_field!r} holds the truth, so it cannot be an input")

@@ -1,0 +1,118 @@
+"""Applying a model to files: what is asked, what comes back, and what does the work."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from operator import index
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from pointcarlo import _checks as check
+from pointcarlo._device import Device
+from pointcarlo._progress import Progress
+from pointcarlo.checkpoint import Model
+from pointcarlo.datasets.source import Columns
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    """The options of `predict` and `evaluate`. One that is not given has its default."""
+
+    out: Path | None = None
+    field: str | None = None
+    confidence: str | None = None
+    keep: tuple[int, ...] = ()
+    category: str | None = None
+    units: str | None = None
+    tile_size: float | None = None
+    ray: str | None = None
+    classes: tuple[int, ...] | None = None
+    merge: dict[int, int] | None = None
+    ignore: tuple[int, ...] = ()
+    # Every task takes these.
+    columns: Columns = None
+    separate: bool = False
+    label_field: str | None = None
+    seed: int = 0
+    arrays: bool = False
+    """Whether the caller wants all of a `Prediction`, and not only what is written."""
+
+    @classmethod
+    def of(cls, arguments: Mapping[str, Any], **further: Any) -> Self:
+        """From a function's arguments, of which those with our names count."""
+        given = {name: arguments[name] for name in cls.__annotations__ if name in arguments}
+        for name, value in given.items():
+            if value is not None and name in _CODE_LISTS:
+                given[name] = tuple(sorted({index(code) for code in value}))
+        out, merge = given.get("out"), given.get("merge")
+        given |= {"out": None if out is None else Path(out), "merge": dict(merge or {}) or None}
+        return cls(**given | further)
+
+    def __post_init__(self) -> None:
+        check.integer("seed", self.seed, 0)
+
+
+EVERY_TASK_TAKES = ("columns", "separate", "label_field", "seed", "arrays")
+_CODE_LISTS = ("keep", "classes", "ignore")
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Prediction:
+    """Arrays have one row per input point, in input order. What a task does not give is None.
+
+    Attributes:
+        labelled: False for points without a finite position, and for withheld ones.
+        labels: For "segment" and "parts": int32 class codes, and -1 where not `labelled`.
+        confidence: For "segment": the float32 probability that the model gives to each label,
+            and 0 where it did not choose one.
+        normals: For "normals": float32 unit vectors [N, 3], and NaN where not `labelled`.
+        probabilities: For "classify": each class's probability by name, the likeliest first.
+    """
+
+    labelled: np.ndarray
+    labels: np.ndarray | None = None
+    confidence: np.ndarray | None = None
+    normals: np.ndarray | None = None
+    probabilities: dict[str, float] | None = None
+
+
+class Predictor(ABC):
+    """Applies a model to some files. Until `start`, it can be sent to another process.
+
+    Its predictions may have narrower types than a user gets, to save memory.
+
+    Attributes:
+        field: The output's field for the labels, if there are any.
+        extra: The output's further fields, all floats.
+        keeps_records: Whether a rerun skips finished outputs.
+    """
+
+    field: str | None = None
+    extra: Sequence[str] = ()
+    keeps_records = False
+
+    def __init__(self, model: Model, request: Request) -> None:
+        self.model, self.request = model, request
+
+    @abstractmethod
+    def start(self, device: Device) -> None: ...
+
+    @abstractmethod
+    def open(self, file: Path, on_chunk: Callable[[], None]) -> Any:
+        """Read all that `predict` needs. It runs on another thread, while the network works."""
+
+    @abstractmethod
+    def predict(self, opened: Any, progress: Progress) -> Prediction: ...
+
+    def around(self, file: Path) -> Sequence[Path]:
+        """The other files that its result depends on."""
+        return ()
+
+    def codes(self, opened: Any = None) -> Sequence[int]:
+        """The labels that may be written: to any file, or to one that is open."""
+        return self.model._config.codes
+
+    def extra_values(self, prediction: Prediction) -> Sequence[np.ndarray]:
+        return ()

@@ -1,0 +1,52 @@
+"""Training options in a TOML file."""
+
+import json
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from pointcarlo.datasets.entry import read_text
+from pointcarlo.io._errors import FileError, PathName
+from pointcarlo.tasks import checks
+from pointcarlo.tasks.options import OPTIONS, checked
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    """Names may be spelt as flags are. Paths start from the file's folder."""
+    text = read_text(path)
+    try:
+        entries = tomllib.loads(text)
+        values = {name.replace("-", "_"): value for name, value in entries.items()}
+        if len(values) < len(entries):
+            raise ValueError("an option is given twice, once with - and once with _")
+        checked(values)
+    except ValueError as error:
+        raise FileError(path, str(error)) from None
+
+    def beside(value: Any) -> Any:
+        return (
+            [*map(beside, value)]
+            if isinstance(value, list)
+            else path.parent / Path(value).expanduser()
+        )
+
+    for name, value in values.items():
+        kind = OPTIONS[name].kind
+        if kind.is_path and not (kind is checks.MODEL and checks.is_shipped_model(value)):
+            values[name] = beside(value)
+    return checked(values)
+
+
+def as_toml(values: Mapping[str, Any]) -> str:
+    def written(value: object) -> str:
+        if isinstance(value, dict):
+            return "{" + ", ".join(f"{written(k)} = {written(v)}" for k, v in value.items()) + "}"
+        return json.dumps(value, ensure_ascii=False)
+
+    return "".join(f"{name} = {written(values[name])}\n" for name in OPTIONS if name in values)
+
+
+def given_options(arguments: Mapping[str, object], config: PathName | None) -> dict[str, Any]:
+    """Arguments win over the file."""
+    return {**(read_toml(Path(config)) if config is not None else {}), **checked(arguments)}

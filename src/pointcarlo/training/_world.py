@@ -1,0 +1,64 @@
+"""The processes that train one model together: one, or those that `torchrun` started."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import torch
+import torch.distributed as distributed
+from torch import nn
+
+
+@dataclass(frozen=True)
+class World:
+    device: torch.device
+    rank: int = 0
+    size: int = 1
+
+    @property
+    def leads(self) -> bool:
+        """The leader alone validates and writes."""
+        return self.rank == 0
+
+    def shared(self, network: nn.Module) -> nn.Module:
+        """The network, with its gradients averaged over the world."""
+        return network if self.size == 1 else nn.parallel.DistributedDataParallel(network)
+
+    def sums(self, *values: float) -> list[float]:
+        if self.size == 1:
+            return list(values)
+        totals = torch.tensor(values, dtype=torch.float64, device=self.device)
+        distributed.all_reduce(totals)
+        return totals.tolist()
+
+    def wait(self) -> None:
+        self.sums(0)
+
+
+def is_leader() -> bool:
+    return os.environ.get("RANK", "0") == "0"
+
+
+@contextmanager
+def joined_world(device: torch.device) -> Iterator[World]:
+    if "MASTER_ADDR" not in os.environ or int(os.environ.get("WORLD_SIZE", "1")) == 1:
+        yield World(device)
+        return
+    if device.type == "cuda":
+        local_rank, gpus = int(os.environ["LOCAL_RANK"]), torch.cuda.device_count()
+        if device.index is not None or local_rank >= gpus:
+            raise ValueError(
+                f"each process needs a GPU of its own, and this machine has {gpus}: start at most "
+                "that many, and give --device no number"
+            )
+        device = torch.device("cuda", local_rank)
+        torch.cuda.set_device(device)
+    is_ours = not distributed.is_initialized()
+    if is_ours:
+        distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
+    try:
+        yield World(device, distributed.get_rank(), distributed.get_world_size())
+    finally:
+        if is_ours:
+            distributed.destroy_process_group()

@@ -1,0 +1,68 @@
+import numpy as np
+import torch
+
+from pointcarlo.checkpoint.inputs import InputField, Inputs
+from pointcarlo.scenes.augment import KINDS, augment
+from pointcarlo.scenes.augment.context import Context
+from pointcarlo.scenes.crops import CropBatches
+from pointcarlo.scenes.reader import Chunk
+from pointcarlo.scenes.scene import NO_LABEL
+from pointcarlo.scenes.store import Store, StoredScene
+
+INPUTS = Inputs(
+    (InputField("required", 0, 1, None), InputField("optional", 0, 1, 0)), (1.0,), height_scale=1
+)
+CONTEXT = Context(set(KINDS) - {"houses"}, 0.5, INPUTS.fields, (0, 1))
+
+
+def batches(points, targets, seed=0):
+    values = np.column_stack([targets, np.ones(len(points))]).astype(np.float32)
+    store = Store(2, cell=5, ranked=True)
+    scene = StoredScene(store, store.add(Chunk(points, values, targets, np.arange(len(points)))))
+
+    def prepare(crop, rng):
+        return augment(crop, CONTEXT, rng)
+
+    options = {"spacing": 0.5, "batch_points": 20_000, "seed": seed}
+    return CropBatches([scene], INPUTS, groups=(0, 1), prepare=prepare, **options)
+
+
+def two_floors(seed=0):
+    points = np.random.default_rng(0).uniform(0, 120, (100_000, 3))
+    targets = np.arange(len(points)) % 2
+    points[:, 2] = 500 * targets
+    return batches(points + np.array([650_000, 6_860_000, 0]), targets, seed)
+
+
+def test_a_batch_depends_on_its_seed_and_step_alone():
+    first, second = two_floors(), two_floors()
+    first[0]
+    assert torch.equal(first[1].points, second[1].points)
+    assert not torch.equal(first[1].points[:9], second[2].points[:9])
+    assert not torch.equal(first[1].points[:9], two_floors(seed=1)[1].points[:9])
+
+
+def test_batches_fill_the_budget_with_varied_crops_whose_rows_stay_together():
+    crops, densities, optional = two_floors(), [], set()
+    for step in range(6):
+        batch = crops[step]
+        assert 17_500 < len(batch.points) <= 20_000
+        for cloud in range(batch.num_clouds):
+            rows = (batch.cloud_ids == cloud) & (batch.targets != NO_LABEL)
+            points, features, targets = (
+                batch.points[rows],
+                batch.features[rows],
+                batch.targets[rows],
+            )
+            assert torch.equal(features[:, 2].int(), targets)
+            assert torch.equal((points[:, 2] > points[:, 2].mean()).int(), targets)
+            densities.append(len(points) / points[:, :2].var(dim=0).sum())
+            optional |= set(features[:, 3].tolist())
+    assert max(densities) > 8 * min(densities)
+    assert optional == {0, 1}
+
+
+def test_a_scene_of_one_point_gives_a_batch():
+    batch = batches(np.zeros((1, 3)), np.array([0]))[0]
+    assert 0 < len(batch.points) <= batch.num_clouds
+    assert batch.features.isfinite().all()

@@ -1,0 +1,64 @@
+import json
+import os
+import socket
+import subprocess
+import sys
+
+import pointcarlo as pc
+from tests import figures
+
+# The real command, which also leaves each process's weights and batch size after every step.
+WATCHED = """
+import json, os, pathlib
+from pointcarlo.cli import main
+from pointcarlo.training import _loop, _run
+
+real_step, steps = _loop.train_step, []
+
+def step(network, optimizer, batch, *arguments, **options):
+    loss = real_step(network, optimizer, batch, *arguments, **options)
+    steps.append([len(batch.points), [weight.tolist() for weight in network.parameters()]])
+    pathlib.Path(f"rank{os.environ['RANK']}.json").write_text(json.dumps(steps))
+    return loss
+
+_loop.train_step = step
+_run.draw_curves = _run.draw_confusion = lambda *_: None
+main()
+"""
+
+
+def test_two_processes_train_one_model_on_clouds_of_unequal_size(tmp_path):
+    figures.write_folder(tmp_path / "data", test=0)
+    (tmp_path / "watched.py").write_text(WATCHED)
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    command = (
+        f"-m torch.distributed.run --nproc-per-node 2 --master-addr 127.0.0.1 --master-port {port} "
+        "--local-addr 127.0.0.1 watched.py train parts data --out run --steps 3 --minutes 9 "
+        "--width 4 --batch-points 500 --device cpu --json"
+    )
+    loopback = socket.if_indextoname(1)
+    paths = os.pathsep.join(path for path in sys.path if path)
+    result = subprocess.run(
+        [sys.executable, *command.split()],
+        cwd=tmp_path,
+        env=os.environ | {"GLOO_SOCKET_IFNAME": loopback, "PYTHONPATH": paths},
+        capture_output=True,
+        text=True,
+        timeout=300,
+    )
+    assert result.returncode == 0, result.stderr
+    assert json.loads(result.stdout)["model"].endswith("model.safetensors")
+    assert result.stderr.count("device: cpu") == 1
+
+    (sizes, weights), (other_sizes, other_weights) = (
+        zip(*json.loads((tmp_path / f"rank{rank}.json").read_text()), strict=True)
+        for rank in (0, 1)
+    )
+    assert sizes != other_sizes
+    assert weights == other_weights
+    assert weights[0] != weights[-1]
+    saved = pc.load(tmp_path / "run" / "last.safetensors").network
+    assert [weight.tolist() for weight in saved.parameters()] == weights[-1]
+    record = json.loads((tmp_path / "run" / "run.json").read_text())
+    assert record["history"][-1]["points"] == sum(sizes) + sum(other_sizes)
