@@ -1,7 +1,8 @@
-"""Convolution layers, called as `layer(features, neighbors)`."""
+"""Layers, called as `layer(features, neighbors)`."""
 
+from pointcarlo.nn.attention import NeighborAttention
 from pointcarlo.nn.basisconv import BasisConv
 from pointcarlo.nn.kpconv import KPConv
 from pointcarlo.nn.mcconv import MCConv
 
-__all__ = ["BasisConv", "KPConv", "MCConv"]
+__all__ = ["BasisConv", "KPConv", "MCConv", "NeighborAttention"]

@@ -16,13 +16,13 @@ def check_candidates(candidates: int) -> None:
         )
 
 
-def check_pairs(pairs: int, device: torch.device) -> None:
+def check_pairs(pairs: int, device: torch.device, culprit: str = "radius") -> None:
     needed = 4 * pairs
     if needed > _ALWAYS_FITS and needed > (free := free_bytes(device)):
         raise ValueError(
-            f"radius is too large for these points: their {pairs:,} pairs need "
+            f"{culprit} is too large for these points: their {pairs:,} pairs need "
             f"{needed / 1e9:.1f} GB, and {free / 1e9:.1f} GB are free on {device}. "
-            "Use a smaller radius, or thin the points."
+            f"Use a smaller {culprit}, or thin the points."
         )
 
 
