@@ -35,12 +35,12 @@ def gather_sum(
 def gather_extreme(
     rows: Rows, features: Tensor, weights: Tensor | None, largest: bool, with_winners: bool,
     dtype: torch.dtype,
-) -> tuple[Tensor, Tensor | None]:  # fmt: skip
+) -> list[Tensor]:  # fmt: skip
     wide, weighting, out = _prepared(rows, features, weights)
     winners = empty((rows.count if with_winners else 0, wide.shape[1]), torch.int32)
     launch(_extreme, rows, wide.shape[1], wide, weighting, 1 if largest else -1, out, winners)
-    kept = _narrowed(winners, features, torch.int32) if with_winners else None
-    return _narrowed(out, features, dtype), kept
+    out = _narrowed(out, features, dtype)
+    return [out, _narrowed(winners, features, torch.int32)] if with_winners else [out]
 
 
 def pair_products(
@@ -78,7 +78,7 @@ def _sum(
     for visit in range(first, stop):
         row, start, length = visit_row(lists, visit, pairs)
         fetch_neighbors(lists, visit, features)
-        if len(winners) and len(pairs):
+        if len(winners):
             fetch_neighbors(lists, visit, winners)
         fetch_own(lists, visit, out)
         _fill_weights(tile, weighting[0], pairs, start, length)
@@ -88,8 +88,8 @@ def _sum(
                 index = indices[np.uint64(start + pair)]
                 term = _weighted(load(features, (index, column)), tile, weighting, pair, column)
                 if len(winners):
-                    winner = load(winners, (index if len(pairs) else row, column))
-                    term = where(equal(winner, original_pair(pairs, start + pair)), term, 0)
+                    winner = load(winners, (index, column))
+                    term = where(equal(winner, pairs[np.uint64(start + pair)]), term, 0)
                 sums = sums + term
             store(out, (row, column), sums)
 

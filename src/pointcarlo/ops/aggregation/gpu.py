@@ -39,11 +39,11 @@ def gather_sum(
 def gather_extreme(
     rows: Rows, features: Tensor, weights: Tensor | None, largest: bool, with_winners: bool,
     dtype: torch.dtype,
-) -> tuple[Tensor, Tensor | None]:  # fmt: skip
+) -> list[Tensor]:  # fmt: skip
     out = features.new_empty(rows.count, features.shape[1], dtype=dtype)
     winners = torch.empty_like(out, dtype=torch.int32) if with_winners else None
     launch(_extreme, _EXTREME, rows, features, _groups(weights), weights, out, winners, largest)
-    return out, winners
+    return [out] if winners is None else [out, winners]
 
 
 def pair_products(
@@ -74,10 +74,7 @@ def _sum(
     run = load_run(indices + start, 0, length, UNROLL)
     values = gather_run(features + column, CHANNELS, run, length, fits)
     if winners is not None:
-        if pairs is None:
-            won = (tl.load(winners + row * CHANNELS + column, fits),) * UNROLL
-        else:
-            won = gather_run(winners + column, CHANNELS, run, length, fits)
+        won = gather_run(winners + column, CHANNELS, run, length, fits)
     run = load_run(indices + start, UNROLL, length, UNROLL)
     for step in range(0, tl.max(length), UNROLL):
         numbers, left = number_run(pairs, start, step, length, UNROLL), length - step
@@ -92,7 +89,7 @@ def _sum(
             else:
                 sums = tl.where(won[turn] == numbers[turn].to(won[turn].dtype), sums + term, sums)
         values = gather_run(features + column, CHANNELS, run, left - UNROLL, fits)
-        if winners is not None and pairs is not None:
+        if winners is not None:
             won = gather_run(winners + column, CHANNELS, run, left - UNROLL, fits)
         run = load_run(indices + start, step + 2 * UNROLL, length, UNROLL)
     tl.store(out + row * CHANNELS + column, sums, exists & fits)

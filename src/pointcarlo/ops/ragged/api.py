@@ -59,7 +59,7 @@ def softmax_subarrays(values: Array, row_splits: Array) -> Tensor:
         The shape and type of `values`.
     """
     flat, splits, trailing = _flattened(values, row_splits, check.FLOATS)
-    return _run(Softmax, _registered_softmax, flat, splits).view(flat.shape[0], *trailing)
+    return _run(_Softmax, _registered_softmax, flat, splits).view(flat.shape[0], *trailing)
 
 
 def check_reduction(reduce: str) -> None:
@@ -83,8 +83,7 @@ def _flattened(
 def _run(function: Any, registered: Callable, values: Tensor, splits: Tensor, *rest: Any) -> Any:
     if torch.compiler.is_compiling():
         return registered(values, splits, *rest)
-    longest = _Check.apply(splits, len(values))
-    return function.apply(values, splits.contiguous(), longest, *rest)
+    return function.apply(values, *_checked(splits, len(values)), *rest)
 
 
 def _checked(splits: Tensor, total: int) -> tuple[Tensor, int]:
@@ -157,7 +156,7 @@ def join_softmax(
     return masses / total.where(total != 0, 1)[owners], peak, total
 
 
-def softmax_gradient(shares: Tensor, grad: Tensor, splits: Tensor, longest: int | None) -> Tensor:
+def _softmax_gradient(shares: Tensor, grad: Tensor, splits: Tensor, longest: int | None) -> Tensor:
     """From a softmax and its gradient, that of its input. `longest` is None in a compiled graph."""
     products = shares * grad.to(summing_type(grad.dtype))
     total, dtype = products.shape[0], products.dtype
@@ -168,19 +167,9 @@ def softmax_gradient(shares: Tensor, grad: Tensor, splits: Tensor, longest: int 
     return products.addcmul(shares, means, value=-1).to(shares.dtype)
 
 
-class _Check(torch.autograd.Function):
-    """Under `torch.func`, only a Function sees the memory that a kernel needs."""
-
-    @staticmethod
-    def forward(splits: Tensor, total: int) -> int:
-        return _checked(splits, total)[1]
-
-    @staticmethod
-    def setup_context(ctx: Any, inputs: tuple, output: int) -> None:
-        """Nothing here has a gradient."""
-
-
 class _Sum(torch.autograd.Function):
+    """These need no `Operation`: their derivatives are each other, and none keeps the values."""
+
     @staticmethod
     def forward(values: Tensor, splits: Tensor, longest: int, dtype: torch.dtype) -> Tensor:
         return sum_rows(values, splits, longest, dtype)
@@ -226,7 +215,7 @@ class _Extreme(torch.autograd.Function):
         return grads.narrow(0, 0, ctx.total), *[None] * (len(ctx.needs_input_grad) - 1)
 
 
-class Softmax(torch.autograd.Function):
+class _Softmax(torch.autograd.Function):
     @staticmethod
     def forward(values: Tensor, splits: Tensor, longest: int) -> Tensor:
         return softmax_rows(values, splits, longest)
@@ -239,7 +228,7 @@ class Softmax(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple:
         shares, splits = ctx.saved_tensors
-        return softmax_gradient(shares, grad, splits, *ctx.settings), None, None
+        return _softmax_gradient(shares, grad, splits, *ctx.settings), None, None
 
 
 def _per_row(values: Tensor, splits: Tensor, dtype: torch.dtype) -> Tensor:
@@ -281,10 +270,10 @@ def _repeat_backward(ctx: Any, grad: Tensor) -> tuple:
 
 def _softmax_backward(ctx: Any, grad: Tensor) -> tuple:
     shares, splits = ctx.saved_tensors
-    return softmax_gradient(shares, grad, splits, None), None
+    return _softmax_gradient(shares, grad, splits, None), None
 
 
 _registered_sum.register_autograd(_sum_backward, setup_context=_Sum.setup_context)
 _registered_repeat.register_autograd(_repeat_backward, setup_context=_Sum.setup_context)
 _registered_extreme.register_autograd(_Extreme.backward, setup_context=_Extreme.setup_context)
-_registered_softmax.register_autograd(_softmax_backward, setup_context=Softmax.setup_context)
+_registered_softmax.register_autograd(_softmax_backward, setup_context=_Softmax.setup_context)
