@@ -4,7 +4,7 @@ import numpy as np
 from scipy.spatial import KDTree
 
 import pointcarlo as pc
-from examples import canopy_height, classify_shapes, thin_scan
+from examples import canopy_height, classify_shapes, pointnet2, thin_scan
 from tests import village
 
 
@@ -13,6 +13,18 @@ def test_the_classifier_learns_and_carries_over_to_uneven_shapes(capsys):
     even, uneven = map(int, re.findall(r"(\d+)%", capsys.readouterr().out))
     assert even >= 90
     assert uneven >= 70  # chance is 33
+
+
+def test_pointnet2_learns_to_tell_balls_from_pillars(tmp_path, capsys):
+    for kind, height in (("ball", 1), ("box", 2)):
+        for number in range(50):
+            path = tmp_path / kind / ("train" if number < 40 else "test") / f"{number}.npy"
+            path.parent.mkdir(parents=True, exist_ok=True)
+            np.save(path, classify_shapes.random_shape(kind, uneven=False).numpy() * [1, 1, height])
+    options = ["--epochs", "5", "--batch-size", "9", "--points", "64", "--device", "cpu"]
+    pointnet2.main([str(tmp_path), *options])
+    accuracy = re.search(r"test accuracy: ([\d.]+)% of 20 shapes", capsys.readouterr().out)[1]
+    assert float(accuracy) >= 90
 
 
 def test_thinning_spaces_the_points_and_keeps_their_fields(tmp_path):
