@@ -12,7 +12,8 @@ from functools import cache
 from typing import Any
 
 from pyproj import CRS
-from pyproj.crs import CoordinateOperation, Datum, GeographicCRS, ProjectedCRS
+from pyproj.crs import CoordinateOperation, Datum, Ellipsoid, GeographicCRS, ProjectedCRS
+from pyproj.crs.datum import CustomDatum, CustomEllipsoid
 from pyproj.database import get_units_map
 from pyproj.exceptions import CRSError
 
@@ -22,6 +23,7 @@ Keys = dict[int, Any]
 
 DIRECTORY, DOUBLES, TEXTS = 34735, 34736, 34737
 _MODEL, _CITATION, _GEOGRAPHIC, _GEOGRAPHIC_CITATION, _DATUM = 1024, 1026, 2048, 2049, 2050
+_ELLIPSOID, _MAJOR_AXIS, _MINOR_AXIS, _INVERSE_FLATTENING = range(2056, 2060)
 _PROJECTED, _PROJECTED_CITATION, _PROJECTION, _METHOD, _UNIT, _UNIT_SIZE = range(3072, 3078)
 _VERTICAL, _VERTICAL_CITATION, _VERTICAL_UNIT = 4096, 4097, 4099
 _CITATIONS = (_PROJECTED_CITATION, _CITATION, _GEOGRAPHIC_CITATION, _VERTICAL_CITATION)
@@ -60,8 +62,8 @@ _CITED_UNIT = re.compile(
 
 def crs_from_keys(directory: bytes, doubles: bytes, texts: bytes) -> CRS | None:
     keys = _read_keys(directory, doubles, texts)
-    # ArcGIS puts whole WKT in a citation, after "ESRI PE String = ".
-    strings = (re.search(r"\b[A-Z_]+CS\[[^|]*", str(keys.get(key))) for key in _CITATIONS)
+    # ArcGIS and PDAL put whole WKT in a citation, after "ESRI PE String = ".
+    strings = (re.search(r"\b[A-Z_]+CR?S\[[^|]*", str(keys.get(key))) for key in _CITATIONS)
     cited = [Parts.of(crs_from_text(found[0])) for found in strings if found]
     registered = Parts.of(_registered(keys.get(_PROJECTED)))
     horizontal, vertical = (
@@ -127,12 +129,18 @@ def _vertical(keys: Keys, known: CRS | None) -> CRS | None:
 
 
 def _base(keys: Keys) -> CRS | None:
-    try:
-        return _registered(keys.get(_GEOGRAPHIC)) or CRS(
-            GeographicCRS("custom", datum=Datum.from_epsg(keys[_DATUM]))
-        )
-    except (CRSError, KeyError):
-        return None
+    """The geographic system, by its code, its datum or only its ellipsoid."""
+    if registered := _registered(keys.get(_GEOGRAPHIC)):
+        return registered
+    shape = keys.get(_INVERSE_FLATTENING), keys.get(_MINOR_AXIS)
+    for datum in (
+        lambda: Datum.from_epsg(keys[_DATUM]),
+        lambda: CustomDatum("unknown", Ellipsoid.from_epsg(keys[_ELLIPSOID])),
+        lambda: CustomDatum("unknown", CustomEllipsoid("unknown", keys[_MAJOR_AXIS], *shape)),
+    ):
+        with suppress(CRSError, KeyError):
+            return CRS(GeographicCRS("custom", datum=datum()))
+    return None
 
 
 def _geocentric(base: CRS | None) -> CRS:
