@@ -1,16 +1,19 @@
 """A scan into delimited text, with as many digits as each value needs."""
 
-import csv
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
-from pointcarlo.io._fields import AXES, colour_levels, flat_columns
+from pointcarlo.io._fields import AXES, colour_levels, flat_columns, spelled
 from pointcarlo.io._scan import Scan
 
 _DELIMITERS = {".csv": ",", ".tsv": "\t"}
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 _ROWS_PER_BLOCK = 50_000
+_joined = pc.binary_join_element_wise  # its last argument goes between the others
 
 
 def write(path: Path, scan: Scan, suffix: str) -> list[str]:
@@ -27,30 +30,27 @@ def write(path: Path, scan: Scan, suffix: str) -> list[str]:
         is_text = values.dtype.kind not in "biuf"
         columns[name] = _inert(values, f"text in field {name!r}", notes) if is_text else values
 
-    with path.open("w", encoding="utf-8", newline="") as file:
-        # Runs of spaces count as one, so an empty text cell needs its quotes.
-        writer = csv.writer(
-            file,
-            delimiter=_DELIMITERS.get(suffix, " "),
-            lineterminator="\n",
-            quoting=csv.QUOTE_NONNUMERIC,
-        )
-        names = _inert(np.array(list(columns)), "a field name", notes).tolist()
-        if all(name.isidentifier() for name in names):
-            if scan.fields or suffix != ".xyz" or not len(scan):
-                file.write(writer.dialect.delimiter.join(names) + "\n")
-        else:
-            writer.writerow(names)
+    names = _inert(np.array(list(spelled(scan, columns))), "a field name", notes)
+    header = names if all(map(str.isidentifier, names)) else _cells(names).to_pylist()
+    delimiter = _DELIMITERS.get(suffix, " ")
+    with path.open("wb") as file, ThreadPoolExecutor() as pool:
+        if scan.fields or suffix != ".xyz" or not len(scan):
+            file.write(f"{delimiter.join(header)}\n".encode())
         for start in range(0, len(scan), _ROWS_PER_BLOCK):
-            block = [_plain(values[start : start + _ROWS_PER_BLOCK]) for values in columns.values()]
-            writer.writerows(zip(*block, strict=True))
+            cells = pool.map(_cells, (v[start : start + _ROWS_PER_BLOCK] for v in columns.values()))
+            lines = _joined(_joined(*cells, delimiter), "\n", "")
+            file.write(lines.buffers()[2][: pc.sum(pc.binary_length(lines)).as_py()])
     return notes
 
 
-def _plain(values: np.ndarray) -> list:
-    if values.dtype == np.float32:  # 0.1, not 0.10000000149011612
-        return values.astype(str).astype(np.float64).tolist()
-    return (values.astype(np.uint8) if values.dtype == np.bool_ else values).tolist()
+def _cells(values: np.ndarray) -> pa.Array:
+    """Arrow's own writer would make 2.0 a whole number."""
+    if (kind := values.dtype.kind) not in "biuf":
+        return _joined('"', pc.replace_substring(values.tolist(), '"', '""'), '"', "")
+    dtype = "f4" if values.dtype.char == "f" else f"{kind.replace('b', 'u')}8"
+    cells = pa.array(values.astype(dtype)).cast(pa.string())
+    is_whole = pc.and_(kind == "f", pc.ascii_is_decimal(pc.ascii_ltrim(cells, "-")))
+    return pc.replace_with_mask(cells, is_whole, _joined(cells.filter(is_whole), ".0", ""))
 
 
 def _inert(values: np.ndarray, what: str, notes: list[str]) -> np.ndarray:
