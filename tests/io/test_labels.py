@@ -213,3 +213,13 @@ def test_a_copy_in_the_same_format_keeps_the_names_of_its_fields(tmp_path):
     np.savez(tmp_path / "a.npz", points=[[1, 2, 3]], Class=[5])
     write_labels(tmp_path / "a.npz", tmp_path / "b.npz", [9])
     assert np.load(tmp_path / "b.npz")["Class"].tolist() == [9]
+
+
+@pytest.mark.parametrize(
+    ("extra", "header"),
+    [({}, "Easting,Northing,Elevation,Class"), ({"height": [1]}, "x,y,z,classification,height")],
+)
+def test_labelled_text_keeps_its_header_where_that_stays_clear(tmp_path, extra, header):
+    (tmp_path / "a.csv").write_text("Northing;Easting;Elevation;Class\n2;1;3;4\n")
+    write_labels(tmp_path / "a.csv", tmp_path / "b.csv", [9], extra=extra)
+    assert (tmp_path / "b.csv").read_text().startswith(f"{header}\n1.0,2.0,3.0,9")

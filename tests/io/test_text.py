@@ -36,6 +36,7 @@ def read(tmp_path):
         "# y x z\n2.25 1.5 -3\n5.5 4 6.75\n",
         "# x y z in metres\n1.5 2.25 -3 # checked\n// 0 0 0\n#9 9 9\n4 5.5 6.75\n",
         "2\n1.5 2.25 -3\n4 5.5 6.75\n",
+        "# Source: our scanner\n1.5 2.25 -3\n4 5.5 6.75\n",
         "Survey of 2024, east field\n\n1.5 2.25 -3\n4 5.5 6.75\n",
         "Survey 12,,\n,,\nX (m),Y (m),Z (m)\n1.5,2.25,-3\n4,5.5,6.75\n",
         "Exported 2024 01 05\nx,y,z\n1.5,2.25,-3\n4,5.5,6.75\n",
@@ -68,6 +69,12 @@ def test_text_as_people_save_it(read, text):
         ("1 10.5 20.5 3.5\n2 11.5 21.5 3.5\n", "point number or x.*--columns"),
         ("0,1,2\n1.5,2.5,3.5\n", "line 1 could be a point or column numbers"),
         ("lat,lon,alt\n1,2,3\n", "line 1 looks like a header.*--columns"),
+        ("# lon lat alt\n# ---\n1.5 2 3\n", "line 1 looks like a header.*--columns"),
+        ("// id,lon,lat,alt\n7.5,1.5,2,3\n", "line 1 looks like a header"),
+        ("1 2 3\n4 5\x006\n", "line 2 holds a NUL byte"),
+        ("1.5 2 3 4\n\n1.5 2 3 4\n1.5 2  3\n", "line 4 has 3 values where 4"),
+        ("x;y;z\n\n1;2;3\n;;\n4;b;6\n", "line 5 has 'b' for y"),
+        ('x,y,z,a\n1,2,3,"b\nc"\n4,5,f,g\n', "line 4 has 'f' for z"),
         ("x,y\n1,2\n", "no z coordinate"),
         ("x,y,z,x\n1,2,3,4\n", "two fields are both named 'x'"),
         ("x,y,height,elevation\n1,2,3,4\n", "both 'height' and 'elevation' could be z"),
@@ -136,3 +143,28 @@ def test_blocks_leave_no_trace(read, monkeypatch):
         read(text + "\n1,2\n")
     with pytest.raises(io.FileError, match=r"line 302 has '1\.234' for x, with another decimal"):
         read("x;y;z\n" + "1,5;2;3\n" * 300 + "1.234;2;3\n")
+
+
+@pytest.mark.parametrize(
+    ("delimiter", "half"), [(";", "0.5"), (";", "0,5"), ("\t", "0,5"), (" ", "0,5"), (",", "0.5")]
+)
+@pytest.mark.parametrize("block", [64, 1 << 20])
+def test_the_first_decimal_mark_may_come_late(read, monkeypatch, block, delimiter, half):
+    monkeypatch.setattr(reader, "_BLOCK_CHARACTERS", block)
+    text = "x y z\n" + "1 2 3\n" * 300 + f"1 2 {half}\n"
+    assert read(text.replace(" ", delimiter)).points[-2:].tolist() == [[1, 2, 3], [1, 2, 0.5]]
+
+
+@pytest.mark.parametrize("ending", ["", "# the end\n"], ids=["by block", "by line"])
+@pytest.mark.parametrize("delimiter", [",", " , ", "\t", " ", "   "])
+def test_both_ways_of_splitting_give_the_same_cells(read, delimiter, ending):
+    rows = ["x|y|z|n|word", '1|2|3|NA|"a ""b"", c"', "", "x|y|z|n|word", '4|5|6|+7|""']
+    for text, count in (("\n".join(rows), 2), ("\n".join(rows[:3]), 1)):
+        fields = read(f"{text}\n{ending}".replace("|", delimiter)).fields
+        np.testing.assert_array_equal(fields["n"], [np.nan, 7][:count])
+        assert fields["word"].tolist() == ['a "b", c', ""][:count]
+
+
+def test_a_remark_ends_a_row_of_numbers_but_not_a_cell_of_text(read):
+    assert read("x,y,z,n\n1,2,3,4 # checked\n").fields["n"].tolist() == [4]
+    assert read("x,y,z,n\n1,2,3,pole # 4\n").fields["n"].tolist() == ["pole # 4"]

@@ -5,7 +5,6 @@ from pathlib import Path
 
 from pointcarlo.io._errors import FileError, PathName
 from pointcarlo.io._formats import FORMATS
-from pointcarlo.io.formats.text.reader import is_other_text
 
 
 def point_files(path: PathName) -> list[Path]:
@@ -35,6 +34,8 @@ def point_files(path: PathName) -> list[Path]:
 def _is_paperwork(file: Path) -> bool:
     if file.suffix.lower() not in (".txt", ".csv", ".tsv") or not file.is_file():
         return False
+    from pointcarlo.io.formats.text.reader import is_other_text
+
     if found := is_other_text(file):
         logging.getLogger("pointcarlo").info("%s: it holds no points and is passed over", file)
     return found

@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -30,17 +31,19 @@ _DELIMITERS = (";", "\t", "|", ",", SPACES)
 _PTS_COLUMNS = {4: (*AXES, "intensity"), 6: (*AXES, *COLOURS), 7: (*AXES, "intensity", *COLOURS)}
 _COULD_BE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 _BRACKETED = re.compile(r"\(\w+\)|\[\w+\]")
+_PUNCTUATION = (".", ":", "=", "!")
 _MEND = "name the columns with --columns, such as x,y,z,intensity"
 
 
-class NoRows(FormatError):
+class NoRowsError(FormatError):
     """Text that has neither points nor a header for them."""
 
 
 @dataclass(frozen=True)
 class Layout:
     delimiter: str
-    decimal_comma: bool
+    decimal_comma: bool | None
+    """None where the first lines have only whole numbers."""
     names: list[str]
     header: list[str] | None
     first_line: int
@@ -66,11 +69,13 @@ def find_layout(
     above = [row for row in rows if not data or row[0] < data[0][0]]
     width = Counter(len(cells) for _, cells in data).most_common(1)[0][0] if data else 0
     header = _header(above, comments, width)
+    if header is None and columns is None:
+        _refuse_commented_header([row for row in above if row[0] in comments], width)
     above = [row for row in above if row[0] not in comments and row is not header]
     if not data and header is None:
         if above and set(AXES) & set(names := [common_name(cell) for cell in above[0][1]]):
             check_axes(names)
-        raise NoRows(f"no row of three numbers was found in its first {rows[-1][0]} lines")
+        raise NoRowsError(f"no row of three numbers was found in its first {rows[-1][0]} lines")
     check_size(0, max(width, len(header[1]) if header else 0))
 
     first_line = 1 + max(header[0] if header else 0, above[-1][0] if above else 0)
@@ -86,12 +91,9 @@ def find_layout(
         elif below_header:
             notes.append(f"line {number} holds no numbers and is passed over")
         elif header is None and columns is None and number == above[-1][0] and len(filled) == width:
-            raise FormatError(
-                f"line {number} looks like a header but does not name x, y and z "
-                f"({' '.join(filled)[:80]}); {_MEND}"
-            )
+            raise _unknown_header(number, filled)
 
-    decimal_comma = _has_decimal_commas(data, delimiter)
+    decimal_comma = has_decimal_commas(data, delimiter)
     if header is None:
         typical = [row for row in data if len(row[1]) == width]
         names = _unnamed_columns(typical, delimiter, columns, is_pts, notes)
@@ -155,6 +157,24 @@ def _header(above: list[Row], comments: set[int], width: int) -> Row | None:
     return None
 
 
+def _refuse_commented_header(comments: list[Row], width: int) -> None:
+    """The last with words in it, if it has one for each column and is no sentence."""
+    for number, cells in reversed(comments):
+        words = [cell for cell in cells if cell and not _BRACKETED.fullmatch(cell)]
+        if re.search(r"[^\W\d]", "".join(words)):
+            is_prose = _numbers(words) or any(word.endswith(_PUNCTUATION) for word in words)
+            if len(words) == width and not is_prose:
+                raise _unknown_header(number, words)
+            return
+
+
+def _unknown_header(number: int, names: list[str]) -> FormatError:
+    return FormatError(
+        f"line {number} looks like a header but does not name x, y and z "
+        f"({' '.join(names)[:80]}); {_MEND}"
+    )
+
+
 def _is_broken_row(cells: list[str], width: int, below_header: bool) -> bool:
     """Whether a line above the first whole row is a faulty point and not a title."""
     numbers = _numbers(cells)
@@ -164,8 +184,9 @@ def _is_broken_row(cells: list[str], width: int, below_header: bool) -> bool:
     return only_numbers or (numbers >= 2 and (len(cells) == width or is_number(cells[0])))
 
 
-def _has_decimal_commas(data: list[Row], delimiter: str) -> bool:
-    numbers = [(number, cell) for number, cells in data for cell in cells if is_number(cell)]
+def has_decimal_commas(data: Iterable[Row], delimiter: str) -> bool | None:
+    marked = ((n, cell) for n, cells in data for cell in cells if "," in cell or "." in cell)
+    numbers = [(number, cell) for number, cell in marked if is_number(cell)]
     commas = [(number, cell) for number, cell in numbers if "," in cell]
     point = next(((number, cell) for number, cell in numbers if "." in cell), None)
     if commas and point:
@@ -178,7 +199,7 @@ def _has_decimal_commas(data: list[Row], delimiter: str) -> bool:
             f"the comma in {commas[0][1]!r} on line {commas[0][0]} could mark decimals or "
             "thousands; save it with decimal points, or with semicolons between the columns"
         )
-    return bool(commas) or (delimiter == ";" and point is None)
+    return bool(commas) if numbers else None
 
 
 def _unnamed_columns(

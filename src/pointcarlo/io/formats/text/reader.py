@@ -12,7 +12,7 @@ from pointcarlo.io._fields import AXES, COLOURS, NORMALS, SKIPPED, fits, scan_fr
 from pointcarlo.io._limits import MAX_TEXT_LINE, check_size, line_too_long
 from pointcarlo.io._scan import Scan
 from pointcarlo.io.formats.text.cells import is_blank, is_comment
-from pointcarlo.io.formats.text.layout import Layout, NoRows, find_layout
+from pointcarlo.io.formats.text.layout import Layout, NoRowsError, find_layout
 from pointcarlo.io.formats.text.values import BlockParser, TextColumnsFound
 
 _BLOCK_CHARACTERS = 1 << 20
@@ -34,6 +34,8 @@ def read(path: Path, columns: list[str] | None) -> Scan:
         raise FormatError("it is not UTF-8 text; if it is text, save it as UTF-8") from None
     scan = scan_from_columns(named)
     scan.notes = notes
+    if layout.header:
+        scan._spellings = {n: c for n, c in zip(layout.names, layout.header, strict=True) if c}
     return scan
 
 
@@ -42,7 +44,7 @@ def is_other_text(path: Path) -> bool:
     try:
         find_layout(_sample(path), None, False, [])
     except (FormatError, ValueError, OSError, csv.Error) as error:
-        return isinstance(error, NoRows)
+        return isinstance(error, NoRowsError)
     return False
 
 
@@ -60,7 +62,9 @@ def _blocks(path: Path) -> Iterator[tuple[int, str]]:
                         break
                 block += "".join(rest)
             if "\0" in block:
-                raise FormatError("it holds binary data or UTF-16; if it is text, save it as UTF-8")
+                number += block.count("\n", 0, block.index("\0"))
+                hint = "if it is text, save it as UTF-8" if number == 1 else "it is damaged"
+                raise FormatError(f"line {number} holds a NUL byte, as binary data does; {hint}")
             lengths = list(map(len, block.split("\n")))
             if max(lengths) >= MAX_TEXT_LINE:
                 raise line_too_long(number + lengths.index(max(lengths)))

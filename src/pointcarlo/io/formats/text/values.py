@@ -13,7 +13,7 @@ from pointcarlo.io.formats.text.cells import (
     split_rows,
     without_remark,
 )
-from pointcarlo.io.formats.text.layout import Layout
+from pointcarlo.io.formats.text.layout import Layout, has_decimal_commas
 
 _ALWAYS_NUMBERS = (*AXES, *NORMALS, *COLOURS, "intensity")
 _MISSING = frozenset(["", "na", "n/a", "#n/a", "null", "none", "-"])
@@ -33,6 +33,7 @@ class BlockParser:
     def __init__(self, layout: Layout, text_columns: set[int]) -> None:
         self.layout = layout
         self.text_columns = text_columns
+        self.decimal_comma = layout.decimal_comma
         self.row_count = 0
         self.claimed_count = layout.claimed_count
 
@@ -51,13 +52,9 @@ class BlockParser:
     def _plain_numbers(self, block: str) -> list[np.ndarray] | None:
         """The fast way, for a block that holds whole rows of numbers and nothing else."""
         layout = self.layout
-        if (
-            self.text_columns
-            or block.isspace()
-            or (layout.decimal_comma and layout.delimiter == ",")
-        ):
+        if self.text_columns or block.isspace() or (self.decimal_comma and layout.delimiter == ","):
             return None
-        lines = (block.translate(_SWAP_MARKS) if layout.decimal_comma else block).split("\n")
+        lines = (block.translate(_SWAP_MARKS) if self.decimal_comma else block).split("\n")
         delimiter = None if layout.delimiter == SPACES else layout.delimiter
         try:
             table = np.loadtxt(lines, delimiter=delimiter, comments=None, ndmin=2)
@@ -65,6 +62,8 @@ class BlockParser:
             return None
         if table.shape[1] != len(layout.names):
             return None
+        if self.decimal_comma is None and "." in block:
+            self.decimal_comma = False
         self.row_count += len(table)
         return [column.copy() for column in table.T]
 
@@ -75,6 +74,9 @@ class BlockParser:
                 numbers.append(number)
                 rows.append(cells)
                 self.row_count += 1
+        if self.decimal_comma is None:
+            numbered = zip(numbers, rows, strict=True)
+            self.decimal_comma = has_decimal_commas(numbered, self.layout.delimiter)
         width = len(self.layout.names)
         columns = [self._column(i, [cells[i] for cells in rows], numbers) for i in range(width)]
         if found := {index for index, values in enumerate(columns) if values is None}:
@@ -84,9 +86,13 @@ class BlockParser:
     def _content(self, line: str, number: int) -> str:
         if "#" not in line and "//" not in line:
             return "" if is_blank(line) else line
+        names, delimiter = self.layout.names, self.layout.delimiter
         if not is_comment(line):
-            return line if self.text_columns else without_remark(line)
-        names, cells = self.layout.names, split_line(line, self.layout.delimiter)
+            # In "1,2,3,pole # 4" the ending belongs to a cell of text.
+            cells = split_line(without_remark(line), delimiter)
+            is_remark = len(cells) == len(names) and (delimiter == SPACES or is_number(cells[-1]))
+            return without_remark(line) if is_remark else line
+        cells = split_line(line, delimiter)
         axes = [cell for name, cell in zip(names, cells, strict=False) if name in AXES]
         if len(cells) == len(names) and all(map(is_number, axes)):
             raise FormatError(f"line {number} could be a point or a comment; quote its first cell")
@@ -120,7 +126,7 @@ class BlockParser:
             return np.array(cells, dtype=np.dtypes.StringDType())
         values = np.empty(len(cells))
         for row, cell in enumerate(cells):
-            spelling = cell.translate(_SWAP_MARKS) if self.layout.decimal_comma else cell
+            spelling = cell.translate(_SWAP_MARKS) if self.decimal_comma else cell
             try:
                 values[row] = float(spelling.replace("_", "?").replace("\N{MINUS SIGN}", "-"))
             except ValueError:
