@@ -7,6 +7,7 @@ from pointcarlo.ops.cross_product import cross
 from pointcarlo.ops.density.api import neighbor_density, pair_weights
 from pointcarlo.ops.farthest.api import farthest_sample
 from pointcarlo.ops.grid.api import grid_sort
+from pointcarlo.ops.interpolation import interpolate
 from pointcarlo.ops.knn.api import knn_search
 from pointcarlo.ops.permutation import invert_permutation
 from pointcarlo.ops.poisson.api import poisson_sample
@@ -23,6 +24,7 @@ __all__ = [
     "farthest_sample",
     "grid_pool",
     "grid_sort",
+    "interpolate",
     "invert_permutation",
     "knn_search",
     "neighbor_density",

@@ -19,8 +19,8 @@ from pointcarlo.ops.ragged.api import summing_type
 from pointcarlo.ops.ragged.gpu import widened
 from pointcarlo.ops.runtime.gpu import ceil_div, helper, kernel
 
-_SUM, _SUM_OF_WINNERS = Tuning(4, 4), Tuning(4, 4)
-_EXTREME, _PRODUCTS = Tuning(4, 4), Tuning(1, 4)
+_SUM, _SUM_OF_WINNERS = Tuning(2, 4), Tuning(2, 2)
+_EXTREME, _PRODUCTS = Tuning(2, 2), Tuning(1, 4)
 _INFINITY = tl.constexpr(float("inf"))
 
 

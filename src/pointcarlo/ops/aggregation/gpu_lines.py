@@ -28,7 +28,6 @@ WIDEST_TILE = 1024  # a wider group takes several lines
 class Tuning(NamedTuple):
     warps: int
     unroll: int  # pairs that a line loads at a time
-    depth: int = 1  # lines to a lane
 
 
 def launch(
@@ -47,7 +46,7 @@ def _shape(tuning: Tuning, groups: int, width: int, itemsize: int) -> tuple[int,
     tile = min(triton.next_power_of_2(width), WIDEST_TILE)
     at_once = tuning.warps * WARP * math.gcd(width, 16 // itemsize)
     shape = {"GROUPS": groups, "WIDTH": width, "TILE": tile}
-    shape["LINES"] = max(at_once * tuning.depth // tile, 1)
+    shape["LINES"] = max(at_once // tile, 1)
     shape["UNROLL"] = max(tuning.unroll // ceil_div(tile, at_once), 1)
     return groups * ceil_div(width, tile), shape | {"num_warps": tuning.warps}
 

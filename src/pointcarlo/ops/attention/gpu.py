@@ -22,7 +22,8 @@ from pointcarlo.ops.ragged.api import summing_type
 from pointcarlo.ops.ragged.gpu import lowest_like, widened
 from pointcarlo.ops.runtime.gpu import helper, kernel
 
-_FORWARD, _BY_QUERY, _BY_SOURCE = Tuning(4, 4), Tuning(4, 4), Tuning(4, 4)
+# With more warps, the values for each pair and head would pass through shared memory.
+_FORWARD, _BACKWARD = Tuning(2, 2), Tuning(1, 2)
 _LOG2_E = tl.constexpr(math.log2(math.e))
 
 
@@ -47,7 +48,7 @@ def backward(
     elif of_bias and bias is not None:
         second = torch.empty_like(bias)
     launch(
-        _backward, _BY_QUERY if pairs is None else _BY_SOURCE, rows, others[0], summaries.shape[1],
+        _backward, _BACKWARD, rows, others[0], summaries.shape[1],
         others[1], *own, None if bias is None else pairs, bias, summaries, scale, grad_own, second,
         pairs is not None,
     )  # fmt: skip
