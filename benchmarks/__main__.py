@@ -11,13 +11,15 @@ from typing import Any
 
 import torch
 
-from benchmarks import profiles
+from benchmarks import profiles, records
 from benchmarks.cases import Case, cases
 from benchmarks.measure import ceilings, measure
-from benchmarks.report import RESULTS, table_row
-from pointcarlo.io._atomic import replacing
+from benchmarks.report import table_row
 
-_PACKAGES = {"torch", "triton", "numba", "vesin", "scipy", "open3d", "point-cloud-utils"}
+_PACKAGES = {
+    "torch", "triton", "numba", "vesin", "scipy", "open3d", "open3d-cpu", "point-cloud-utils",
+    "pykdtree", "fpsample", "cupy-cuda12x", "cupy-cuda13x",
+}  # fmt: skip
 
 
 def describe(device: torch.device) -> dict[str, Any]:
@@ -42,7 +44,7 @@ def run_case(case: Case, device: torch.device, machine: dict[str, Any]) -> dict[
     return {
         "group": case.group,
         "name": case.name,
-        "target_ms": case.target_ms if "H100" in machine["device"] else None,
+        "setup": 0,
         "limit_ms": 1e3 * limit or None,
         "facts": trial.facts,
         "contenders": measure(trial, device),
@@ -56,31 +58,35 @@ def main() -> None:
     parser.add_argument("files", nargs="*", type=Path, help="point files to run on as well")
     parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
     parser.add_argument("--only", default="", help="a regular expression for the cases to run")
-    parser.add_argument("--out", type=Path, help="by default benchmarks/results/<device>.json")
+    parser.add_argument(
+        "--out", type=Path, help="a file to write, instead of recording the results"
+    )
     options = parser.parse_args()
     for path in options.files:
         if not path.is_file():
             parser.error(f"{path} is not a file")
     device = torch.device(options.device)
-    # A part of the cases must not replace the figures of a whole run.
-    out = options.out or (None if options.only else RESULTS / f"{device.type}.json")
 
     # As in pointcarlo's own training loop. Two cases show what autograd's thread adds.
     torch.autograd.set_multithreading_enabled(False)
-    results = describe(device) | {"cases": []}
-    print(results["device"])
+    setup = describe(device)
+    results = {"kind": device.type, "setups": [setup], "cases": [], "profiles": []}
+    print(setup["device"])
     for case in cases(device, options.files):
         if re.search(options.only, f"{case.group}: {case.name}"):
-            results["cases"].append(row := run_case(case, device, results))
+            results["cases"].append(row := run_case(case, device, setup))
             print(f"{case.group} |", " | ".join(table_row(row).values()), flush=True)
     # Last, because launches stay slower in a process once the profiler has run.
-    if re.search(options.only, "Profiles"):
-        results["profiles"] = profiles.collect(device)
-        print(json.dumps(results["profiles"], indent=1))
-    if out is not None:
-        with replacing(out) as temporary:
-            temporary.write_text(json.dumps(results, indent=1) + "\n")
-        print(f"wrote {out}", file=sys.stderr)
+    for name, collect in profiles.for_device(device).items():
+        if re.search(options.only, f"Profiles: {name}"):
+            results["profiles"].append({"name": name, "setup": 0, "figures": collect(device)})
+            print(json.dumps(results["profiles"][-1], indent=1))
+    if not results["cases"] and not results["profiles"]:
+        parser.error(f"no case matches {options.only!r}")
+    if options.out:
+        records.write(options.out, results)
+    path = options.out or records.record(results, replace=not options.only)
+    print(f"wrote {path}", file=sys.stderr)
 
 
 if __name__ == "__main__":

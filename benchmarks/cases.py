@@ -9,12 +9,13 @@ import torch
 
 from benchmarks import inputs, trials
 from benchmarks.measure import Trial
-from pointcarlo.nn import BasisConv, MCConv
+from pointcarlo.nn import BasisConv, KPConv, MCConv
 
 LAYERS = {
     "MCConv 64": partial(MCConv, 64),
     "MCConv 3→16": partial(MCConv, 3, 16),
     "BasisConv 64→64": partial(BasisConv, 64, 64),
+    "KPConv 64→64": partial(KPConv, 64, 64),
 }
 _PARTS = {"forward": "forward", "backward": "backward", "both": "forward and backward"}
 
@@ -23,30 +24,39 @@ class Case(NamedTuple):
     group: str
     name: str
     prepare: Callable[[], Trial]
-    target_ms: float | None = None  # on an H100
 
 
 def _case(
     group: str, cloud: Callable[[], inputs.Cloud], name: str, trial: Callable[..., Trial],
-    target_ms: float | None = None, **options: object,
+    **options: object,
 ) -> Case:  # fmt: skip
-    return Case(group, name, lambda: trial(cloud(), **options), target_ms)
+    return Case(group, name, lambda: trial(cloud(), **options))
 
 
 def _convolution(
     group: str, cloud: Callable[[], inputs.Cloud], layer: str, part: str,
-    precision: str = "float32", target_ms: float | None = None, with_peers: bool = True,
+    precision: str = "float32", with_peers: bool = True,
 ) -> Case:  # fmt: skip
     def prepare() -> Trial:
         return trials.convolution(cloud(), LAYERS[layer](), part, precision, with_peers)
 
-    return Case(group, f"{layer}, {_PARTS[part]}, {precision}", prepare, target_ms)
+    return Case(group, f"{layer}, {_PARTS[part]}, {precision}", prepare)
 
 
 def _with_positions(group: str, cloud: Callable[[], inputs.Cloud]) -> Iterator[Case]:
     for layer in ("MCConv 64", "BasisConv 64→64"):
         name = f"{layer}, forward and backward with position gradients, float32"
         yield _case(group, cloud, name, trials.with_positions, make=LAYERS[layer])
+
+
+def _reductions(group: str, cloud: Callable[[], inputs.Cloud], parts: list[str]) -> Iterator[Case]:
+    jobs = {
+        "Maximum of 64 channels": trials.neighbor_maximum,
+        "Attention, 4 × 16": trials.attention,
+    }
+    for name, trial in jobs.items():
+        for part in parts:
+            yield _case(group, cloud, f"{name}, {_PARTS[part]}, float32", trial, part=part)
 
 
 def _on_autograd_thread(case: Case) -> Case:
@@ -66,28 +76,32 @@ def cases(device: torch.device, files: Sequence[Path]) -> Iterator[Case]:
     gpu = device.type == "cuda"
     million = partial(inputs.scene, device, 1_000_000)
     case = partial(_case, "Scene, 1M points", million)
-    yield case("Box, sort and search", trials.search, 1.5)
-    yield case("Density", trials.density, 0.8)
+    yield case("Box, sort and search", trials.search)
+    yield case("Density", trials.density)
     yield case("Poisson sampling, with the sort", trials.poisson)
-    yield case("Poisson sampling, grid given", trials.poisson_on_a_grid, 1.2)
+    yield case("Poisson sampling, grid given", trials.poisson_on_a_grid)
     yield case("Ragged sum", trials.ragged_sum)
-    yield case("Ragged sum, without validation", trials.ragged_sum, 0.09, validated=False)
-    yield case("One whole MCConv 64 layer, float32", trials.whole_layer, 20)
+    yield case("Ragged sum, without validation", trials.ragged_sum, validated=False)
+    yield case("One whole MCConv 64 layer, float32", trials.whole_layer)
     if gpu:
         layer = partial(_convolution, "Scene, 1M points", million)
-        yield layer("MCConv 64", "forward", "float32", 4.5)
-        yield layer("MCConv 64", "forward", "tf32", 3.0)
-        yield layer("MCConv 64", "forward", "bfloat16", 2.2)
-        yield layer("MCConv 64", "backward", "float32", 25, with_peers=False)
-        yield layer("MCConv 64", "backward", "tf32", 12, with_peers=False)
-        yield layer("MCConv 64", "backward", "bfloat16", 8, with_peers=False)
+        yield layer("MCConv 64", "forward", "float32")
+        yield layer("MCConv 64", "forward", "tf32")
+        yield layer("MCConv 64", "forward", "bfloat16")
+        yield layer("MCConv 64", "backward", "float32", with_peers=False)
+        yield layer("MCConv 64", "backward", "tf32", with_peers=False)
+        yield layer("MCConv 64", "backward", "bfloat16", with_peers=False)
         yield layer("MCConv 64", "both", "tf32")
-        yield layer("MCConv 3→16", "forward", "tf32", 3)
-        yield layer("MCConv 3→16", "backward", "tf32", 12, with_peers=False)
-        yield layer("BasisConv 64→64", "forward", "tf32", 3.5)
-        yield layer("BasisConv 64→64", "forward", "bfloat16", 2.2, with_peers=False)
-        yield layer("BasisConv 64→64", "both", "bfloat16", 9, with_peers=False)
+        yield layer("MCConv 3→16", "forward", "tf32")
+        yield layer("MCConv 3→16", "backward", "tf32", with_peers=False)
+        yield layer("BasisConv 64→64", "forward", "tf32")
+        yield layer("BasisConv 64→64", "forward", "bfloat16", with_peers=False)
+        yield layer("BasisConv 64→64", "both", "bfloat16", with_peers=False)
+        yield layer("KPConv 64→64", "forward", "tf32", with_peers=False)
+        yield layer("KPConv 64→64", "forward", "bfloat16", with_peers=False)
+        yield layer("KPConv 64→64", "both", "bfloat16", with_peers=False)
         yield from _with_positions(*layer.args)
+        yield from _reductions(*layer.args, ["forward", "both"])
         yield _case(
             "Scene, 30k points",
             partial(inputs.scene, device, 30_000),
@@ -101,14 +115,17 @@ def cases(device: torch.device, files: Sequence[Path]) -> Iterator[Case]:
         yield layer("MCConv 3→16", "both")
         yield layer("BasisConv 64→64", "forward", with_peers=False)
         yield layer("BasisConv 64→64", "both", with_peers=False)
+        yield layer("KPConv 64→64", "forward", with_peers=False)
+        yield layer("KPConv 64→64", "both", with_peers=False)
         yield from _with_positions(*layer.args)
+        yield from _reductions(*layer.args, ["both"])
 
     group, batch = "32 objects of 1,024 points", partial(inputs.objects, device)
-    yield _case(group, batch, "Box, sort, search and density", trials.search_and_density, 0.5)
-    yield _case(group, batch, "Poisson sampling", trials.poisson, 0.7, with_peers=False)
+    yield _case(group, batch, "Box, sort, search and density", trials.search_and_density)
+    yield _case(group, batch, "Poisson sampling", trials.poisson, with_peers=False)
     with_backward = [
-        _convolution(group, batch, "MCConv 64", "both", target_ms=0.7),
-        _case(group, batch, "One MCClassS training step", trials.classifier_step, 10),
+        _convolution(group, batch, "MCConv 64", "both"),
+        _case(group, batch, "One MCClassS training step", trials.classifier_step),
     ]
     yield from with_backward
     if gpu:

@@ -106,3 +106,27 @@ def plain_basisconv(features: Tensor, pairs: tuple, parameters: list[Tensor], _:
     nothing = gathered.new_zeros(count, gathered.shape[1])
     sums = [nothing.index_add(0, rows, gathered * base[:, None]) for base in bases.unbind(1)]
     return linear(torch.cat(sums, 1), mixing.flatten(1))
+
+
+def scattered_maximum(features: Tensor, splits: Tensor, rows: Tensor, indices: Tensor) -> Tensor:
+    gathered = features.index_select(0, indices)
+    out = features.new_zeros(len(splits) - 1, features.shape[1])
+    places = rows[:, None].expand_as(gathered)
+    return out.scatter_reduce(0, places, gathered, "amax", include_self=False)
+
+
+def segment_maximum(features: Tensor, splits: Tensor, _: Tensor, indices: Tensor) -> Tensor:
+    return torch.segment_reduce(features.index_select(0, indices), "max", offsets=splits)
+
+
+def plain_attention(
+    queries: Tensor, keys: Tensor, values: Tensor, _: Tensor, rows: Tensor, indices: Tensor
+) -> Tensor:
+    scores = (queries.index_select(0, rows) * keys.index_select(0, indices)).sum(2)
+    scores, nothing = scores * queries.shape[2] ** -0.5, queries.new_zeros(queries.shape[:2])
+    places = rows[:, None].expand_as(scores)
+    peaks = nothing.scatter_reduce(0, places, scores.detach(), "amax", include_self=False)
+    powers = (scores - peaks.index_select(0, rows)).exp()
+    terms = powers[..., None] * values.index_select(0, indices)
+    sums = torch.zeros_like(queries).index_add(0, rows, terms)
+    return sums / nothing.index_add(0, rows, powers)[..., None]

@@ -41,11 +41,9 @@ for _ in range(3):
 """
 
 
-def collect(device: torch.device) -> dict[str, Figures]:
-    figures = {"Start-up": start_up(device), "Training the LiDAR U-Net": training(device)}
-    if device.type == "cuda":
-        figures["Waits for the GPU"] = synchronisations(device)
-    return figures
+def for_device(device: torch.device) -> dict[str, Callable[[torch.device], Figures]]:
+    profiles = {"Start-up": start_up, "Training the LiDAR U-Net": training}
+    return profiles | ({"Waits for the GPU": synchronisations} if device.type == "cuda" else {})
 
 
 def start_up(device: torch.device) -> Figures:

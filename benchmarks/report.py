@@ -1,15 +1,16 @@
 """Makes the tables and the chart of docs/performance.md from the results."""
 
-import json
+import argparse
 import re
 from itertools import groupby
 from pathlib import Path
+from string import ascii_uppercase
 from typing import Any
 
+from benchmarks import records
 from benchmarks.measure import OURS
 from pointcarlo.io._atomic import replacing
 
-RESULTS = Path(__file__).parent / "results"
 PAGE = Path(__file__).parents[1] / "docs" / "performance.md"
 
 
@@ -26,7 +27,7 @@ def timed_peers(row: dict[str, Any]) -> dict[str, dict[str, Any]]:
 
 
 def table_row(row: dict[str, Any]) -> dict[str, str]:
-    ours, peers, target = row["contenders"][OURS], timed_peers(row), row["target_ms"]
+    ours, peers = row["contenders"][OURS], timed_peers(row)
     listed = [
         f"{name} {number(peer['ms'])}"
         + (f" ({number(peer['peak_mb'])} MB)" if peer["peak_mb"] else "")
@@ -38,7 +39,6 @@ def table_row(row: dict[str, Any]) -> dict[str, str]:
         "Job": row["name"]
         + "".join(f" ({value:.3g} {unit})" for unit, value in row["facts"].items()),
         "ms": f"**{number(ours['ms'])}** ± {number(ours['spread_ms'] / 2)}",
-        "Target": number(target) + (", missed" if target and ours["ms"] > target else ""),
         "Peak MB": number(ours["peak_mb"]),
         "× limit": number(ours["ms"] / row["limit_ms"] if row["limit_ms"] else None),
         "Speed-up": f"{number(best / ours['ms'])}×" if best else "",
@@ -52,31 +52,47 @@ def markdown_table(rows: list[dict[str, str]]) -> str:
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
-def section(results: dict[str, Any]) -> str:
-    versions = ", ".join(f"{name} {version}" for name, version in results["versions"].items())
-    parts = [
-        f"{results['device']}; {versions}. Measured ceilings: "
-        f"{number(results['bytes_per_s'] / 1e9)} GB/s and "
-        f"{number(results['multiply_adds_per_s'] / 1e9)} G multiply-adds/s."
-    ]
+def setup_text(setup: dict[str, Any]) -> str:
+    versions = ", ".join(f"{name} {version}" for name, version in setup["versions"].items())
+    return (
+        f"{setup['device']}; {versions}. Measured ceilings: "
+        f"{number(setup['bytes_per_s'] / 1e9)} GB/s and "
+        f"{number(setup['multiply_adds_per_s'] / 1e9)} G multiply-adds/s."
+    )
+
+
+def section(results: records.Results) -> str:
+    """With several setups, each row names its own."""
+    setups = list(map(setup_text, results["setups"]))
+    letters = ascii_uppercase if len(setups) > 1 else [""]
+    listed = (f"- **{letter}**: {text}" for letter, text in zip(letters, setups, strict=False))
+    parts = ["\n".join(listed) if len(setups) > 1 else setups[0]]
     for group, rows in groupby(results["cases"], key=lambda row: row["group"]):
         literal = re.sub(r"([\\`*_<>\[\]|])", r"\\\1", group)  # it may hold a file's name
-        parts += [f"### {literal}", markdown_table([table_row(row) for row in rows])]
-    for title, figures in results["profiles"].items():
-        rows = [{"Figure": name, "Value": number(value)} for name, value in figures.items()]
-        parts += [f"### {title}", markdown_table(rows)]
+        table = [table_row(row) | {"Setup": letters[row["setup"]]} for row in rows]
+        parts += [f"### {literal}", markdown_table(table)]
+    for profile in results["profiles"]:
+        table = [
+            {"Figure": name, "Value": number(value), "Setup": letters[profile["setup"]]}
+            for name, value in profile["figures"].items()
+        ]
+        parts += [f"### {profile['name']}", markdown_table(table)]
     return "\n\n".join(parts)
 
 
-def draw(all_results: list[dict[str, Any]], path: Path) -> None:
+def draw(all_results: list[records.Results], path: Path) -> None:
     from matplotlib.figure import Figure
 
-    compared = [[row for row in results["cases"] if timed_peers(row)] for results in all_results]
+    by_device: dict[str, list[dict[str, Any]]] = {}
+    for results in all_results:
+        for row in filter(timed_peers, results["cases"]):
+            by_device.setdefault(results["setups"][row["setup"]]["device"], []).append(row)
+    compared = list(by_device.values())
     figure = Figure(figsize=(10, 1 + 0.3 * sum(map(len, compared))), layout="constrained")
     panels = figure.subplots(
         len(compared), squeeze=False, sharex=True, height_ratios=list(map(len, compared))
     )
-    for axes, results, rows in zip(panels[:, 0], all_results, compared, strict=True):
+    for axes, (device, rows) in zip(panels[:, 0], by_device.items(), strict=True):
         best = [next(iter(timed_peers(row).items())) for row in rows]
         ratios = [
             peer["ms"] / row["contenders"][OURS]["ms"]
@@ -88,9 +104,10 @@ def draw(all_results: list[dict[str, Any]], path: Path) -> None:
         axes.bar_label(bars, labels, padding=3, fontsize=8)
         names = [f"{row['group']}: {row['name']}" for row in rows]
         axes.set_yticks(range(len(rows)), names, fontsize=8, parse_math=False)
-        axes.set(xscale="log", xlim=(0.5, 500), title=results["device"])
+        axes.set(xscale="log", title=device)
         axes.axvline(1, color="black", linewidth=0.8)
         axes.invert_yaxis()
+    panels[-1, 0].set_xlim(0.5, 10 * panels[-1, 0].get_xlim()[1])  # room for the labels
     panels[-1, 0].xaxis.set_major_formatter("{x:g}×")
     panels[-1, 0].set_xlabel("speed-up over the fastest peer")
     with replacing(path) as temporary:
@@ -98,7 +115,11 @@ def draw(all_results: list[dict[str, Any]], path: Path) -> None:
 
 
 def main() -> None:
-    by_device = {path.stem: json.loads(path.read_text()) for path in sorted(RESULTS.glob("*.json"))}
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.report", description=__doc__)
+    parser.add_argument("files", nargs="*", type=Path, help="results of --out, to record first")
+    for path in parser.parse_args().files:
+        records.record(records.read(path))
+    by_device = {path.stem: records.read(path) for path in sorted(records.FOLDER.glob("*.json"))}
     text = PAGE.read_text(encoding="utf-8")
     for device, results in by_device.items():
         start, end = f"<!-- {device} -->", f"<!-- end {device} -->"

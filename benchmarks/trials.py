@@ -5,7 +5,6 @@ from functools import partial
 from typing import Any
 
 import torch
-from pointcarlo.ops.grid.ruler import Ruler
 from torch import Tensor
 
 import pointcarlo as pc
@@ -13,6 +12,7 @@ from benchmarks import peers
 from benchmarks.inputs import Cloud
 from benchmarks.measure import Trial
 from pointcarlo.ops.grid.api import sort_points
+from pointcarlo.ops.grid.scale import LengthScale
 from pointcarlo.ops.poisson.api import sample_sorted
 from pointcarlo.ops.ragged.api import sum_rows
 
@@ -107,7 +107,7 @@ def poisson(cloud: Cloud, with_peers: bool = True) -> Trial:
 
 def poisson_on_a_grid(cloud: Cloud) -> Trial:
     clouds = cloud.clouds()
-    placed = sort_points(clouds, Ruler.measure(clouds, cloud.relative).layout(cloud.radius))
+    placed = sort_points(clouds, LengthScale.measure(clouds, cloud.relative).layout(cloud.radius))
     return Trial(partial(sample_sorted, placed, 0), least_bytes=12 * len(clouds))
 
 
@@ -184,6 +184,38 @@ def convolution(
     return Trial(calls.pop(""), calls, relative_error, _TOLERANCES[precision], least_bytes, work)
 
 
+def _reduction(
+    near: pc.Neighbors, part: str, ours: Callable, plain: dict[str, Callable], inputs: list[Tensor]
+) -> Trial:
+    """The peers take the inputs and then the lists. The first of them is also compiled."""
+    lists = near.row_splits, torch.repeat_interleave(near.row_splits.diff()), near.indices.long()
+    torch.compiler.reset()
+    plain = plain | {"PyTorch compiled": torch.compile(next(iter(plain.values())), dynamic=False)}
+    inputs, grad = [x.requires_grad_() for x in inputs], torch.randn_like(inputs[0])
+    calls = {
+        name: _passes(partial(call, *inputs, *lists), inputs, grad, part)
+        for name, call in plain.items()
+    }
+    sweeps = 1 if part == "forward" else 2
+    least_bytes = sweeps * ((len(inputs) + 1) * grad.nbytes + near.indices.nbytes)
+    ours = _passes(partial(ours, *inputs), inputs, grad, part)
+    # torch splits a maximum's gradient between ties, of which there are a few.
+    return Trial(ours, calls, relative_error, 5e-3, least_bytes)
+
+
+def neighbor_maximum(cloud: Cloud, part: str) -> Trial:
+    near, features = cloud.search(), torch.randn(len(cloud.points), 64, device=cloud.points.device)
+    plain = {"scatter_reduce": peers.scattered_maximum, "segment_reduce": peers.segment_maximum}
+    return _reduction(near, part, lambda x: pc.ops.aggregate(x, near, "max"), plain, [features])
+
+
+def attention(cloud: Cloud, part: str) -> Trial:
+    near, shape = cloud.search(), (len(cloud.points), 4, 16)
+    inputs = [torch.randn(shape, device=cloud.points.device) for _ in range(3)]
+    ours = partial(pc.ops.attend, neighbors=near)
+    return _reduction(near, part, ours, {"PyTorch eager": peers.plain_attention}, inputs)
+
+
 def with_positions(cloud: Cloud, make: Callable[[], Any]) -> Trial:
     """Forward and backward on given pairs, to the features, the parameters and the positions."""
     layer, points = make().to(cloud.points.device), cloud.points.clone().requires_grad_()
@@ -198,8 +230,9 @@ def _multiply_adds(layer: Any, near: pc.Neighbors, on_tensor_cores: bool = False
     pairs = len(near.indices)
     if isinstance(layer, pc.nn.MCConv):
         return pairs * len(layer.w1) * (8 + (0 if on_tensor_cores else _MLP))
-    products = (pairs + len(near.query) * layer.out_channels) * layer.bases * layer.in_channels
-    return pairs * layer.bases * 3 + (0 if on_tensor_cores else products)
+    bases = layer.weight.shape[1]
+    products = (pairs + len(near.query) * layer.out_channels) * bases * layer.in_channels
+    return pairs * bases * 3 + (0 if on_tensor_cores else products)
 
 
 def whole_layer(cloud: Cloud, weighting: str = "mc") -> Trial:
