@@ -1,3 +1,4 @@
+import laspy
 import numpy as np
 import pytest
 
@@ -32,6 +33,15 @@ def test_a_field_is_whole_where_the_others_are_not_decoded(tmp_path, point_forma
     _, chunk = read_chunks(path, [name], None)
     np.testing.assert_array_equal(chunk.points, io.read(path).points)
     np.testing.assert_array_equal(chunk.fields[name], io.read(path).fields[name])
+
+
+@pytest.mark.parametrize("point_format", [6, 7, 8])
+def test_colour_is_whole_in_standard_and_in_extra_fields(tmp_path, point_format):
+    names = ["red", "green", "blue"]
+    extra = [laspy.ExtraBytesParams(name, "u2") for name in names if point_format == 6]
+    path = samples.las(tmp_path / "a.laz", point_format=point_format, count=100, extra=extra)
+    _, chunk = read_chunks(path, names, None)
+    np.testing.assert_equal(chunk.fields, {name: io.read(path).fields[name] for name in names})
 
 
 @pytest.mark.parametrize("bounds", [None, 0.0, np.nan])

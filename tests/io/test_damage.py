@@ -15,6 +15,7 @@ BILLION = 10**9
 
 def outcome(path, content):
     """The scan, or None for a refusal, which must be one line that names the file."""
+    path.unlink()  # some file systems wait for the disk when a file is overwritten
     path.write_bytes(content)
     try:
         return io.read(path)

@@ -28,11 +28,9 @@ def check_label_output(
     field: str | None,
     codes: Iterable[int] = (),
     extra: Sequence[str] = (),
-    confidence: str | None = None,
 ) -> list[str]:
     """Refuse now what `write_labels` would refuse after the work, and return notes for the user."""
     source, destination = Path(source), Path(destination)
-    extra = [*extra, confidence] if confidence is not None else extra
     new = [] if field is None else [_label_field(field, np.empty(0, int), None, codes)]
     new += [OutputField(name, np.empty(0), _FLOAT) for name in extra]
     _check_destination(source, destination, new)
@@ -65,7 +63,6 @@ def write_labels(
     labelled: np.ndarray | None = None,
     codes: Iterable[int] | None = None,
     extra: Mapping[str, np.ndarray] = {},
-    confidence: tuple[str, np.ndarray] | None = None,
     columns: str | Sequence[str] | None = None,
     before_rename: BeforeRename = None,
 ) -> list[str]:
@@ -78,8 +75,6 @@ def write_labels(
     source, destination = Path(source), Path(destination)
     new = [] if labels is None or field is None else [_label_field(field, labels, labelled, codes)]
     new += [OutputField(name, np.asarray(values), _FLOAT) for name, values in extra.items()]
-    if confidence:
-        new.append(OutputField(*confidence, _FLOAT, rows=new[0].rows))
     _check_destination(source, destination, new)
     if format_of(source) is LAS and format_of(destination) is LAS:
         from pointcarlo.io.formats.las import relabel
@@ -138,7 +133,7 @@ def _put(scan: Scan, output: OutputField) -> list[str]:
     if output.rows is None:
         scan.fields[name] = output.values.astype(output.dtype)
         return notes
-    wide = output.values.astype(np.result_type(output.dtype, np.int64))
+    wide = output.values.astype(np.int64)
     values = np.where(output.rows, wide, previous)
     narrow = next((t for t in (output.dtype, np.dtype("<i4")) if fits(values, t)), values.dtype)
     scan.fields[name] = values.astype(narrow)

@@ -141,10 +141,4 @@ def _area_of_use(definition: str) -> tuple[float, float, float, float] | None:
     crs = CRS(definition)
     if crs.area_of_use is None and (code := crs.to_authority(min_confidence=25)):
         crs = CRS.from_authority(*code)  # the WKT of LAS files names no area
-    return crs.area_of_use and crs.area_of_use.bounds
-
-
-def metres_per_unit(scan: Scan) -> tuple[float, float] | None:
-    """Horizontal and vertical, or None without a CRS."""
-    lengths = unit_lengths(scan)
-    return None if lengths is None else (float(lengths[0]), abs(float(lengths[2])))
+    return crs.area_of_use.bounds if crs.area_of_use else None

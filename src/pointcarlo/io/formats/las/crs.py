@@ -54,7 +54,7 @@ def _combine(
     notes = _disagreement(with_map, 0, "x and y") + _disagreement(with_heights, -1, "heights")
     agreeing = [crs for crs in with_map if _same_unit(crs, with_map[0], 0)]
     # A real projection says more than a unit alone.
-    crs = min(agreeing, key=lambda crs: Parts.of(crs)[0].is_engineering, default=systems[0])
+    crs = min(agreeing, key=lambda crs: not crs.geodetic_crs, default=systems[0])
     if with_heights and not (len(crs.axis_info) != 2 and _same_unit(crs, with_heights[0], -1)):
         crs = Parts(Parts.of(crs).horizontal, _heights(with_heights[0])).joined() or crs
     return crs, notes + assumptions(crs)

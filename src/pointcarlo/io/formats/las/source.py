@@ -70,7 +70,8 @@ class LasSource:
         """
         layers = lazrs.SELECTIVE_DECOMPRESS_ALL if only is None else lazrs.SELECTIVE_DECOMPRESS_Z
         for name in only or ():
-            layers |= _LAYERS.get(name, lazrs.SELECTIVE_DECOMPRESS_ALL)
+            is_known = name in _LAYERS and name not in self.extra_fields
+            layers |= _LAYERS[name] if is_known else lazrs.SELECTIVE_DECOMPRESS_ALL
         selection = lazrs.DecompressionSelection(layers)
         count, size = self.layout.point_count, self.point_format.size
         step = step or min(_CHUNK_POINTS, CHUNK_BYTES // size)

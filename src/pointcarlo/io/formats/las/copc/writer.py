@@ -110,7 +110,7 @@ def _write(
     header["record_count"], header["extended_count"] = 1 + len(records), 1 + len(after)
 
     with path.open("wb+") as output:
-        opening = [header.data, new_record(INFO, INFO_LAYOUT.pack(*info)), *records]
+        opening = [bytes(header.data), new_record(INFO, INFO_LAYOUT.pack(*info)), *records]
         header["points_start"] = output.write(b"".join(opening))
         with compressing(output, scheme) as compressor:
             counts, checksum = _compress(nodes, compressor)
