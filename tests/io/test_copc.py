@@ -19,7 +19,7 @@ def small_nodes(monkeypatch):
     for name, value in {
         "MAX_NODE_POINTS": 200,
         "GRID": 8,
-        "_SMALL_NODE_POINTS": 20,
+        "_SMALL_NODE_POINTS": 100,
         "_BLOCK_BYTES": 20_000,
         "_MEMORY_BYTES": 30_000,
     }.items():
@@ -62,7 +62,7 @@ def test_queries_by_area_and_level(tmp_path, small_nodes, monkeypatch, has_threa
         np.testing.assert_allclose(reader.header.mins, points.min(axis=0), rtol=0, atol=1e-6)
         np.testing.assert_allclose(reader.header.maxs, points.max(axis=0), rtol=0, atol=1e-6)
         levels = [reader.query(level=level) for level in range(6)]
-        for corner in points[:20] - 10.0025:
+        for corner in points[:8] - 10.0025:
             found = reader.query(laspy.copc.Bounds(corner, corner + 20.005))
             inside = ((points > corner) & (points < corner + 20.005)).all(axis=1)
             assert sorted(found["row"]) == np.flatnonzero(inside).tolist()

@@ -76,6 +76,11 @@ UNITS = {
     "esri ellipsoid": (text(f"{ESRI_UTM},{ESRI_HEIGHT.format(NAD, 1.0)}"), (1, 0.3048)),
     "esri depth": (text(f"{ESRI_UTM} {ESRI_HEIGHT.format(NAVD, -1.0)}"), (1, -0.3048)),
     "esri name": (text(ESRI_UTM.replace('"Meter",1.0', '"Foot",0.3048')), (0.3048, 0.3048)),
+    "a foot of 1": (
+        text(f'{UTM[:-1]},VERTCS["NAVD88",VERT_DATUM["NAVD88",2005],UNIT["US survey foot",1.0]]]'),
+        (1, US_FOOT),
+    ),
+    "a foot of 1 on the map": (text(UTM.replace('"metre"', '"Foot"')), (0.3048, 0.3048)),
     "unit only": (text('PROJCS["site",UNIT["Foot",0.3048]]'), (0.3048, 0.3048)),
     "height only": (text(HEIGHT_IN_FEET), (0.3048, 0.3048)),
     "code": (keys({1024: 1, 3072: 2263, 3076: 9003}), (US_FOOT, US_FOOT)),

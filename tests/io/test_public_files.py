@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from pointcarlo import io
+from pointcarlo.io._units import unit_lengths
 
 LIBRARIES = {"pcd": "pypcd4", "e57": "pye57"} | dict.fromkeys(
     ("ply", "obj", "off", "stl"), "trimesh"
@@ -39,3 +40,8 @@ def test_one_survey_has_the_same_fields_as_las_and_as_pcd(real_data):
     pcd = io.read(real_data / "formats/pdal_autzen-utm.pcd")
     for name in ("intensity", "return_number", "classification", "red", "green", "blue"):
         np.testing.assert_array_equal(pcd.fields[name], las.fields[name], err_msg=name)
+
+
+def test_a_survey_whose_heights_are_in_feet_of_length_one(real_data):
+    scan = io.read(real_data / "formats/laspy_test1_4.las")
+    np.testing.assert_allclose(unit_lengths(scan), 1200 / 3937)

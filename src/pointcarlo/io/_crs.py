@@ -85,9 +85,7 @@ def crs_from_text(text: str) -> CRS | None:
     def find(keywords: tuple[str, ...]) -> tuple[str, Unit | None]:
         node = next((n.text for n in nodes if n.keyword in keywords), "")
         units = (n.text for n in nodes if n.keyword == "UNIT" and n.parent in keywords)
-        match = _WKT_UNIT.search(next(units, ""))
-        is_length = match and 0 < float(match[2]) < math.inf
-        return node, Unit(match[1], float(match[2])) if match and is_length else None
+        return node, _wkt_unit(next(units, ""))
 
     node, unit = find(_HORIZONTAL_NODES)
     if horizontal is None:
@@ -156,6 +154,15 @@ def _parsed(text: str) -> CRS | None:
     except (CRSError, ValueError):
         return None
     return crs if crs and crs.axis_info else None
+
+
+def _wkt_unit(node: str) -> Unit | None:
+    if not (match := _WKT_UNIT.search(node)) or not 0 < float(match[2]) < math.inf:
+        return None
+    name, metres = match[1], float(match[2])
+    if metres == 1 and re.search(r"f(oo|ee)t|^(us.?)?ft", name, re.I):  # a common slip of writers
+        metres = 1200 / 3937 if re.search("us|survey", name, re.I) else 0.3048
+    return Unit(name, metres)
 
 
 class _Node(NamedTuple):

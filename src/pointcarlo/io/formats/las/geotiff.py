@@ -8,11 +8,18 @@ import math
 import re
 import struct
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 from pyproj import CRS
-from pyproj.crs import CoordinateOperation, Datum, Ellipsoid, GeographicCRS, ProjectedCRS
+from pyproj.crs import (
+    CoordinateOperation,
+    Datum,
+    Ellipsoid,
+    GeographicCRS,
+    PrimeMeridian,
+    ProjectedCRS,
+)
 from pyproj.crs.datum import CustomDatum, CustomEllipsoid
 from pyproj.database import get_units_map
 from pyproj.exceptions import CRSError
@@ -29,6 +36,7 @@ _VERTICAL, _VERTICAL_CITATION, _VERTICAL_UNIT = 4096, 4097, 4099
 _CITATIONS = (_PROJECTED_CITATION, _CITATION, _GEOGRAPHIC_CITATION, _VERTICAL_CITATION)
 _PROJECTED_MODEL, _GEOGRAPHIC_MODEL, _GEOCENTRIC_MODEL = 1, 2, 3
 _METRE, _FOOT, _US_FOOT = 9001, 9002, 9003
+_GREENWICH = 8901
 
 # PROJ's name for each method, and the keys in which writers put each of its parameters.
 _METHODS = {
@@ -133,10 +141,11 @@ def _base(keys: Keys) -> CRS | None:
     if registered := _registered(keys.get(_GEOGRAPHIC)):
         return registered
     shape = keys.get(_INVERSE_FLATTENING), keys.get(_MINOR_AXIS)
+    custom = partial(CustomDatum, "unknown", prime_meridian=PrimeMeridian.from_epsg(_GREENWICH))
     for datum in (
         lambda: Datum.from_epsg(keys[_DATUM]),
-        lambda: CustomDatum("unknown", Ellipsoid.from_epsg(keys[_ELLIPSOID])),
-        lambda: CustomDatum("unknown", CustomEllipsoid("unknown", keys[_MAJOR_AXIS], *shape)),
+        lambda: custom(Ellipsoid.from_epsg(keys[_ELLIPSOID])),
+        lambda: custom(CustomEllipsoid("unknown", keys[_MAJOR_AXIS], *shape)),
     ):
         with suppress(CRSError, KeyError):
             return CRS(GeographicCRS("custom", datum=datum()))
