@@ -15,7 +15,7 @@ INPUTS = Inputs(
 CONTEXT = Context(set(KINDS) - {"houses"}, 0.5, INPUTS.fields, (0, 1))
 
 
-def batches(points, targets, seed=0):
+def batches(points, targets, seed=0, context=0):
     values = np.column_stack([targets, np.ones(len(points))]).astype(np.float32)
     store = Store(2, cell=5, ranked=True)
     scene = StoredScene(store, store.add(Chunk(points, values, targets, np.arange(len(points)))))
@@ -23,7 +23,7 @@ def batches(points, targets, seed=0):
     def prepare(crop, rng):
         return augment(crop, CONTEXT, rng)
 
-    options = {"spacing": 0.5, "batch_points": 20_000, "seed": seed}
+    options = {"spacing": 0.5, "batch_points": 20_000, "seed": seed, "context": context}
     return CropBatches([scene], INPUTS, groups=(0, 1), prepare=prepare, **options)
 
 
@@ -66,3 +66,20 @@ def test_a_scene_of_one_point_gives_a_batch():
     batch = batches(np.zeros((1, 3)), np.array([0]))[0]
     assert 0 < len(batch.points) <= batch.num_clouds
     assert batch.features.isfinite().all()
+
+
+def test_a_deep_networks_crops_have_ever_sparser_surroundings():
+    points = np.random.default_rng(0).uniform(0, [300, 300, 0], (400_000, 3))
+    is_middle = np.abs(points[:, :2] - 150).max(axis=1) < 20
+    crops = batches(points, np.where(is_middle, 0, 5), context=100)
+    crops._prepare = lambda crop, rng: crop
+    batch = crops[0]
+    assert len(batch.points) <= 20_000
+    for cloud in range(batch.num_clouds):
+        own = batch.points[batch.cloud_ids == cloud]
+        assert len(own.unique(dim=0)) == len(own)
+        assert 90 < own[:, :2].norm(dim=1).max() < 151
+    counts, edges = np.histogram(batch.points[:, :2].norm(dim=1), [0, 10, 25, 50, 100])
+    densities = counts / np.diff(edges**2)
+    assert (np.diff(densities) < 0).all()
+    assert densities[0] > 10 * densities[-1]

@@ -8,6 +8,7 @@ import torch
 
 from pointcarlo.checkpoint.inputs import Inputs
 from pointcarlo.datasets.batch import Batch
+from pointcarlo.scenes.augment.context import log_uniform
 from pointcarlo.scenes.scene import Scene
 from pointcarlo.scenes.store import StoredScene
 
@@ -20,6 +21,12 @@ _CROPS_PER_BATCH = 8
 _CROP_POINTS = 20_000
 _MAX_CROPS = 64
 
+# With surroundings, a crop's own disc may be smaller, and its points vary by these factors.
+_MIN_CORE_RADIUS = 24
+_CORE_SIZES = 0.7, 4
+# At a distance d, the surroundings keep about this share of a crop's points per d².
+_SURROUNDING_SHARE = 0.04
+
 _THINNED_SHARE = 0.6
 _LEAST_KEPT = 0.015
 # Points per squared spacing below which a crop is not thinned: little shape would be left.
@@ -31,6 +38,8 @@ class CropBatches(torch.utils.data.Dataset[Batch]):
 
     Crops centre on points of the `groups`. `prepare` receives each as a private copy, in float32
     round its centre, to augment it and to turn its labels into targets.
+
+    For a deep network, ever sparser points surround each crop, out to `context` metres.
     """
 
     def __init__(
@@ -43,7 +52,9 @@ class CropBatches(torch.utils.data.Dataset[Batch]):
         seed: int,
         groups: Sequence[int],
         prepare: Callable[[Scene, np.random.Generator], Scene],
+        context: float = 0.0,
     ) -> None:
+        self._context = context
         self._inputs = inputs
         self._prepare = prepare
         self._spacing = spacing
@@ -62,7 +73,7 @@ class CropBatches(torch.utils.data.Dataset[Batch]):
         crops: list[Scene] = []
         room = self._batch_points
         while room >= self._crop_points and len(crops) < _MAX_CROPS:
-            crops.append(self._prepare(self._crop(min(room, 2 * self._crop_points), rng), rng))
+            crops.append(self._prepare(self._crop(room, rng), rng))
             room -= len(crops[-1].points)
 
         features = [self._inputs.features(crop.points, crop.values) for crop in crops]
@@ -75,7 +86,7 @@ class CropBatches(torch.utils.data.Dataset[Batch]):
             num_clouds=len(crops),
         )
 
-    def _crop(self, max_points: int, rng: np.random.Generator) -> Scene:
+    def _crop(self, room: int, rng: np.random.Generator) -> Scene:
         """A randomly thinned disc, the wider the sparser it is, in float32 round its centre."""
         scene, group = self._centres[rng.choice(len(self._centres), p=self._chances)]
         centre = scene.random_point(group, rng)
@@ -84,13 +95,53 @@ class CropBatches(torch.utils.data.Dataset[Batch]):
         if rng.random() < _THINNED_SHARE:
             least = min(1.0, max(_LEAST_KEPT, _THINNEST / self._spacing**2 / density))
             keep = least ** rng.random()
-        radius = math.sqrt(self._crop_points / (math.pi * density * keep))
-        radius = min(max(radius, _MIN_RADIUS * self._spacing), _MAX_RADIUS * self._spacing)
+        size, least_radius = float(self._crop_points), _MIN_RADIUS
+        if self._context:
+            size = min(size * log_uniform(rng, *_CORE_SIZES), 0.7 * room)
+            least_radius = _MIN_CORE_RADIUS
+        radius = math.sqrt(size / (math.pi * density * keep))
+        radius = min(max(radius, least_radius * self._spacing), _MAX_RADIUS * self._spacing)
 
         rows = scene.rows_around(centre, radius)
         rows = rows[rng.random(len(rows), dtype=np.float32) < keep]
         local = scene.offsets(rows, centre)
-        inside = np.flatnonzero(local[:, 0] ** 2 + local[:, 1] ** 2 <= radius**2)
-        if len(inside) > max_points:
-            inside = np.sort(rng.choice(inside, max_points, replace=False, shuffle=False))
+        inside = np.flatnonzero(_squared_distances(local) <= radius**2)
+        most = min(room, round(2 * size))
+        if radius < self._context:
+            crowd = _SURROUNDING_SHARE * self._crop_points * log_uniform(rng, 0.6, 2.5)
+            share = min(keep, crowd / radius**2 / density)
+            far, offsets = self._surroundings(scene, centre, radius, share, crowd / density, rng)
+            inside = np.r_[inside, len(rows) + np.arange(len(far))]
+            rows, local, most = np.r_[rows, far], np.r_[local, offsets], min(room, most + len(far))
+        if len(inside) > most:
+            inside = np.sort(rng.choice(inside, most, replace=False, shuffle=False))
         return scene.take(rows[inside])._replace(points=local.take(inside, axis=0))
+
+    def _surroundings(
+        self,
+        scene: StoredScene,
+        centre: np.ndarray,
+        inner: float,
+        share: float,
+        area: float,
+        rng: np.random.Generator,
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Rows and offsets. At a distance d, `area` / d² of the points stay, up to `share`."""
+        parts = []
+        # Ring by ring, so that few of the points that are read are dropped.
+        while inner < self._context:
+            outer, drawn = min(2 * inner, self._context), min(share, area / inner**2)
+            rows = scene.rows_around(centre, outer)
+            picks = rng.geometric(drawn, math.ceil(1.1 * drawn * len(rows))).cumsum() - 1
+            rows = rows[picks[picks < len(rows)]]
+            squares = _squared_distances(local := scene.offsets(rows, centre))
+            stays = rng.random(len(rows), dtype=np.float32) * drawn * squares < area
+            kept = np.flatnonzero(stays & (squares > inner**2) & (squares <= outer**2))
+            parts.append((rows[kept], local.take(kept, axis=0)))
+            inner = outer
+        rows, local = map(np.concatenate, zip(*parts, strict=True))
+        return rows, local
+
+
+def _squared_distances(offsets: np.ndarray) -> np.ndarray:
+    return offsets[:, 0] ** 2 + offsets[:, 1] ** 2

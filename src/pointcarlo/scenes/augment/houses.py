@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pointcarlo._classes import BUILDING, GROUND, VEGETATION
-from pointcarlo.scenes.augment.context import Context, Returns
+from pointcarlo.scenes.augment.context import Context, Frame, Returns, joined
 from pointcarlo.scenes.scene import Scene
 
 _SQUARE_METRES_PER_TRY = 60
@@ -28,7 +28,7 @@ _TALL_SHARE = 0.12
 _PLANT_SHARE = 0.35
 
 
-class _Wing(NamedTuple):
+class Wing(NamedTuple):
     """A rectangle under one roof, in the frame of its house. A chimney is a very small one."""
 
     centre: tuple[float, float]
@@ -53,21 +53,6 @@ class _Wing(NamedTuple):
         return np.where((to_end > 0) & (to_side > 0), self.eaves + self.pitch * rise, -np.inf)
 
 
-class _Frame(NamedTuple):
-    centre: np.ndarray
-    heading: float
-
-    def into(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        east, north = points[:, 0] - self.centre[0], points[:, 1] - self.centre[1]
-        cos, sin = math.cos(self.heading), math.sin(self.heading)
-        return east * cos + north * sin, north * cos - east * sin
-
-    def out_of(self, along: np.ndarray, across: np.ndarray, z: np.ndarray) -> np.ndarray:
-        cos, sin = math.cos(self.heading), math.sin(self.heading)
-        east, north = along * cos - across * sin, along * sin + across * cos
-        return np.stack([east + self.centre[0], north + self.centre[1], z], 1, dtype=np.float32)
-
-
 def add(crop: Scene, context: Context, rng: np.random.Generator) -> Scene:
     """Changes the crop's arrays, and returns the points that can still be seen, and walls."""
     # Where vegetation is classed by its height, a hedge would belong to several classes.
@@ -78,13 +63,12 @@ def add(crop: Scene, context: Context, rng: np.random.Generator) -> Scene:
         area = np.ptp(crop.points[:, 0]) * np.ptp(crop.points[:, 1])
         tries = min(int(area / _SQUARE_METRES_PER_TRY) + 1, _MOST_TRIES)
         for centre in crop.points[rng.choice(ground, rng.integers(1, tries + 1))]:
-            frame = _Frame(centre, rng.uniform(0, 2 * math.pi))
+            frame = Frame(centre, rng.uniform(0, 2 * math.pi))
             if can_plant and rng.random() < _PLANT_SHARE:
                 _plant(crop, context.returns, visible, frame, rng)
             else:
                 walls += _build(crop, context.returns, visible, frame, rng)
-    parts = zip(crop.take(np.flatnonzero(visible)), *walls, strict=True)
-    return Scene(*map(np.concatenate, parts))
+    return joined(crop.take(np.flatnonzero(visible)), *walls)
 
 
 def lower_real_ones(crop: Scene, context: Context, rng: np.random.Generator) -> Scene:
@@ -102,7 +86,7 @@ def lower_real_ones(crop: Scene, context: Context, rng: np.random.Generator) -> 
 
 
 def _build(
-    crop: Scene, returns: Returns, visible: np.ndarray, frame: _Frame, rng: np.random.Generator
+    crop: Scene, returns: Returns, visible: np.ndarray, frame: Frame, rng: np.random.Generator
 ) -> list[Scene]:
     wings = _design(rng)
     along, across = frame.into(crop.points)
@@ -139,7 +123,7 @@ def _build(
         returns.set(crop.values, plot[on_roof], 1, 1 + is_split[on_roof])
 
     density = on_roof.sum() / sum(4 * math.prod(wing.half_sides) for wing in wings)
-    points = frame.out_of(*_wall_echoes(wings, floor, density, rng))
+    points = frame.out_of(*wall_echoes(wings, floor, density, rng))
     values = crop.values[rng.choice(pulses, len(points))]
     number = 1 + (rng.random(len(points)) < 0.3)
     returns.set(values, np.arange(len(points)), number, number)
@@ -147,7 +131,7 @@ def _build(
 
 
 def _plant(
-    crop: Scene, returns: Returns, visible: np.ndarray, frame: _Frame, rng: np.random.Generator
+    crop: Scene, returns: Returns, visible: np.ndarray, frame: Frame, rng: np.random.Generator
 ) -> None:
     along, across = frame.into(crop.points)
     if rng.random() < 0.4:  # a clipped hedge
@@ -171,7 +155,7 @@ def _plant(
     returns.set(crop.values, hit, 1, 1 + (rng.random(len(hit)) < rng.uniform(0, 0.6)))
 
 
-def _design(rng: np.random.Generator) -> list[_Wing]:
+def _design(rng: np.random.Generator) -> list[Wing]:
     """A main wing, annexes at its edges, and chimneys or dormers on it."""
     half_width = rng.uniform(*_HALF_WIDTHS[rng.choice(len(_SHARES), p=_SHARES)])
     half_sides = half_width * rng.uniform(1, 2.2), half_width
@@ -179,7 +163,7 @@ def _design(rng: np.random.Generator) -> list[_Wing]:
     if half_width > 4 and rng.random() < _TALL_SHARE:
         eaves = rng.uniform(8, 28)
     pitch = rng.uniform(0.2, 1.2) * min(1, 5 / half_width)
-    wings = [_Wing((0, 0), half_sides, eaves, *_roof_style(pitch, rng))]
+    wings = [Wing((0, 0), half_sides, eaves, *_roof_style(pitch, rng))]
     if half_width < _HALF_WIDTHS[1][0]:
         return wings
     for _ in range(rng.integers(3)):
@@ -187,11 +171,11 @@ def _design(rng: np.random.Generator) -> list[_Wing]:
         centre *= np.array(half_sides) / np.abs(centre).max()
         sides = half_width * rng.uniform(0.4, 1.1, 2)
         lower = _LOWEST_EAVES + (eaves - _LOWEST_EAVES) * min(1, rng.uniform(0, 1.4))
-        wings.append(_Wing(tuple(centre), tuple(sides), lower, *_roof_style(pitch, rng)))
+        wings.append(Wing(tuple(centre), tuple(sides), lower, *_roof_style(pitch, rng)))
     for _ in range(rng.integers(4)):
         centre = rng.uniform(-0.7, 0.7, 2) * half_sides
         top = float(wings[0].roof(*centre)) + rng.uniform(0.3, 1.4)
-        wings.append(_Wing(tuple(centre), tuple(rng.uniform(0.25, 1.0, 2)), top))
+        wings.append(Wing(tuple(centre), tuple(rng.uniform(0.25, 1.0, 2)), top))
     return wings
 
 
@@ -200,8 +184,8 @@ def _roof_style(pitch: float, rng: np.random.Generator) -> tuple[float, str]:
     return (0.0 if shape == "flat" else pitch), shape
 
 
-def _wall_echoes(
-    wings: list[_Wing], floor: np.ndarray, density: float, rng: np.random.Generator
+def wall_echoes(
+    wings: list[Wing], floor: np.ndarray, density: float, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Slanting pulses reach the walls that face the aircraft, which stand back from the eaves."""
     slants, overhang = rng.normal(0, 0.15, 2), rng.uniform(0.05, 0.5)
