@@ -126,6 +126,7 @@ def test_work_in_several_parts(kernel_device, make, monkeypatch):
     monkeypatch.setattr(mcconv_api, "_MOST_REPEATED", 1)
     backend = dispatch.name_for(torch.empty(0, device=kernel_device))
     monkeypatch.setattr(dispatch.load("basisconv", backend), "SLAB_BYTES", 4096)
+    monkeypatch.setattr(dispatch.load("basisconv", backend), "FUSED_BYTES", 0)
     if backend == "gpu":
         monkeypatch.setattr("pointcarlo.ops.conv.balance._FEWEST_ROWS", 0)
     near = search(kernel_device, sources=11, queries=9)

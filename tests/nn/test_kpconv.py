@@ -48,6 +48,7 @@ def test_any_counts(real_device, channels, count):
 def test_spare_rows_long_rows_and_several_slabs(real_device, sources, queries, slab, monkeypatch):
     backend = dispatch.kernels("basisconv", torch.empty(0, device=real_device))
     monkeypatch.setattr(backend, "SLAB_BYTES", slab)
+    monkeypatch.setattr(backend, "FUSED_BYTES", 0)
     source, query = (random_clouds(count, 1, real_device) for count in (sources, queries))
     near, layer = pc.ops.radius_search(source, 2.0, query), pc.nn.KPConv(2, 3).to(real_device)
     assert_equals_reference(layer, torch.randn(sources, 2, device=real_device), near)

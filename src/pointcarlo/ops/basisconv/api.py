@@ -43,6 +43,8 @@ def forward(
     basis, matrix = packed(parameters[0], values.dtype), _as_matrix(backend, parameters[1], wide)
 
     def compute(rows: Rows, _: Tensor | None, dtype: torch.dtype) -> Tensor:
+        if matrix.nbytes <= backend.FUSED_BYTES and kernel_type == torch.float32:
+            return backend.project_and_mix(rows, values, wide, basis, matrix).to(dtype)
         out = wide.new_empty(rows.count, out_channels, dtype=dtype)
         for visits, slab in _slabs(backend, rows, matrix):
             backend.project(rows, values, wide, basis, visits, slab[: rows.count])

@@ -1,15 +1,13 @@
 """Lanes hold eight bases. Eight channels at a time are summed over a whole row in registers."""
 
-import math
 from collections.abc import Callable
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from pointcarlo.ops.basisconv import reference
-from pointcarlo.ops.basisconv.gelu import BELL_EXPONENT, BELL_PEAK, T_SCALE, TAIL_POLYNOMIAL
-from pointcarlo.ops.basisconv.kernel_points import REACH
+from pointcarlo.ops.basisconv import cpu_fused, reference
+from pointcarlo.ops.basisconv.cpu_basis import gelu, influence, towards
 from pointcarlo.ops.conv.rows import Rows
 from pointcarlo.ops.conv.tiles import (
     add_embed_gradient,
@@ -30,23 +28,20 @@ from pointcarlo.ops.conv.tiles import (
 from pointcarlo.ops.runtime.cpu import Array, helper, kernel, run
 from pointcarlo.ops.runtime.simd import (
     LANES,
-    Vector,
-    exp2,
-    fma,
     load,
     splat,
-    sqrt,
     store,
-    where_less,
     zeros,
 )
 
 CHANNEL_MULTIPLE = LANES
 BASES_LAST = True
 SLAB_BYTES = 24 * 2**20  # within a last-level cache, and what the allocator reuses without faults
+FUSED_BYTES = 2**19  # within a core's own cache
 _GRAIN = 2**23  # multiply-adds
 
 take_rows, put_rows = reference.take_rows, reference.put_rows
+project_and_mix = cpu_fused.project_and_mix
 
 
 def project(
@@ -94,19 +89,19 @@ def _project(
     for visit in range(first, stop):
         row = order[visit]
         fetch_ahead(geometry, order, visit, weights, features)
-        start, length = fill_offsets(geometry, row, offsets)
+        start, length = fill_offsets(geometry, row, offsets, 0)
         top = (row if in_row_order else visit - slab_start) * channels
         for column in range(0, basis.shape[1], LANES):
             if len(basis) == 3:
                 for pair in range(length):
-                    value = _influence(_towards(offsets, pair, basis, column))[0]
+                    value = influence(towards(offsets, pair, basis, column))[0]
                     store(bases, (pair, 0), value * splat(weights, start + pair))
             else:
                 layer = four_rows(basis, 0, column)
                 for pair in range(length):
                     store(bases, (pair, 0), embed(offsets, pair, layer))
                 for pair in range(length):
-                    value, derivative = _gelu(bases, pair)
+                    value, derivative = gelu(bases, pair)
                     store(bases, (pair, 0), value * splat(weights, start + pair))
                     if backward:
                         store(derivatives, (pair, 0), derivative * splat(weights, start + pair))
@@ -142,7 +137,7 @@ def _add_gradients(
     for visit in range(first, stop):
         row = order[visit]
         fetch_ahead(geometry, order, visit, indices, features)
-        start, length = fill_offsets(geometry, row, offsets)
+        start, length = fill_offsets(geometry, row, offsets, 0)
         top = (row if in_row_order else visit - slab_start) * channels
         for column in range(0, basis.shape[1], LANES):
             for pair in range(length):
@@ -152,12 +147,12 @@ def _add_gradients(
                 _add_basis_grads(grad_bases, grads, features, channel, indices, start, length)
             for pair in range(length):
                 if len(basis) == 3:
-                    along = _towards(offsets, pair, basis, column)
-                    value, derivative = _influence(along)
+                    along = towards(offsets, pair, basis, column)
+                    value, derivative = influence(along)
                 else:
                     layer = four_rows(basis, 0, column)
                     store(bases, (pair, 0), embed(offsets, pair, layer))
-                    along, (value, derivative) = layer[:3], _gelu(bases, pair)
+                    along, (value, derivative) = layer[:3], gelu(bases, pair)
                 grad = load(grad_bases, (pair, 0))
                 add_pair_gradients(pair_grads, start + pair, along, grad * derivative, grad * value)
 
@@ -170,42 +165,3 @@ def _add_basis_grads(
     for pair in range(length):
         point, running = indices[np.uint64(start + pair)], load(grad_bases, (pair, 0))
         store(grad_bases, (pair, 0), add_product(running, features, point, channel, grads))
-
-
-@helper
-def _towards(offsets: Array, pair: int, points: Array, column: int) -> tuple:
-    """From a pair's offset to eight kernel points."""
-    return (
-        load(points, (0, column)) - splat(offsets, (pair, 0)),
-        load(points, (1, column)) - splat(offsets, (pair, 1)),
-        load(points, (2, column)) - splat(offsets, (pair, 2)),
-    )
-
-
-@helper
-def _influence(towards: tuple) -> tuple[Vector, Vector]:
-    """The value, and the factor that makes `towards` its gradient."""
-    x, y, z = towards
-    distance = sqrt(fma(z, z, fma(y, y, x * x)))
-    value = fma(distance, -1 / REACH, 1)
-    factor = where_less(0, distance, (1 / REACH) / distance, 0)
-    return where_less(value, 0, 0, value), where_less(0, value, factor, 0)
-
-
-@helper
-def _gelu(tile: Array, pair: int) -> tuple[Vector, Vector]:
-    """GELU of a tile's row, and its derivative. The row is overwritten in float64."""
-    x = load(tile, (pair, 0))
-    bell = exp2(x * x * BELL_EXPONENT)
-    if tile.itemsize == 8:
-        for lane in range(LANES):
-            tile[pair, lane] = math.erfc(-tile[pair, lane] / math.sqrt(2)) / 2
-        below = load(tile, (pair, 0))
-    else:
-        t = 1 / fma(where_less(x, 0, 0 - x, x), T_SCALE, 1)
-        polynomial = fma(t, TAIL_POLYNOMIAL[0], TAIL_POLYNOMIAL[1])
-        for power in range(2, len(TAIL_POLYNOMIAL)):
-            polynomial = fma(t, polynomial, TAIL_POLYNOMIAL[power])
-        tail = polynomial * (t * bell)
-        below = where_less(x, 0, tail, 1 - tail)
-    return x * below, fma(x * BELL_PEAK, bell, below)

@@ -30,6 +30,7 @@ from pointcarlo.ops.runtime.gpu import (
 CHANNEL_MULTIPLE = 16
 BASES_LAST = False
 SLAB_BYTES = 2**30
+FUSED_BYTES = 0
 _WIDEST_TILE = 64
 _PROGRAMS_PER_PROCESSOR = 96  # enough to even out dense places, and no more: each fills a pipeline
 

@@ -8,6 +8,7 @@ from pointcarlo.ops.conv.rows import Rows, pair_offsets
 CHANNEL_MULTIPLE = 1
 BASES_LAST = False  # whether a slab's row is [channels, bases], and not [bases, channels]
 SLAB_BYTES = 2**62
+FUSED_BYTES = 0  # up to this size of a float32 matrix, `project_and_mix` needs no slab
 
 
 def project(

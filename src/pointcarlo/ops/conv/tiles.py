@@ -56,19 +56,19 @@ def fetch_ahead(geometry: tuple, order: Array, visit: int, weights: Array, featu
 
 
 @helper
-def fill_offsets(geometry: tuple, row: int, offsets: Array) -> tuple[int, int]:
-    """Writes the row's offsets, in radii, and returns its start and length."""
+def fill_offsets(geometry: tuple, row: int, offsets: Array, at: int) -> tuple[int, int]:
+    """Writes the row's offsets, in radii, from `at` on, and returns its start and length."""
     splits, indices, points, centres, batch, radii, sign = geometry
     start, length = splits[row], splits[row + 1] - splits[row]
     scale = sign / radii[batch[row]] if len(batch) else 0.0
     x, y, z = centres[row, 0], centres[row, 1], centres[row, 2]
-    for pair in range(length):
-        point = indices[start + pair]
+    for pair in range(np.uint64(length)):  # unsigned, so that no index is tested for its sign
+        place, point = np.uint64(at) + pair, np.uint32(indices[np.uint64(start) + pair])
         if len(batch) == 0:
             scale = sign / radii[point]
-        offsets[pair, 0] = (points[point, 0] - x) * scale
-        offsets[pair, 1] = (points[point, 1] - y) * scale
-        offsets[pair, 2] = (points[point, 2] - z) * scale
+        offsets[place, 0] = (points[point, 0] - x) * scale
+        offsets[place, 1] = (points[point, 1] - y) * scale
+        offsets[place, 2] = (points[point, 2] - z) * scale
     return start, length
 
 

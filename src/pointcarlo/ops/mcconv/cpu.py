@@ -91,7 +91,7 @@ def _forward(
         row = order[visit]
         fetch_ahead(geometry, order, visit, weights, features)
         fetch_row(out, row)
-        start, length = fill_offsets(geometry, row, offsets)
+        start, length = fill_offsets(geometry, row, offsets, 0)
         for block in range(0, out.shape[1], LANES):
             _hidden_layers(offsets, length, packed, block, hidden1, hidden2)
             w3, b3 = eight_rows(packed, _W3, block), load(packed, (_B3, block))
@@ -120,7 +120,7 @@ def _backward(
         fetch_ahead(geometry, order, visit, weights, grad_out)
         fetch_row(features, row)
         fetch_row(grad_features, row)
-        start, length = fill_offsets(geometry, row, offsets)
+        start, length = fill_offsets(geometry, row, offsets, 0)
         for block in range(0, features.shape[1], LANES):
             _hidden_layers(offsets, length, packed, block, hidden1, hidden2)
             w3, b3 = eight_rows(packed, _W3, block), load(packed, (_B3, block))
@@ -158,7 +158,7 @@ def _pair_gradients(
     for visit in range(first, stop):
         row = order[visit]
         fetch_ahead(geometry, order, visit, indices, features)
-        start, length = fill_offsets(geometry, row, offsets)
+        start, length = fill_offsets(geometry, row, offsets, 0)
         for block in range(0, features.shape[1], LANES):
             _hidden_layers(offsets, length, packed, block, hidden1, hidden2)
             w3, grad = eight_rows(reverse, LANES, block), load(grad_out, (row, block))
