@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from pointcarlo import _compat  # noqa: F401 (lets older pickles find what has moved)
 
 if TYPE_CHECKING:
-    from pointcarlo import io, mccnn, models, nn, ops
+    from pointcarlo import data, io, mccnn, models, nn, ops
     from pointcarlo.checkpoint import Model, load
     from pointcarlo.evaluation.scores import Scores
     from pointcarlo.hierarchy import Hierarchy
@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from pointcarlo.tasks.normals import NormalScores
     from pointcarlo.tasks.parts import PartScores
     from pointcarlo.tasks.prediction import Prediction
+    from pointcarlo.tasks.regress import RegressionScores
     from pointcarlo.training import train
 
 __version__ = "0.2.0"
@@ -28,7 +29,9 @@ __all__ = [
     "NormalScores",
     "PartScores",
     "Prediction",
+    "RegressionScores",
     "Scores",
+    "data",
     "evaluate",
     "io",
     "load",
@@ -53,6 +56,7 @@ _HOMES = {
     "NormalScores": "tasks.normals",
     "PartScores": "tasks.parts",
     "Prediction": "tasks.prediction",
+    "RegressionScores": "tasks.regress",
     "Scores": "evaluation.scores",
     "evaluate": "inference",
     "predict": "inference",

@@ -14,6 +14,8 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     import numpy as np
 
+Sets = Mapping[int, Iterable[int]]
+
 LABEL_FIELDS = ("classification", "label")
 # What `predict` gives a point that it did not label, and what many data sets do.
 UNLABELLED = -1
@@ -43,13 +45,19 @@ STANDARD_NAMES = {
 
 @dataclass(frozen=True)
 class Relabelling:
-    """Codes to leave out, and (code, new code) pairs. Both name codes as they are before it."""
+    """Codes to leave out, and (code, new code) pairs. Both name codes as they are before it.
+
+    `either` has (code, codes) pairs: labels that mean "one of these classes".
+    """
 
     merge: tuple[tuple[int, int], ...] = ()
     ignore: tuple[int, ...] = ()
+    either: tuple[tuple[int, tuple[int, ...]], ...] = ()
 
     @classmethod
-    def of(cls, merge: Mapping[int, int] | None, ignore: Iterable[int]) -> Relabelling:
+    def of(
+        cls, merge: Mapping[int, int] | None, ignore: Iterable[int], either: Sets | None = None
+    ) -> Relabelling:
         """Refuses lists that can be read in two ways."""
         moves = {index(old): index(new) for old, new in (merge or {}).items() if old != new}
         ignored = sorted({index(code) for code in ignore})
@@ -61,25 +69,52 @@ class Relabelling:
                 )
             if both := {old, new}.intersection(ignored):
                 raise ValueError(f"class {min(both)} is both merged and ignored: choose one")
-        return cls(tuple(sorted(moves.items())), tuple(ignored))
+        sets = {
+            index(code): tuple(sorted({*map(index, each)})) for code, each in (either or {}).items()
+        }
+        for code, members in sets.items():
+            if code in moves or code in ignored:
+                raise ValueError(
+                    f"code {code} is a set of classes, and cannot be merged or ignored"
+                )
+            if not members or (sets.keys() - {code}).intersection(members):
+                raise ValueError(
+                    f"either must give code {code} some classes, none of which is a set"
+                )
+        return cls(tuple(sorted(moves.items())), tuple(ignored), tuple(sorted(sets.items())))
 
     def replaced(
-        self, merge: Mapping[int, int] | None, ignore: Iterable[int] | None
+        self,
+        merge: Mapping[int, int] | None,
+        ignore: Iterable[int] | None,
+        either: Sets | None = None,
     ) -> Relabelling:
-        """For fine-tuning: a given list takes the place of ours, and its codes leave the other."""
-        named = {*(ignore or ()), *(merge or ()), *(merge or {}).values()}
+        """For fine-tuning: a given list takes the place of ours, and its codes leave the others."""
+        named = {*(ignore or ()), *(merge or ()), *(either or ())}
+        targets = named | {*(merge or {}).values()}
         return Relabelling.of(
-            {old: new for old, new in self.merge if old not in named} if merge is None else merge,
-            [code for code in self.ignore if code not in named] if ignore is None else ignore,
+            {old: new for old, new in self.merge if old not in targets} if merge is None else merge,
+            [code for code in self.ignore if code not in targets] if ignore is None else ignore,
+            {code: each for code, each in self.either if code not in named}
+            if either is None
+            else either,
         )
 
     def then(self, further: Relabelling) -> Relabelling:
-        """For scoring: this one, and `further` on what it gives."""
-        later = dict(further.merge)
-        merge = later | {old: later.get(new, new) for old, new in self.merge}
+        """For scoring: this one, and `further` on what it gives. Its sets win over all of ours."""
+        later, sets = dict(further.merge), dict(further.either)
+        merge = later | {old: later.get(new, new) for old, new in self.merge if old not in sets}
         ignore = {old for old, new in self.merge if new in further.ignore}
-        ignore.update(self.ignore, further.ignore)
-        return Relabelling(tuple(sorted(merge.items())), tuple(sorted(ignore)))
+        ignore = ignore.union(self.ignore, further.ignore) - sets.keys()
+        sets = {code: each for code, each in self.either if code not in later} | sets
+        return Relabelling(
+            tuple(sorted(merge.items())), tuple(sorted(ignore)), tuple(sorted(sets.items()))
+        )
+
+    def sets(self) -> dict[int, list[int]]:
+        """Each set's classes, as they are after merging."""
+        moves = dict(self.merge)
+        return {code: sorted({moves.get(c, c) for c in members}) for code, members in self.either}
 
     def merged(self, codes: np.ndarray) -> np.ndarray:
         result = codes.astype("int64")
@@ -126,3 +161,16 @@ def parse_merges(texts: Iterable[str]) -> dict[int, int]:
             if merges.setdefault(code, int(new)) != int(new):
                 raise ValueError(f"class {code} is merged twice")
     return merges
+
+
+def parse_sets(texts: Iterable[str]) -> dict[int, list[int]]:
+    """`100=1,5,6` gives {100: [1, 5, 6]}."""
+    sets: dict[int, list[int]] = {}
+    for text in texts:
+        code, equals, members = text.partition("=")
+        if not equals or not re.fullmatch(r"\s*-?\d{1,9}\s*", code):
+            raise ValueError(f"{text!r} is not of the form 100=1,5,6")
+        if int(code) in sets:
+            raise ValueError(f"code {int(code)} is given two meanings")
+        sets[int(code)] = parse_codes([members])
+    return sets

@@ -1,22 +1,72 @@
 """Choosing the device to run on."""
 
+import os
 import re
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from importlib.util import find_spec
 
 import torch
 
+from pointcarlo._progress import log
+from pointcarlo.ops import bounding_boxes
+
 Device = str | torch.device | None
+
+_OLDEST_CAPABILITY = (7, 0)
 
 
 def pick_device(device: Device) -> torch.device:
-    """None gives the GPU where there is one."""
+    """None gives the GPU where there is one that the kernels can run on."""
     if device is None:
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        if not torch.cuda.is_available():
+            return torch.device("cpu")
+        if obstacle := _obstacle(torch.device("cuda")):
+            log.warning("the GPU is not used, since %s", obstacle)
+        return torch.device("cpu" if obstacle else "cuda")
     if not re.fullmatch(r"cpu|cuda(:\d{1,2})?", str(device)):
         raise ValueError(f"device must be cpu, cuda or cuda:N, not {str(device)!r}")
     gpus = torch.cuda.device_count()
     if str(device) != "cpu" and int(str(device).partition(":")[2] or 0) >= gpus:
         raise ValueError(f"device {device} is not available: PyTorch finds {gpus} GPUs; use cpu")
+    if str(device) != "cpu" and (obstacle := _obstacle(torch.device(device))):
+        raise ValueError(f"device {device} cannot be used, since {obstacle}")
     return torch.device(device)
+
+
+def _obstacle(device: torch.device) -> str | None:
+    """Why our kernels cannot run on a GPU."""
+    if find_spec("triton") is None:
+        return "Triton is not installed; it comes with torch's CUDA builds for Linux"
+    if not any(map(shutil.which, [os.environ["CC"]] if os.environ.get("CC") else ["gcc", "clang"])):
+        return "Triton needs a C compiler, and none is found; install gcc, or set CC"
+    try:
+        if (capability := torch.cuda.get_device_capability(device)) < _OLDEST_CAPABILITY:
+            return "the card is too old for Triton: its compute capability is {}.{}".format(
+                *capability
+            )
+        _try_a_kernel(device)
+    except Exception as error:  # such as a compiler without Python's headers
+        return f"a first kernel failed on it: {str(error).strip().partition(chr(10))[0][:300]}"
+    return None
+
+
+@cache
+def _try_a_kernel(device: torch.device) -> None:
+    bounding_boxes(torch.zeros(1, 3, dtype=torch.float32, device=device))
+
+
+@contextmanager
+def float32_by_default() -> Iterator[None]:
+    """Training makes its networks and batches in float32, whatever the caller's program prefers."""
+    before = torch.get_default_dtype()
+    torch.set_default_dtype(torch.float32)
+    try:
+        yield
+    finally:
+        torch.set_default_dtype(before)
 
 
 def describe_device(device: torch.device) -> str:

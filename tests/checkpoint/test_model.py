@@ -115,3 +115,10 @@ def test_a_converted_or_compiled_network_is_saved_and_applied(saved, convert):
     model.save(saved)
     for each in (model, saved):
         assert np.mean(pc.predict(village.scan(), model=each).labels == expected) > 0.999
+
+
+def test_the_first_aerial_is_built_in_unless_the_user_has_that_name(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert list(pc.load("aerial-1").classes) == [1, 2, 5, 6]
+    village.model().save("aerial-1")
+    assert 64 in pc.load("aerial-1").classes

@@ -69,7 +69,7 @@ def test_aerial_is_the_default_model(run):
 def test_evaluate_prints_the_named_classes(run):
     _, out, _ = run("evaluate data --model model.safetensors --classes 2,5")
     scores = pc.evaluate("data", model=village.model(), classes=[2, 5])
-    assert [line.split() for line in out.splitlines()[1:4]] == [
+    assert [line.split()[:4] for line in out.splitlines()[1:4]] == [
         ["2", "ground", f"{scores.counts[2]:,}", f"{100 * scores.iou[2]:.1f}"],
         ["5", "vegetation", f"{scores.counts[5]:,}", f"{100 * scores.iou[5]:.1f}"],
         ["mean", "IoU", f"{100 * scores.mean_iou:.1f}"],
@@ -81,6 +81,20 @@ def test_evaluate_says_what_it_left_out(run):
     last = run("evaluate data --model model.safetensors --classes 2")[1].splitlines()[-1]
     each = f"{counts[5]:,} of class 5; {counts[64]:,} of class 64"
     assert last == f"left out: {counts[5:].sum():,} points ({each})"
+
+
+def test_patterns_and_lists_are_expanded_unless_a_file_has_that_name(run):
+    for name in ("data/deep/b.laz", "[d]ata/a.laz"):
+        village.write(Path(name), village.subset(village.scan(), slice(50)))
+    Path("data/list.txt").write_text('\ufeff"data/a.laz"\r\n\r\n deep/b.laz \r\n')
+
+    def files(text):
+        return [Path(each["file"]).as_posix() for each in json.loads(run(f"info {text} --json")[1])]
+
+    assert files("data/**/*.laz") == files("@data/list.txt") == ["data/a.laz", "data/deep/b.laz"]
+    assert files("[d]ata/a.laz") == ["[d]ata/a.laz"]
+    assert "no such file" in run("predict none/*.laz --out out")[2][-1]
+    assert run("predict data/d*/*.laz --model model.safetensors --out out")[1].startswith("out")
 
 
 def test_one_bad_file_does_not_stop_the_rest(run):

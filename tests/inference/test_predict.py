@@ -70,7 +70,8 @@ def test_coordinates_that_are_no_lengths_on_a_map_are_refused():
 @pytest.mark.parametrize("suffix", [".laz", ".ply"])
 def test_kept_classes_stay_and_the_others_get_a_confidence(tmp_path, suffix):
     scan = village.scan()
-    plain, is_noise = labels_of(scan), np.arange(len(scan)) % 9 == 0
+    plain, is_noise = np.zeros(len(scan), int), np.arange(len(scan)) % 9 == 0
+    plain[~is_noise] = labels_of(village.subset(scan, ~is_noise))
     scan.fields["classification"][is_noise] = 7
     source, out = village.write(tmp_path / f"a{suffix}", scan), tmp_path / f"b{suffix}"
     options = {"field": "guess", "confidence": "trust", "keep": [7, 300]}

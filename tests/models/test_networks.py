@@ -161,3 +161,40 @@ def test_a_category_changes_only_its_own_cloud():
 def test_the_unet_names_a_bad_option(option):
     with pytest.raises(ValueError, match=next(iter(option))):
         models.UNet(1, 2, **option)
+
+
+ALL = [getattr(models, name) for name in models.__all__ if name != "register"]
+
+
+def small(network):
+    return network(1, *[3] * (not network.__name__.startswith("MCNorm")), width=4)
+
+
+@pytest.mark.parametrize("network", ALL)
+@pytest.mark.parametrize("dtype", [torch.float64, torch.bfloat16])
+def test_a_network_runs_in_its_own_precision(network, dtype):
+    clouds, _ = sphere_and_disc(40)
+    outputs = small(network).to(dtype)(torch.ones(80, 1, dtype=dtype), clouds)
+    assert outputs.dtype == dtype
+    assert outputs.isfinite().all()
+
+
+@pytest.mark.parametrize("network", ALL)
+def test_empty_clouds_and_backward_hooks_change_nothing(network):
+    clouds, model, called = sphere_and_disc(40)[0], small(network), []
+    features = torch.randn(80, 1, requires_grad=True)
+
+    def run(clouds):
+        torch.manual_seed(0)
+        outputs = model(features, clouds)
+        outputs = outputs[[0, -2]] if len(outputs) == 4 else outputs
+        return outputs, torch.autograd.grad(outputs.square().sum(), features)
+
+    expected = run(clouds)
+    for module in model.modules():
+        if not list(module.children()):
+            module.register_full_backward_hook(lambda *_: called.append(1))
+    torch.testing.assert_close(
+        run(pc.Clouds(clouds.points, 2 * clouds.batch, num_clouds=4)), expected
+    )
+    assert called

@@ -5,6 +5,7 @@ import tomllib
 
 import numpy as np
 import pytest
+import torch
 
 import pointcarlo as pc
 from pointcarlo.scenes.augment import KINDS
@@ -12,6 +13,7 @@ from pointcarlo.scenes.evidence import examine
 from pointcarlo.scenes.scene import Scene
 from pointcarlo.scenes.simulate import simulate_scan
 from pointcarlo.tasks import scene_task
+from pointcarlo.tasks.segment import set_loss
 from tests import village
 from tests.figures import same_weights
 
@@ -133,3 +135,26 @@ def test_scoring_needs_the_field_that_was_learnt(train, tmp_path):
     with pytest.raises(ValueError, match="no field 'species'"):
         pc.evaluate(other, model=model)
     assert pc.evaluate(other, model=model, label_field="classification").counts
+
+
+def test_a_sets_loss_is_that_of_its_summed_probability():
+    scores, targets = torch.randn(4, 3), torch.tensor([0, 3, -100, 2])
+    barred = ~torch.cat([torch.eye(3), torch.tensor([[0, 1, 1]])]).bool()
+    shares = scores.softmax(dim=1)
+    expected = -(shares[0, 0].log() + 2 * shares[1, 1:].sum().log() + shares[3, 2].log()) / 4
+    torch.testing.assert_close(
+        set_loss(scores, targets, barred, torch.tensor([1, 1, 1, 2.0])), expected
+    )
+
+
+@pytest.mark.parametrize("code", [100, 1])
+def test_sets_are_saved_with_the_run_and_the_model(train, tmp_path, code):
+    codes = np.where((STANDARD != 2) & (SCAN.points[:, 0] < 20), code, STANDARD)
+    options = {"either": {code: [1, 5, 6, 14]}, "ignore": [14], "levels": 5, "heights": "none"}
+    model = train("run", codes, **options)
+    assert list(model.classes) == [1, 2, 5, 6]
+    assert (len(model.network.spacings), model._config.inputs.channels) == (5, 1)
+    assert same_weights(model, train("run", codes, resume=True, **options))
+    scores = pc.evaluate(tmp_path / "run.ply", model=model)
+    assert (scores.either, list(scores.iou)) == ((code,), [2, 5, 6])
+    assert list(train("tuned", codes, start_from=tmp_path / "run").classes) == [1, 2, 5, 6]

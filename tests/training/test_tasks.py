@@ -162,3 +162,22 @@ def test_given_merges_and_ignored_classes_win_over_the_models():
     assert relabelling(ignore=[9]) == Relabelling.of({3: 5}, [9])
     assert relabelling(merge={64: 6}) == Relabelling.of({64: 6}, [0])
     assert relabelling(merge={1: 1}) == Relabelling.of({}, [0, 64])
+
+
+@pytest.mark.parametrize("task", ["segment", "normals"])
+def test_float64_as_the_programs_default_changes_nothing(data, task):
+    paths, options = (
+        (data, figures.QUICK)
+        if task == "normals"
+        else (village.write(data / "a.laz"), village.QUICK)
+    )
+    expected = pc.train(task, paths, out=data.parent / "single", **options)
+    torch.set_default_dtype(torch.float64)
+    try:
+        model = pc.train(task, paths, out=data.parent / "double", **options)
+        scores = pc.evaluate(paths, model=model, protocol="split")._as_json()
+        assert torch.get_default_dtype() == torch.float64
+    finally:
+        torch.set_default_dtype(torch.float32)
+    assert figures.same_weights(model, expected)
+    assert scores.keys() == pc.evaluate(paths, model=expected)._as_json().keys()

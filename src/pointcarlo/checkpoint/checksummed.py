@@ -23,7 +23,7 @@ class ChecksummedFormat:
     text_key: str
 
     def write(self, path: Path, text: str, tensors: Mapping[str, Tensor]) -> None:
-        stored = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+        stored = unshared(tensors)
         metadata = {
             self.version_key: str(self.version),
             self.text_key: text,
@@ -56,6 +56,14 @@ class ChecksummedFormat:
                 f"{path}: has {self.noun} format {version}, and this version reads up to "
                 f"{self.version}; upgrade pointcarlo"
             )
+
+
+def unshared(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """Copies, since safetensors refuses tied weights."""
+    return {
+        name: t.detach().cpu().clone(memory_format=torch.contiguous_format)
+        for name, t in tensors.items()
+    }
 
 
 def _digest(text: str, tensors: Mapping[str, Tensor]) -> str:

@@ -1,7 +1,7 @@
 """A model's config: its task, network, inputs and classes."""
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any, Self
 
 import torch
@@ -9,7 +9,9 @@ from torch import Tensor, nn
 
 from pointcarlo._classes import AS_THEY_ARE, Relabelling
 from pointcarlo.checkpoint.inputs import InputField, Inputs
-from pointcarlo.models._registry import network_class, parameters_of
+from pointcarlo.models._registry import build, parameters_of
+
+_LATER_KEYS = ("either", "outputs", "settings")
 
 
 @dataclass(frozen=True)
@@ -20,6 +22,11 @@ class SceneSetup:
     spacing: float
     decimals: int
     margin: float
+
+    @property
+    def cell(self) -> float:
+        """The side of the cells in which a survey is stored while a network runs over it."""
+        return max(self.margin, 10 * self.spacing)
 
     def reach(self, inputs: Inputs) -> float:
         """A point in the margin takes its heights from up to two cells farther out."""
@@ -62,6 +69,10 @@ class Config:
     codes: tuple[int, ...] = ()
     names: tuple[str, ...] = ()
     relabelling: Relabelling = AS_THEY_ARE
+    outputs: int = 0
+    """How many, for a network without classes."""
+    settings: dict[str, Any] = field(default_factory=dict)
+    """The task's own."""
 
     @property
     def scenes(self) -> SceneSetup:
@@ -88,30 +99,35 @@ class Config:
 
     @property
     def num_outputs(self) -> int:
-        """Without classes, a network gives a direction."""
-        return len(self.codes) or 3
+        """A config that tells neither is of a direction."""
+        return len(self.codes) or self.outputs or 3
 
     @property
     def takes_categories(self) -> bool:
-        return "num_categories" in parameters_of(self.network)
+        return isinstance(self.setup, ShapeSetup) and "num_categories" in parameters_of(
+            self.network
+        )
 
     def build_network(self) -> nn.Module:
-        sizes = [self.inputs.channels]
+        channels = self.inputs.channels
         if isinstance(self.setup, ShapeSetup):
-            sizes[0] += 3 * (self.setup.takes_positions + self.setup.takes_normals)
-        if "num_classes" in parameters_of(self.network):
-            sizes.append(self.num_outputs)
+            channels += 3 * (self.setup.takes_positions + self.setup.takes_normals)
         told = {"num_categories": len(self.shapes.categories)} if self.takes_categories else {}
-        return network_class(self.network)(*sizes, **self.arguments, **told)
+        return build(self.network, channels, self.num_outputs, self.arguments | told)
 
     def to_json(self) -> str:
-        return json.dumps(asdict(self))
+        """Records and checkpoints hold its digest, so later keys are left out unless in use."""
+
+        def without_unused(items: list[tuple[str, Any]]) -> dict[str, Any]:
+            return {key: value for key, value in items if value or key not in _LATER_KEYS}
+
+        return json.dumps(asdict(self, dict_factory=without_unused))
 
     @classmethod
     def from_json(cls, text: str) -> Self:
         entries = json.loads(text)
         inputs, relabelling, setup = entries["inputs"], entries["relabelling"], entries["setup"]
-        inputs["fields"] = tuple(InputField(**field) for field in inputs["fields"])
+        inputs["fields"] = tuple(InputField(**each) for each in inputs["fields"])
         inputs["height_cells"] = tuple(inputs["height_cells"])
         setup = {key: tuple(v) if isinstance(v, list) else v for key, v in setup.items()}
         entries.update(
@@ -119,6 +135,10 @@ class Config:
             inputs=Inputs(**inputs),
             codes=tuple(entries["codes"]),
             names=tuple(entries["names"]),
-            relabelling=Relabelling.of(dict(relabelling["merge"]), relabelling["ignore"]),
+            relabelling=Relabelling.of(
+                dict(relabelling["merge"]),
+                relabelling["ignore"],
+                dict(relabelling.get("either", ())),
+            ),
         )
         return cls(**entries)

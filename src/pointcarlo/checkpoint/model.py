@@ -8,19 +8,23 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.parameter import is_lazy
 from torch.overrides import TorchFunctionMode
 
 from pointcarlo.checkpoint.checksummed import ChecksummedFormat
 from pointcarlo.checkpoint.config import Config
+from pointcarlo.models._registry import UnknownNetworkError, is_built_in, network_class
 
 FILE_IN_RUN = "model.safetensors"
 AERIAL = "aerial"
-_AERIAL_FILE = Path(__file__).parent / "aerial.safetensors"
+FIRST_AERIAL = "aerial-1"
 _FORMAT = ChecksummedFormat("model", "pointcarlo_format", 1, "description")
 
 
 class Model:
     """A trained network with all that is needed to apply it. `load` and `train` return one."""
+
+    _replaces_first_aerial = False
 
     def __init__(self, network: nn.Module, config: Config) -> None:
         self.network = network
@@ -51,8 +55,12 @@ class Model:
         Raises ValueError if `network` was replaced by one that is built in another way.
         """
         built, weights = outline(self._config), self._weights()
+        # A lazy layer has no shape before it has run.
+        expected = {
+            k: weights.get(k, t) if is_lazy(t) else t for k, t in built.state_dict().items()
+        }
         if _structure(self._plain(), weights, self._config) != _structure(
-            built, built.state_dict(), self._config
+            built, expected, self._config
         ):
             raise ValueError(
                 f"the model's network is no longer the {self._config.network} with the arguments "
@@ -96,20 +104,39 @@ class _WithoutNormalDraws(TorchFunctionMode):
 
 
 def outline(config: Config) -> nn.Module:
-    """The network without its weights: nothing is allocated, and no random number drawn."""
-    with torch.device("meta"), _WithoutNormalDraws():
+    """The network with no useful weights, and torch's random state as it was."""
+    if is_built_in(network_class(config.network)):
+        with torch.device("meta"), _WithoutNormalDraws():  # nothing is allocated
+            return config.build_network()
+    with torch.random.fork_rng([]):  # a user's own may make tensors that are not stored
         return config.build_network()
+
+
+def shipped_file(name: object) -> Path | None:
+    """A file or run of the user's that is named "aerial-1" is older than that name, and wins."""
+    if name == AERIAL or (name == FIRST_AERIAL and not Path(FIRST_AERIAL).exists()):
+        return _packaged(str(name))
+    return None
+
+
+def first_aerial() -> Model:
+    return load(_packaged(FIRST_AERIAL))
+
+
+def _packaged(name: str) -> Path:
+    return Path(__file__).with_name(f"{name}.safetensors")
 
 
 def load(path: str | os.PathLike[str]) -> Model:
     """Read a model file, or the model of a run folder. Its network is on the CPU, in eval mode.
 
     The string "aerial" names the model that comes with the package. A file or folder of that name
-    is "./aerial", or a `Path`.
+    is "./aerial", or a `Path`. "aerial-1" is the model that came with version 0.1.0.
 
-    Raises ValueError for a file that is damaged, no model, or from a newer format version.
+    Raises ValueError for a file that is damaged, no model, from a newer format version, or of a
+    network that is not registered.
     """
-    path = _AERIAL_FILE if path == AERIAL else path
+    is_default, path = path == AERIAL, shipped_file(path) or path
     file = Path(path) / FILE_IN_RUN if Path(path).is_dir() else Path(path)
     if not file.is_file():
         raise FileNotFoundError(f"{file}: no such model file")
@@ -117,12 +144,18 @@ def load(path: str | os.PathLike[str]) -> Model:
     try:
         config = Config.from_json(text)
         network = outline(config)
-        network.load_state_dict(tensors, assign=True)
+        network.load_state_dict(tensors, assign=is_built_in(type(network)))
+    except UnknownNetworkError as error:
+        raise ValueError(f"{file}: {error}") from None
     except (KeyError, TypeError, ValueError, RuntimeError) as error:
+        cause = str(error).strip().replace("\n\t", " ")[:300]
         raise ValueError(
-            f"{file}: holds a model that this version cannot build; upgrade pointcarlo"
+            f"{file}: holds a model that this version cannot build ({cause}); upgrade pointcarlo, "
+            "or use the plugin as it was in training"
         ) from error
-    return Model(network.float().eval(), config)
+    model = Model(network.float().eval(), config)
+    model._replaces_first_aerial = is_default
+    return model
 
 
 def as_model(model: Model | str | os.PathLike[str]) -> Model:

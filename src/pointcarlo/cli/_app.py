@@ -30,11 +30,21 @@ app.command()(view.view)
 def _pointcarlo(
     context: typer.Context,
     version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
+    plugin: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="FILE", help="A Python file or module that registers networks. May be repeated."
+        ),
+    ] = None,
 ) -> None:
     """Deep learning on point clouds. Start with `pointcarlo demo`."""
     if version or context.invoked_subcommand is None:
         print(f"pointcarlo {__version__}" if version else context.get_help())
         raise typer.Exit
+    for each in plugin or ():
+        from pointcarlo.models._registry import import_plugin
+
+        import_plugin(each)
 
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:

@@ -70,25 +70,28 @@ def add_training_flags(command: Any, names: Iterable[str], *, after: str) -> Non
     for name in names:
         kind, text = OPTIONS[name][:2]
         repeats = " May be repeated." * (kind.flag_type not in (int, float, str))
-        option, optional = (
-            typer.Option(metavar=kind.metavar, help=text + repeats),
-            kind.flag_type | None,
-        )
+        spelling = [kind.flag] if kind.flag else []
+        option = typer.Option(*spelling, metavar=kind.metavar, help=text + repeats)
+        optional = kind.flag_type | None
         flag = Annotated[optional, option]  # type: ignore[valid-type]
         added.append(inspect.Parameter(name, own[0].kind, default=None, annotation=flag))
     command.__signature__ = inspect.Signature([*own[:place], *added, *own[place:]])
 
 
-def parsed(parse: Callable[[Any], Any], value: Any, name: str) -> Any:
+def parsed(parse: Callable[[Any], Any], value: Any, name: str, flag: str | None = None) -> Any:
     """A flag's value as a keyword takes it. None if the flag is not given."""
     try:
         return None if value in (None, [], ()) else parse(value)
     except ValueError as error:
-        raise typer.BadParameter(str(error), param_hint=f"--{name.replace('_', '-')}") from None
+        raise typer.BadParameter(str(error), param_hint=flag or f"--{name}") from None
 
 
 def codes(texts: list[str] | None, name: str) -> list[int]:
     return parsed(_classes.parse_codes, texts, name) or []
+
+
+def sets(texts: list[str] | None) -> dict[int, list[int]] | None:
+    return parsed(_classes.parse_sets, texts, "either")
 
 
 def merges(texts: list[str] | None) -> dict[int, int]:

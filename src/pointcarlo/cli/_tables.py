@@ -17,11 +17,24 @@ def print_table(rows: Sequence[Sequence[str]]) -> None:
     first, *widths = (max(map(len, column)) for column in zip(*cells, strict=True))
     for name, *figures in cells:
         aligned = (figure.rjust(width + 3) for figure, width in zip(figures, widths, strict=True))
-        print(name.ljust(first) + "".join(aligned))
+        print((name.ljust(first) + "".join(aligned)).rstrip())
 
 
 def print_scores(task: "Task", scores: dict[str, Any]) -> None:
+    if files := scores.get("files"):
+        rows = [
+            [each["file"], *(task.totals(each).get(name, "") for name in task.totals(scores))]
+            for each in files
+        ]
+        print_table([["file", *task.totals(scores)], *rows])
+        print()
     print_table(task.table(scores))
+    if unpaired := scores.get("unpaired"):
+        print(
+            "without a partner: {predicted:,} points, and {reference:,} of the reference".format(
+                **unpaired
+            )
+        )
     left_out: Counter[int] = Counter()
     for part in scores.get("categories", [scores]):
         left_out.update({row["code"]: row["count"] for row in part.get("left_out", ())})

@@ -8,6 +8,7 @@ from typer import Argument, Option
 
 from pointcarlo.cli import _options as options
 from pointcarlo.cli._console import working
+from pointcarlo.cli._paths import expanded
 from pointcarlo.cli._tables import print_table
 
 
@@ -37,7 +38,7 @@ def compare(
     with working(device) as work:
         result = compare_weightings(
             task,
-            data,
+            expanded(data),
             out,
             given_options(flags, config),
             weightings=weightings.replace(",", " ").split(),

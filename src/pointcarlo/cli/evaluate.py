@@ -1,20 +1,30 @@
 """`pointcarlo evaluate`."""
 
 import json
+from pathlib import Path
 from typing import Annotated
 
 from typer import Option
 
-import pointcarlo as pc
 from pointcarlo.cli import _options as options
 from pointcarlo.cli._console import working
+from pointcarlo.cli._paths import expanded
 from pointcarlo.cli._tables import print_protocols, print_scores
-from pointcarlo.tasks import task_named
 
 
 def evaluate(
     data: options.Data,
     model: options.ModelName = "aerial",
+    reference: Annotated[
+        list[Path] | None,
+        Option(
+            metavar="PATH", help="Files with the true classes: scores DATA's own, with no model."
+        ),
+    ] = None,
+    field: Annotated[
+        str | None,
+        Option(metavar="NAME", help="With --reference, DATA's field of predicted classes."),
+    ] = None,
     split: Annotated[
         str | None,
         Option(metavar="NAME", help="train, validation, test or all. Default: test, if it exists."),
@@ -29,6 +39,11 @@ def evaluate(
     ] = None,
     merge: options.Merge = None,
     ignore: options.Ignore = None,
+    either: Annotated[
+        list[str] | None,
+        Option(metavar="CODE=CODES", help="A label that means one of these, as 100=1,5,6."),
+    ] = None,
+    per_file: Annotated[bool, Option("--per-file", help="Also give each file's scores.")] = False,
     label_field: options.LabelField = None,
     separate: options.Separate = False,
     units: options.Units = None,
@@ -37,7 +52,7 @@ def evaluate(
     device: options.Device = None,
     as_json: options.Json = False,
 ) -> None:
-    """Print a model's scores, over all the files.
+    """Print a model's scores over all the files, or those of their classes against a reference.
 
     Classes are merged and ignored as in training; --merge and --ignore add to that.
     """
@@ -45,17 +60,19 @@ def evaluate(
         "classes": options.codes(classes, "classes") or None,
         "ignore": options.codes(ignore, "ignore"),
     }
-    arguments = locals() | codes | {"merge": options.merges(merge)}
-    from pointcarlo.datasets.catalogue import entries_to_score
-    from pointcarlo.inference._evaluate import possible_protocols
+    arguments = locals() | codes | {"merge": options.merges(merge), "either": options.sets(either)}
+    from pointcarlo.inference._evaluate import score
     from pointcarlo.tasks.prediction import Request
 
-    with working(device) as work:
-        loaded = pc.load(model)
-        task = task_named(loaded.task)
-        request, entries = task.check(Request.of(arguments)), entries_to_score(data, split)
-        names = possible_protocols(loaded, entries, columns) if protocols else ["uniform"]
-        found = task.evaluate(loaded, request, entries, names, work.device, work.progress)
+    paths, truth, names = (
+        expanded(data),
+        expanded(reference or ()) or None,
+        None if protocols else ["uniform"],
+    )
+    with working("cpu" if truth else device, names_device=not truth) as work:
+        task, found = score(
+            paths, model, truth, split, names, Request.of(arguments), work.device, work.progress
+        )
     scores = {name: each._as_json() for name, each in found.items()}
     result = scores if protocols else scores["uniform"]
     if as_json:

@@ -9,6 +9,7 @@ import typer
 
 from pointcarlo.cli._console import USER_ERRORS, print_error
 from pointcarlo.cli._options import Columns, Json
+from pointcarlo.cli._paths import expanded
 
 
 def info(
@@ -29,7 +30,7 @@ def info(
         print_error(error)
         results.append({"file": str(path), "error": str(error)})
 
-    for path in paths:
+    for path in expanded(paths):
         try:
             files = point_files(path)
         except USER_ERRORS as error:

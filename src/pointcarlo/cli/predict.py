@@ -12,6 +12,7 @@ from typer import Argument, Option
 import pointcarlo as pc
 from pointcarlo.cli import _options as options
 from pointcarlo.cli._console import json_so_far, print_error, print_result, working
+from pointcarlo.cli._paths import expanded
 
 
 def predict(
@@ -27,7 +28,7 @@ def predict(
         str | None,
         Option(
             metavar="NAME",
-            help="The field that receives the labels. Default: classification; label for parts.",
+            help="The field that receives the results. Default: classification, or by the task.",
         ),
     ] = None,
     confidence: Annotated[
@@ -36,6 +37,20 @@ def predict(
     keep: Annotated[
         list[str] | None,
         Option(metavar="CODES", help="Points that have these classes keep them, as 7,9,64-67."),
+    ] = None,
+    lock: Annotated[
+        list[str] | None,
+        Option(metavar="CODES", help="As --keep, and no other point gets these classes."),
+    ] = None,
+    height: Annotated[
+        str | None,
+        Option(metavar="NAME", help="A field that receives the height above the ground."),
+    ] = None,
+    vegetation: Annotated[
+        str | None,
+        Option(
+            metavar="LOW,HIGH", help="Split vegetation into 3, 4 and 5 at these heights, as 0.5,2."
+        ),
     ] = None,
     overwrite: Annotated[
         bool, Option("--overwrite", help="Replace outputs that exist. Inputs never are.")
@@ -59,8 +74,11 @@ def predict(
     device: options.Device = None,
     as_json: options.Json = False,
 ) -> None:
-    """Write a copy of each file with labels or normals, or print each shape's class."""
-    arguments = locals() | {"keep": options.codes(keep, "keep")}
+    """Write a copy of each file with its results, or print each shape's class."""
+    arguments = locals() | {
+        "keep": options.codes(keep, "keep"),
+        "lock": options.codes(lock, "lock"),
+    }
     part = options.parse_shard(shard)
     from pointcarlo.inference._predict import plan_job, run_job
     from pointcarlo.tasks.prediction import Request
@@ -75,7 +93,9 @@ def predict(
         redirect_stdout(sys.stderr),
     ):
         request = Request.of(arguments)
-        job, files = plan_job(inputs, pc.load(model), request, overwrite, part, work.progress)
+        job, files = plan_job(
+            expanded(inputs), pc.load(model), request, overwrite, part, work.progress
+        )
         for result, prediction in run_job(
             job, files, device if ray else work.device, work.progress
         ):

@@ -9,6 +9,7 @@ from typer import Argument, Option
 import pointcarlo as pc
 from pointcarlo.cli import _options as options
 from pointcarlo.cli._console import print_note, working
+from pointcarlo.cli._paths import expanded
 from pointcarlo.cli._tables import print_scores
 from pointcarlo.tasks import TASKS_HELP, task_named
 from pointcarlo.tasks.options import OPTIONS
@@ -40,7 +41,10 @@ def train(
     """
     arguments = {name: v for name, v in locals().items() if name not in ("as_json", "flags")}
     for name, value in flags.items():
-        arguments[name] = options.parsed(OPTIONS[name].kind.parse, value, name)
+        arguments[name] = options.parsed(
+            OPTIONS[name].kind.parse, value, name, OPTIONS[name].kind.flag
+        )
+    arguments.update(data=expanded(data), validation=expanded(flags["validation"] or ()) or None)
     from pointcarlo.checkpoint.model import FILE_IN_RUN
     from pointcarlo.training._run import Run
     from pointcarlo.training._world import is_leader

@@ -18,6 +18,8 @@ from pointcarlo._device import Device
 from pointcarlo._progress import Progress, log_notes, share_of
 from pointcarlo._records import Record, digest, read_record, stamp, write_record
 from pointcarlo._threads import map_ahead
+from pointcarlo.checkpoint.checksummed import unshared
+from pointcarlo.checkpoint.model import FIRST_AERIAL, Model, first_aerial
 from pointcarlo.inference._outputs import claimed
 from pointcarlo.io import FileError
 from pointcarlo.io._labels import check_label_output, write_labels
@@ -85,16 +87,33 @@ class Job:
     def identity(self, outcome: Outcome) -> str:
         return digest(self._settings, outcome.input.name, outcome.stamp)
 
+    def is_by_first_aerial(self, outcome: Outcome, record: Record) -> bool:
+        """Whether the default model of version 0.1.0 did the same work, and ours is today's."""
+        facts = outcome.input.name, outcome.stamp
+        return self.predictor.model._replaces_first_aerial and record.job == digest(
+            self._earlier_settings, *facts
+        )
+
     @cached_property
     def _settings(self) -> str:
-        """A digest of the model and the options. Records of every version depend on its form."""
-        model, request = self.predictor.model, self.predictor.request
-        weights = {name: tensor.cpu().contiguous() for name, tensor in model._weights().items()}
+        return self._digest(self.predictor.model)
+
+    @cached_property
+    def _earlier_settings(self) -> str:
+        return self._digest(first_aerial())
+
+    def _digest(self, model: Model) -> str:
+        """Records of every version depend on its form, so later options join only when in use."""
+        request = self.predictor.request
+        later = {
+            name: v for name in ("lock", "height", "vegetation") if (v := getattr(request, name))
+        }
         return digest(
-            hashlib.sha256(safetensors.torch.save(weights)).hexdigest(),
+            hashlib.sha256(safetensors.torch.save(unshared(model._weights()))).hexdigest(),
             model._config.to_json(),
             [request.columns, request.units, request.keep],
             [self.predictor.field or request.field, request.confidence],
+            *[later] * bool(later),
         )
 
 
@@ -165,9 +184,13 @@ class Labeller:
     def _finished(self, outcome: Outcome, output: Path) -> Record | None:
         """The record of an output that needs no redoing."""
         file, record = outcome.input, read_record(output)
-        if record is None or record.job != self._job.identity(outcome):
+        if record is None:
             return None
         doubts = []
+        if record.job != self._job.identity(outcome):
+            if not self._job.is_by_first_aerial(outcome, record):
+                return None
+            doubts.append(f"the earlier default model, now named {FIRST_AERIAL}, labelled it")
         if record.context != outcome.context:
             doubts.append("the files around it have changed")
         if record.version != pointcarlo.__version__:

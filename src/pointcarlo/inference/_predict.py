@@ -30,6 +30,10 @@ def predict(
     field: str | None = None,
     confidence: str | None = None,
     keep: Iterable[int] = (),
+    lock: Iterable[int] = (),
+    height: str | bool | None = None,
+    vegetation: tuple[float, float] | None = None,
+    embeddings: bool = False,
     overwrite: bool = False,
     category: str | None = None,
     units: str | None = None,
@@ -38,14 +42,22 @@ def predict(
     device: Device = None,
     progress: Progress | None = None,
 ) -> Prediction:
-    """Give every point of a file or a scan a label or a normal, or the whole of it a class.
+    """Give every point of a file or a scan a label, a number or a normal, or all a class.
 
     Args:
         model: A model, its file, its run folder, or "aerial", which comes with the package.
-        out: Where to write a copy of the source file, with the labels or the normals.
-        field: The field that receives labels: by default "classification", or "label" for parts.
+        out: Where to write a copy of the source file, with the results.
+        field: The field that receives labels: by default "classification", "label" for parts,
+            and "predicted_" with the learnt field's name for "regress".
         confidence: For "segment": a field of `out` that receives each label's probability.
-        keep: For "segment": points that have one of these classes keep it.
+        keep: For "segment": points that have one of these classes keep it. Noise and artefacts
+            that are kept (7, 18, and 64 upwards) are no context for the others.
+        lock: As `keep`, and no other point gets these classes, but its best other one.
+        height: For "segment": a field of `out` that receives each point's height above the
+            result's class 2, in metres. True gives the heights and writes no field.
+        vegetation: For "segment": two heights in metres, at which vegetation is split into the
+            classes 3, 4 and 5.
+        embeddings: Whether the result has the input of the network's last linear layer.
         overwrite: Whether an existing `out` is replaced. The source never is.
         category: For "parts": the kind of shape. By default, a folder round the file names it.
         units: For scenes: "m", "cm", "mm", "ft" or "us-ft", or a horizontal and a vertical
@@ -61,8 +73,9 @@ def predict(
     request = task.check(Request.of(locals(), arrays=True))
     if isinstance(source, Scan) and out is not None:
         raise TypeError("out needs a file as the source; io.write saves a scan")
-    if out is None and confidence is not None:
-        raise ValueError("confidence names a field of out, which is not given")
+    for name, value in {"confidence": confidence, "height": height}.items():
+        if out is None and isinstance(value, str):
+            raise ValueError(f"{name} names a field of out, which is not given")
     entry = (
         Entry(Path("the scan")).holding(source) if isinstance(source, Scan) else Entry(Path(source))
     )
@@ -89,6 +102,9 @@ def predict_files(
     field: str = "classification",
     confidence: str | None = None,
     keep: Iterable[int] = (),
+    lock: Iterable[int] = (),
+    height: str | None = None,
+    vegetation: tuple[float, float] | None = None,
     overwrite: bool = False,
     separate: bool = False,
     shard: tuple[int, int] = (1, 1),
@@ -109,6 +125,7 @@ def predict_files(
         inputs: Point files, or folders of them.
         out: A folder or, for one input, a file.
         model: A model of scenes, as in `predict`.
+        field: As in `predict`. For "regress", the default stands for that task's.
         separate: Whether each file is labelled alone, with no margin from the others.
         shard: (i, n) does only part i, from 1, of n parts of the files.
         ray: The address of a Ray cluster to spread the files over, or "local" to start one.
@@ -116,7 +133,11 @@ def predict_files(
 
     The other arguments are those of `predict`.
     """
-    model, request = as_model(model), Request.of(locals())
+    # The default stands for each task's own.
+    model, request = (
+        as_model(model),
+        Request.of(locals(), field=None if field == "classification" else field),
+    )
     if "separate" not in task_named(model.task).takes:
         raise ValueError(f"predict_files is for models of scenes; this one is for {model.task}")
     job, files = plan_job(

@@ -3,9 +3,12 @@
 import logging
 import math
 import os
+import pickle
 import queue
+import sys
 from collections import Counter, deque
 from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
 from logging.handlers import QueueHandler
 from pathlib import Path
 from typing import Any
@@ -14,6 +17,7 @@ from pointcarlo._device import Device
 from pointcarlo._progress import Progress, log, silent
 from pointcarlo.inference._cluster import connected
 from pointcarlo.inference._labeller import FileResult, Job, Labeller, Outcome
+from pointcarlo.models._registry import is_built_in
 
 # A worker needs up to 3 GB, which most machines have for every four cores.
 _CORES_PER_WORKER = 4
@@ -23,13 +27,14 @@ _ATTEMPTS = 3
 
 
 class _Worker:
-    def start(self, job: Job, device: str, folder: str | None) -> None:
+    def start(self, packed: bytes, paths: list[str], device: str, folder: str | None) -> None:
+        sys.path += [path for path in paths if path not in sys.path]
         if folder:
             os.chdir(folder)
         self._notes: queue.SimpleQueue[logging.LogRecord] = queue.SimpleQueue()
         log.setLevel(logging.INFO)
         log.addHandler(QueueHandler(self._notes))
-        self._labeller = Labeller(job, device)
+        self._labeller = Labeller(pickle.loads(packed), device)
 
     def label(self, files: Sequence[Path]) -> tuple[list[FileResult], list[str]]:
         results = [outcome.result() for outcome in self._labeller.label(files, silent)]
@@ -71,6 +76,18 @@ def plan_workers(nodes: Sequence[dict[str, float]], device: Device) -> tuple[int
     return sum(size // cores for size in sizes), cores, 0
 
 
+def _packed(job: Job) -> bytes:
+    """With the code of a user's own network, which the workers may have no way to import."""
+    from ray import cloudpickle
+
+    kind = type(job.predictor.model._plain())
+    with ExitStack() as stack:
+        if not is_built_in(kind) and (module := sys.modules.get(kind.__module__)):
+            cloudpickle.register_pickle_by_value(module)
+            stack.callback(cloudpickle.unregister_pickle_by_value, module)
+        return cloudpickle.dumps(job)
+
+
 def _dispatch(
     actor: Any, count: int, job: Job, files: Sequence[Path], device: str
 ) -> Iterator[FileResult]:
@@ -79,7 +96,7 @@ def _dispatch(
     from ray import exceptions
 
     is_relative = any(p and not p.is_absolute() for pair in job.plan.items() for p in pair)
-    start = ray.put(job), device, str(Path.cwd()) if is_relative else None
+    start = ray.put(_packed(job)), sys.path, device, str(Path.cwd()) if is_relative else None
     fresh, again = deque(files), deque[Path]()
     deaths: Counter[Path] = Counter()
     failed_starts = 0

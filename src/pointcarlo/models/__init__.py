@@ -7,6 +7,7 @@ Sampled Point Clouds" (Hermosilla, Ritschel, Vázquez, Vinacua and Ropinski, 201
 from pointcarlo.models._classification import MCClass, MCClassH, MCClassS
 from pointcarlo.models._encoder import Encoder
 from pointcarlo.models._normals import MCNorm, MCNormS
+from pointcarlo.models._registry import register
 from pointcarlo.models._segmentation import MCSeg, MCSegScanNet
 from pointcarlo.models._unet import UNet
 
@@ -20,4 +21,5 @@ __all__ = [
     "MCSeg",
     "MCSegScanNet",
     "UNet",
+    "register",
 ]

@@ -36,9 +36,20 @@ class PointLinear(nn.Linear):
         return super().forward(with_rows(input, rows))[:count]
 
 
+class ReLU(nn.ReLU):
+    """In place, except on a view, which is what a backward hook makes of a module's input."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return (
+            input.relu()
+            if torch.compiler.is_compiling() or input._base is not None
+            else input.relu_()
+        )
+
+
 def activation(channels: int, dropout: float = 0.0) -> nn.Sequential:
     """Batch norm, ReLU and dropout."""
-    return nn.Sequential(BatchNorm(channels), nn.ReLU(inplace=True), nn.Dropout(dropout))
+    return nn.Sequential(BatchNorm(channels), ReLU(inplace=True), nn.Dropout(dropout))
 
 
 def dense(in_channels: int, out_channels: int) -> nn.Sequential:

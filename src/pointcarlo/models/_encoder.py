@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from itertools import pairwise
 
+import torch
 from torch import Tensor, nn
 
 from pointcarlo.hierarchy import Hierarchy
@@ -20,7 +21,7 @@ class Encoder(nn.Module):
     """Gives every cloud one score per class.
 
     `model(features, clouds)` takes features [N, in_channels] and returns scores
-    [num_clouds, num_classes].
+    [num_clouds, num_classes], zero for an empty cloud.
 
     Args:
         spacings: The Poisson-disk spacing of each level, in the coordinates' units. All radii
@@ -61,13 +62,17 @@ class Encoder(nn.Module):
             )
             for fine, spacing in enumerate(self.spacings)
         ]
+        # Empty clouds must not reach the head, whose batch norm would count them.
+        present, owners = levels[-1].batch.unique(return_inverse=True)
         features = self.embed(features)
         for down, within, (between, around) in zip(self.down, self.within, searches, strict=True):
             features = down(features, between)
             features = features + within(features, around)
 
-        features = self.widen(features).float()
-        # They follow a ReLU, so zero is a floor, and is what an empty cloud keeps.
-        greatest = features.new_zeros(clouds.num_clouds, features.shape[1])
-        owners = levels[-1].batch[:, None].expand_as(features)
-        return self.head(greatest.scatter_reduce(0, owners, features, "amax"))
+        features = self.widen(features)
+        wide = features.to(torch.promote_types(features.dtype, torch.float32))
+        # They follow a ReLU, so zero is a floor.
+        greatest = wide.new_zeros(len(present), wide.shape[1])
+        greatest = greatest.scatter_reduce(0, owners[:, None].expand_as(wide), wide, "amax")
+        scores = self.head(greatest.to(features.dtype))
+        return scores.new_zeros(clouds.num_clouds, scores.shape[1]).index_copy(0, present, scores)

@@ -1,21 +1,111 @@
 """Networks by name. A model file holds a name from here, and never code."""
 
+import importlib.util
+import sys
+import zlib
 from collections.abc import Mapping
+from importlib.metadata import entry_points
 from inspect import Parameter, signature
+from pathlib import Path
+from typing import Any, TypeVar
 
 from torch import nn
 
+Network = TypeVar("Network", bound=type[nn.Module])
+
+_GROUP = "pointcarlo.networks"
 _NETWORKS: dict[str, type[nn.Module]] = {}
 
 
-def register(network: type[nn.Module]) -> type[nn.Module]:
-    _NETWORKS[network.__name__] = network
+class UnknownNetworkError(ValueError):
+    pass
+
+
+def register(network: Network) -> Network:
+    """A class decorator that lets `train`, `load` and the commands know a network by its name.
+
+    The class is made as `Network(in_channels, num_classes, **arguments)`, and called as
+    `network(features, clouds)`. It gets `width`, `weighting` and `spacings` if it takes them, and
+    may say how far it sees as `margin`, in metres.
+    """
+    if not (isinstance(network, type) and issubclass(network, nn.Module)):
+        raise TypeError(f"register takes a subclass of torch.nn.Module, not {network!r}")
+    known = _NETWORKS.get(name := network.__name__, network)
+    # A module that is reloaded, or a notebook's cell that is run again, replaces its own class.
+    is_redefined = known.__module__ == network.__module__ and network.__qualname__ == name
+    if known is not network and not is_redefined:
+        raise ValueError(f"the network name {name!r} is taken, by a class in {known.__module__}")
+    _NETWORKS[name] = network
     return network
 
 
 def network_class(name: str) -> type[nn.Module]:
+    if name not in _NETWORKS:
+        for entry in entry_points(group=_GROUP, name=name):
+            try:
+                offered = entry.load()
+            except Exception as error:
+                raise ImportError(
+                    f"network {name!r} cannot be imported from {entry.value}: {error!r}"
+                ) from error
+            if isinstance(offered, type) and issubclass(offered, nn.Module):
+                _NETWORKS.setdefault(name, offered)
+    if name not in _NETWORKS:
+        raise UnknownNetworkError(
+            f"no network is named {name!r}; import the file that registers it, as with "
+            "`pointcarlo --plugin FILE`, or install the package that offers it"
+        )
     return _NETWORKS[name]
+
+
+def is_built_in(network: type) -> bool:
+    return network.__module__.startswith("pointcarlo.")
 
 
 def parameters_of(name: str) -> Mapping[str, Parameter]:
     return signature(network_class(name)).parameters
+
+
+def build(name: str, in_channels: int, outputs: int, arguments: Mapping[str, Any]) -> nn.Module:
+    return network_class(name)(*_sizes(name, in_channels, outputs), **arguments)
+
+
+def check_arguments(name: str, arguments: Mapping[str, Any]) -> None:
+    try:
+        signature(network_class(name)).bind(*_sizes(name, 1, 1), **arguments)
+    except TypeError as error:
+        taken = ", ".join(parameters_of(name))
+        raise ValueError(f"network {name}: {error}; its arguments are {taken}") from None
+
+
+def _sizes(name: str, in_channels: int, outputs: int) -> list[int]:
+    """The paper's networks for normals are not told the number of outputs."""
+    is_told = "num_classes" in parameters_of(name) or not is_built_in(network_class(name))
+    return [in_channels, outputs] if is_told else [in_channels]
+
+
+def import_plugin(plugin: str) -> None:
+    """A Python file, which may import its neighbours, or the name of a module."""
+    path = Path(plugin).expanduser().resolve()
+    try:
+        if not plugin.endswith(".py") and not path.is_file():
+            sys.path += {str(Path.cwd())}.difference(sys.path)
+            importlib.import_module(plugin)
+            return
+        sys.path += {str(path.parent)}.difference(sys.path)
+        found = importlib.util.find_spec(path.stem) if path.stem.isidentifier() else None
+        # Under its own name where that leads to it, so that other plugins may import it too.
+        is_free = found is not None and found.origin == str(path)
+        name = path.stem if is_free else f"plugin_{zlib.crc32(bytes(path)):08x}"
+        if name not in sys.modules:
+            spec = importlib.util.spec_from_file_location(name, path)
+            if spec is None or spec.loader is None:
+                raise ImportError("it is no Python file")
+            sys.modules[name] = module = importlib.util.module_from_spec(spec)
+            try:
+                spec.loader.exec_module(module)
+            except BaseException:
+                del sys.modules[name]
+                raise
+    except Exception as error:
+        raise ImportError(f"plugin {plugin}: {type(error).__name__}: {error}") from error

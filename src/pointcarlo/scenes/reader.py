@@ -17,7 +17,7 @@ from pointcarlo.datasets.source import Columns, Source, check_colour
 from pointcarlo.io import FileError, Scan
 from pointcarlo.io._fields import common_name
 from pointcarlo.io._units import ground_scale, look_like_degrees, parse_units, unit_lengths
-from pointcarlo.scenes.scene import NO_LABEL
+from pointcarlo.scenes.scene import NO_LABEL, WITHHELD
 
 Result = TypeVar("Result")
 Scale = tuple[float, float]
@@ -38,6 +38,8 @@ class Reading:
         decimals: Coordinates are rounded, so that the file's unit leaves no trace in the sampling.
         label_fields: The first of these that a file has gives the labels.
         has_classes: Whether labels are class codes, and not any numbers.
+        keeps_withheld: Withheld points come too, labelled WITHHELD.
+        in_metres: If not, coordinates stay as the file has them.
         legacy: Points are taken as by version 0.1.0, so that its stopped runs go on unchanged.
     """
 
@@ -49,6 +51,8 @@ class Reading:
     label_purpose: str = "for the labels (--label-field names another)"
     has_classes: bool = True
     relabelling: Relabelling = AS_THEY_ARE
+    keeps_withheld: bool = False
+    in_metres: bool = True
     legacy: bool = False
 
     def __post_init__(self) -> None:
@@ -84,25 +88,25 @@ class SceneReader:
     def map(self, function: Callable[[Chunk], Result]) -> Iterator[Result]:
         """`function` of each chunk, in order. It runs on other threads, beside the decoder."""
 
-        def work(item: tuple[int, Scan, np.ndarray]) -> tuple[Result, np.ndarray]:
-            chunk, withheld = self._convert(*item)
-            tally = [len(chunk.rows), withheld, *(column.any() for column in chunk.values.T)]
-            return function(chunk), np.array(tally)
+        def work(item: tuple[int, Scan, np.ndarray]) -> tuple[Result, list[int]]:
+            chunk, finite, withheld = self._convert(*item)
+            return function(chunk), [finite, withheld, *(column.any() for column in chunk.values.T)]
 
         totals = np.zeros(2 + len(self._reading.fields), int)
         for result, tally in map_ahead(work, self._scans()):
             totals += tally
             yield result
-        used, withheld, *has_values = totals.tolist()
-        self.notes += passed_over(self.count - used - withheld)
+        finite, withheld, *has_values = totals.tolist()
+        self.notes += passed_over(self.count - finite)
         if withheld:
             self.notes.append(f"{withheld:,} points are flagged as withheld, and are passed over")
-        if used:
+        if finite > withheld:
             check_colour(self.name, self._reading.fields, has_values)
 
     def _scans(self) -> Iterator[tuple[int, Scan, np.ndarray]]:
         """Each chunk with its first row, and the factors that take it to metres."""
-        reading, factors = self._reading, None
+        reading = self._reading
+        factors = None if reading.in_metres else np.ones(3)
         names = {*reading.fields, *reading.label_fields, "withheld"}
         names.update(RETURNS if RETURNS.keys() & reading.fields.keys() else ())
         scans = self._entry.chunks({*names, *map(common_name, names)}, reading.columns)
@@ -120,6 +124,8 @@ class SceneReader:
         self.notes += scan.notes
         if reading.label_fields:
             self.label_field = Source(scan).label_field(reading.label_fields)
+        if not reading.in_metres:
+            return np.ones(3)
         try:
             if unit_lengths(scan, reading.units) is None:
                 self.notes.append(
@@ -155,21 +161,24 @@ class SceneReader:
             )
         return self.scale
 
-    def _convert(self, first_row: int, scan: Scan, factors: np.ndarray) -> tuple[Chunk, int]:
-        """The chunk, and the number of withheld points that are left out of it."""
-        reading, source, withheld = self._reading, Source(scan, self.name), 0
-        flags = scan.fields.get("withheld")
-        if (
-            flags is not None
-            and flags.ndim == 1
-            and flags.dtype.kind in "biuf"
-            and not reading.legacy
-        ):
-            withheld = int((source.usable & (flags > 0)).sum())
-            source.usable &= ~(flags > 0)
-        rows = first_row + np.flatnonzero(source.usable)
-        points = self._rounded(source.points() * factors)
-        return Chunk(points, self._values(source), self._labels(source, len(rows)), rows), withheld
+    def _convert(self, first_row: int, scan: Scan, factors: np.ndarray) -> tuple[Chunk, int, int]:
+        """The chunk, and the numbers of its finite points and of the withheld among them."""
+        reading, source = self._reading, Source(scan, self.name)
+        finite, flags = int(source.usable.sum()), scan.fields.get("withheld")
+        if flags is None or flags.ndim != 1 or flags.dtype.kind not in "biuf" or reading.legacy:
+            flags = np.zeros(len(scan), bool)
+        withheld = source.usable & (flags > 0)
+        if not reading.keeps_withheld:
+            source.usable &= ~withheld
+        rows = np.flatnonzero(source.usable)
+        points, labels = self._rounded(source.points() * factors), self._labels(source, len(rows))
+        if reading.keeps_withheld:
+            labels = np.where(withheld[rows], np.int32(WITHHELD), labels)
+        return (
+            Chunk(points, self._values(source), labels, first_row + rows),
+            finite,
+            int(withheld.sum()),
+        )
 
     def _rounded(self, points: np.ndarray) -> np.ndarray:
         if (decimals := self._reading.decimals) is None:

@@ -14,7 +14,10 @@ from pointcarlo._progress import Progress
 from pointcarlo._threads import map_ahead
 from pointcarlo.checkpoint import Model
 from pointcarlo.checkpoint.config import SceneSetup
+from pointcarlo.models._embeddings import WithEmbeddings
+from pointcarlo.models._registry import is_built_in
 from pointcarlo.models._unet import UNet
+from pointcarlo.scenes.frames import needs_local_coordinates
 from pointcarlo.scenes.survey import Site
 from pointcarlo.scenes.tiles import cut_into_tiles
 from pointcarlo.structures import Clouds
@@ -29,13 +32,17 @@ _PART_POINTS = {"cpu": 65_536, "cuda": 1_000_000}
 # Each holds a block in memory. This many keep ahead of the network.
 _READERS = {"cpu": 1, "cuda": 2}
 _DENSE_POINTS_PER_SQUARED_SPACING = 4
+# In spacings: about as wide as a training crop.
+_LOCAL_TILE = 80
 
 
 class _Block(NamedTuple):
     points: np.ndarray
     values: np.ndarray
+    wanted: int
+    """The block's own points come first. The rest are its surroundings."""
     records: np.ndarray
-    """Those of the block's own points, which come first. The rest are its surroundings."""
+    """Of the wanted points, and then of those that are hidden from the network."""
 
 
 def check_tile_size(tile_size: float | None, setup: SceneSetup) -> None:
@@ -46,21 +53,41 @@ def check_tile_size(tile_size: float | None, setup: SceneSetup) -> None:
 
 
 class SceneRunner:
-    """A copy of a model's network on a device."""
+    """A copy of a model's network on a device. Embeddings come as a last result, if asked for."""
 
     def __init__(
-        self, model: Model, device: Device, decode: Decode, tile_size: float | None = None
+        self,
+        model: Model,
+        device: Device,
+        decode: Decode,
+        tile_size: float | None = None,
+        embeddings: bool = False,
     ) -> None:
         self._config, self._setup = model._config, model._config.scenes
-        self._decode, self._tile_size = decode, tile_size
+        self._decode, self._embeddings = decode, embeddings
         self._device = pick_device(device)
-        self._network = model._copy_for(self._device)
         self._tile_points = _TILE_POINTS[self._device.type]
+        network = model._copy_for(self._device)
+        self._is_local = not is_built_in(type(network)) and needs_local_coordinates(
+            network, self._config, self._device
+        )
+        self._tile_size = tile_size or (
+            _LOCAL_TILE * self._setup.spacing if self._is_local else math.inf
+        )
+        self._network = WithEmbeddings(network) if embeddings else network
 
     def blocks(
-        self, site: Site, progress: Progress
+        self,
+        site: Site,
+        progress: Progress,
+        hidden: Sequence[int] = (),
+        only: np.ndarray | None = None,
     ) -> Iterator[tuple[np.ndarray, list[np.ndarray]]]:
-        """The store's records of a file, a block at a time, and the results for them."""
+        """The store's records of a file, a block at a time, and the results for them.
+
+        The network does not see points with a `hidden` label, and their results are 0. `only`
+        tells which of the file's occupied cells are needed, if not all.
+        """
         done, total = 0, len(site.own)
 
         def advance(count: int) -> None:
@@ -71,9 +98,18 @@ class SceneRunner:
             )
 
         advance(0)
-        read, readers = partial(self._read_block, site), _READERS[self._device.type]
-        for points, values, records in map_ahead(read, self._plan_blocks(site), readers):
-            yield records, self.run(points, values, len(records), advance)
+        read, readers = partial(self._read_block, site, hidden), _READERS[self._device.type]
+        for points, values, wanted, records in map_ahead(
+            read, self._plan_blocks(site, only), readers
+        ):
+            results = self.run(points, values, wanted, advance)
+            if unseen := len(records) - wanted:
+                results = [
+                    np.r_[part, np.zeros_like(part, shape=(unseen, *part.shape[1:]))]
+                    for part in results
+                ]
+                advance(unseen)
+            yield records, results
 
     @torch.no_grad()
     def run(
@@ -90,60 +126,73 @@ class SceneRunner:
         features = self._config.inputs.features(
             positions, torch.from_numpy(values).to(self._device)
         )
-        nothing = self._decode(features.new_empty(0, self._config.num_outputs))
-        results = [part.new_empty(wanted, *part.shape[1:]) for part in nothing]
+        results: list[Tensor] = []
         for rows, is_inner in cut_into_tiles(
             positions,
             margin=self._setup.margin,
-            max_side=self._tile_size or math.inf,
+            max_side=self._tile_size,
             max_points=self._tile_points,
             wanted=wanted,
         ):
             _check_tile_points(len(rows))
             inner = is_inner.nonzero()[:, 0]
             tile = positions.index_select(0, rows), features.index_select(0, rows)
-            own = rows[inner]
-            for result, part in zip(
-                results, self._decode(self._outputs(*tile, inner)), strict=True
-            ):
+            own, parts = rows[inner], self._results(self._outputs(*tile, inner))
+            results = results or [part.new_empty(wanted, *part.shape[1:]) for part in parts]
+            for result, part in zip(results, parts, strict=True):
                 result[own] = part
             on_tile(len(inner))
+        results = results or self._results(features.new_empty(0, self._config.num_outputs))
         return [result.cpu().numpy() for result in results]
+
+    def _results(self, outputs: Tensor) -> list[Tensor]:
+        count, outputs = self._config.num_outputs, outputs.float()
+        return [*self._decode(outputs[:, :count]), *[outputs[:, count:]] * self._embeddings]
 
     def _outputs(self, points: Tensor, features: Tensor, inner: Tensor) -> Tensor:
         """The network's result at the `inner` rows of one tile."""
+        if self._is_local:
+            points = (points - points[inner].mean(dim=0)).float()
         if type(self._network) is not UNet:
             return self._network(features, Clouds(points))[inner]
         parts = inner.split(_PART_POINTS[self._device.type])
         return torch.cat([*self._network._scores_in_parts(features, Clouds(points), parts)])
 
-    def _plan_blocks(self, site: Site) -> list[np.ndarray]:
+    def _plan_blocks(self, site: Site, only: np.ndarray | None) -> list[np.ndarray]:
         """The first and last cell of rectangles that, with their margin, fit in one tile."""
         places, numbers = zip(*(s.cell_counts() for s in (site.own, *site.around)), strict=True)
-        cells = torch.from_numpy(np.concatenate(places, dtype=np.float64))
-        costs = counts = torch.from_numpy(np.concatenate(numbers))
+        is_wanted = np.zeros(sum(map(len, places)), bool)
+        is_wanted[: len(places[0])] = True if only is None else only
+        order = np.argsort(~is_wanted, kind="stable")
+        cells = torch.from_numpy(np.concatenate(places, dtype=np.float64)[order])
+        costs = counts = torch.from_numpy(np.concatenate(numbers)[order])
         if self._device.type == "cpu":
             # The points of a sparse cell count double: the network's coarser levels keep most.
             dense = (
-                _DENSE_POINTS_PER_SQUARED_SPACING * (self._setup.margin / self._setup.spacing) ** 2
+                _DENSE_POINTS_PER_SQUARED_SPACING * (self._setup.cell / self._setup.spacing) ** 2
             )
             costs = counts.maximum((2 * counts).clamp(max=round(dense)))
         blocks = []
         for rows, inner in cut_into_tiles(
-            cells, margin=1, max_points=self._tile_points, weights=costs, wanted=len(places[0])
+            cells, margin=1, max_points=self._tile_points, weights=costs, wanted=is_wanted.sum()
         ):
             # A block is not cut below two cells a side, and a tile may be a fourth of that.
             _check_tile_points(int(counts[rows].sum()) // 4)
             blocks.append(torch.stack(cells[rows[inner]].aminmax(dim=0)).long().numpy())
         return blocks
 
-    def _read_block(self, site: Site, block: np.ndarray) -> _Block:
-        rings = math.ceil(self._setup.reach(self._config.inputs) / self._setup.margin)
+    def _read_block(self, site: Site, hidden: Sequence[int], block: np.ndarray) -> _Block:
+        rings = math.ceil(self._setup.reach(self._config.inputs) / self._setup.cell)
         wider = block + np.array([[-rings], [rings]])
         parts = [site.own.read(block), site.own.read(wider, hole=block)]
         parts += [scene.read(wider) for scene in site.around]
+        records = parts[0]
+        if hidden:
+            unseen = records[np.isin(records["label"], hidden)]
+            parts = [part[~np.isin(part["label"], hidden)] for part in parts]
+            records = np.concatenate([parts[0], unseen])
         points, values = (np.concatenate([p[name] for p in parts]) for name in ("point", "values"))
-        return _Block(points, values, parts[0])
+        return _Block(points, values, len(parts[0]), records)
 
 
 def _check_tile_points(count: int) -> None:

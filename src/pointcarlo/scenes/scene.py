@@ -7,6 +7,7 @@ import numpy as np
 
 # In a column of class codes, stands for a field's NaN.
 NO_LABEL = -(2**31)
+WITHHELD = NO_LABEL + 1
 
 
 class Scene(NamedTuple):

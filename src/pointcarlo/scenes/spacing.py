@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from pointcarlo._progress import log
 from pointcarlo.datasets.entry import Entry
 from pointcarlo.io._spacing import neighbor_distances
 from pointcarlo.scenes.reader import Reading, SceneReader
@@ -16,6 +17,7 @@ _POINTS_IN_PATCHES = 250_000
 _AIRBORNE_SPACING = 0.4
 # In distances between points. Finer, a level repeats the input; coarser, it wastes the detail.
 _FINEST, _COARSEST = 1.5, 5
+_MOST_DENSE, _MOST_SPARSE = 300, 25
 
 
 def measure_spacing(files: Sequence[Entry], reading: Reading) -> float:
@@ -37,6 +39,16 @@ def proposed_spacing(distance: float) -> float:
     """To one digit, so that like scans get the same."""
     spacing = min(max(_AIRBORNE_SPACING, _FINEST * distance), _COARSEST * distance)
     return float(f"{spacing:.1g}")
+
+
+def check_unit(file: object, distance: float, spacing: float = _AIRBORNE_SPACING) -> None:
+    """Warns where the points' distance is far from any that a network of this spacing could use."""
+    if distance < spacing / _MOST_DENSE or distance > spacing * _MOST_SPARSE:
+        how = f"about {distance:.2g} m" if distance < spacing else f"{distance:.2g} m or more"
+        log.warning(
+            f"{file}: its points lie {how} apart, which is no plausible spacing; if its "
+            "coordinates are in another unit, such as mm, give --units"
+        )
 
 
 def _patches(file: Entry, reading: Reading, rng: np.random.Generator) -> tuple[np.ndarray, int]:

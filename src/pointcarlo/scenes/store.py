@@ -18,6 +18,7 @@ from pointcarlo.scenes.scene import Scene, count_groups, groups_of
 _COLUMN_STRIDE = 1 << 32
 _RUN_POINTS = 1 << 20
 _MOST_SAMPLED = 2_000_000
+_FEWEST_TO_JUDGE = 100
 
 
 class Run(NamedTuple):
@@ -116,6 +117,15 @@ class StoredScene:
             counts = np.bincount(places, np.r_[counts, np.diff(splits)]).astype(np.int64)
         columns, rows = np.divmod(keys + _COLUMN_STRIDE // 2, _COLUMN_STRIDE)
         return np.stack([columns, rows - _COLUMN_STRIDE // 2], axis=1), counts
+
+    def spacing(self) -> float:
+        """Roughly how far apart in plan its points lie, up to a cell's side. NaN for a few."""
+        if len(self) < _FEWEST_TO_JUDGE:
+            return math.nan
+        counts = np.sort(self.cell_counts()[1])
+        typical = counts[counts.cumsum().searchsorted(len(self) / 2)]
+        extent = np.ptp(self.box(), axis=0).max() or math.nan
+        return float(min(extent, self.store.cell) / math.sqrt(typical))
 
     def read(self, cells: np.ndarray, hole: np.ndarray | None = None) -> np.ndarray:
         """The records in a rectangle of cells, from its first to its last, but not in `hole`."""

@@ -12,6 +12,7 @@ from pointcarlo.checkpoint.config import SceneSetup
 from pointcarlo.datasets.entry import Entry
 from pointcarlo.io import FileError
 from pointcarlo.scenes.reader import Reading, Scale, SceneReader
+from pointcarlo.scenes.spacing import check_unit
 from pointcarlo.scenes.store import Store, StoredScene
 
 # Files that were read for one neighbour stay in the temporary folder for the next, up to these.
@@ -19,7 +20,7 @@ _SPARE_STORES, _SPARE_BYTES = 64, 4 << 30
 
 
 class Site(NamedTuple):
-    """A file that has been read, and the files around it. Cells are one margin wide."""
+    """A file that has been read, and the files around it. A cell is at least a margin wide."""
 
     file: SceneReader
     own: StoredScene
@@ -84,6 +85,8 @@ class Survey:
         """`on_chunk` may raise, to stop the reading."""
         site = self._read(file, None, on_chunk)
         log_notes(file, site.file.notes)
+        if self._reading.units is None:
+            check_unit(file, site.own.spacing(), self._setup.spacing)
         around = []
         for other in self.around(file, site):
             try:
@@ -107,7 +110,7 @@ class Survey:
         key = (file, scale, *([] if entry.layout.read else stamp(file)))
         if (site := self._sites.pop(key, None)) is None:
             reader, runs = SceneReader(entry, reading, scale), []
-            store = Store(len(reading.fields), self._setup.margin, has_classes=reading.has_classes)
+            store = Store(len(reading.fields), self._setup.cell, has_classes=reading.has_classes)
             for part in reader.map(store.add):
                 on_chunk()
                 runs += part

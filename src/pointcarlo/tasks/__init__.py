@@ -9,6 +9,7 @@ if TYPE_CHECKING:
 # Each names a module here with a `TASK`. They are imported at first use, so that help is quick.
 TASKS = {
     "segment": "a class for each point of a scene",
+    "regress": "a number for each point of a scene",
     "classify": "a class for each shape",
     "parts": "a part for each point of a shape",
     "normals": "a normal for each point of a shape",

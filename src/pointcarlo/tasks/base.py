@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, fields
 from typing import Any, ClassVar, NamedTuple, Protocol
 
@@ -10,21 +11,22 @@ import torch
 from torch import Tensor
 
 from pointcarlo._device import Device
-from pointcarlo._progress import Progress
+from pointcarlo._progress import Progress, log
 from pointcarlo.checkpoint import Model
 from pointcarlo.checkpoint.config import Config
 from pointcarlo.checkpoint.inputs import InputField
 from pointcarlo.datasets.batch import IGNORED, Batch
 from pointcarlo.datasets.entry import Entry
-from pointcarlo.models._registry import parameters_of
+from pointcarlo.models._registry import check_arguments, is_built_in, network_class, parameters_of
 from pointcarlo.tasks import TASKS, task_named
-from pointcarlo.tasks.options import OPTIONS, Options
+from pointcarlo.tasks.options import OPTIONS, Options, checked
 from pointcarlo.tasks.prediction import EVERY_TASK_TAKES, Predictor, Request
 
 Loss = Callable[[Tensor, Tensor], Tensor]
 Table = list[list[str]]
 
 _DEFAULT_STEPS = 2000
+_OFFERED = {"width", "weighting", "spacings", "num_categories"}
 
 
 class AnyScores(Protocol):
@@ -66,6 +68,7 @@ class Plan:
     start: Config | None
     legacy: bool
     progress: Progress
+    validates: bool = True
 
 
 class TrainingData(Protocol):
@@ -77,7 +80,7 @@ class TrainingData(Protocol):
         """The plan's, with those filled in that the data decides."""
 
     def class_counts(self) -> np.ndarray:
-        """For each output, how often it is the target. Empty without classes."""
+        """How often each target occurs."""
 
     def summary(self) -> list[str]:
         """Lines about the data, for the user."""
@@ -137,11 +140,7 @@ class Task(ABC):
 
     def loss(self, data: TrainingData, device: torch.device) -> Loss:
         """Of a network's float32 outputs and a batch's targets."""
-        weights = np.ones(len(data.config.codes))
-        if data.options.class_weights == "balanced":
-            # The paper's weights: the rarest class counts at most 4.3 times the commonest.
-            weights = 1 / np.log(1.2 + (counts := data.class_counts()) / counts.sum())
-        tensor = torch.tensor(weights, dtype=torch.float32, device=device)
+        tensor = class_weights(data, device)
         return lambda scores, targets: cross_entropy(scores, targets, tensor, self.label_smoothing)
 
     def identities(self, config: Config) -> Sequence[Hashable]:
@@ -149,13 +148,22 @@ class Task(ABC):
         return config.codes
 
     def network_defaults(self, network: str) -> dict[str, Any]:
-        parameters = parameters_of(network)
-        return {name: parameters[name].default for name in ("width", "weighting")}
+        """A default that is no value of our option stays the network's own affair."""
+        defaults: dict[str, Any] = {}
+        for name in parameters_of(network).keys() & {"width", "weighting"}:
+            with suppress(ValueError):
+                defaults |= checked({name: parameters_of(network)[name].default})
+        return defaults
 
     def network_arguments(self, options: Options, spacings: Sequence[float]) -> dict[str, Any]:
+        name, given = options.network, options.arguments or {}
         offered = {"width": options.width, "weighting": options.weighting, "spacings": spacings}
-        taken = {name: v for name, v in offered.items() if name in parameters_of(options.network)}
-        return {**taken, **self.networks[options.network]}
+        taken = {
+            key: v for key, v in offered.items() if v is not None and key in parameters_of(name)
+        }
+        if unused := [key for key in ("width", "weighting") if offered[key] and key not in taken]:
+            log.info("network %s takes no %s", name, " and no ".join(unused))
+        return {**taken, **self.networks.get(name, {}), **given}
 
     def with_defaults(self, given: Mapping[str, Any], device: torch.device) -> Options:
         usable = {name: o for name, o in OPTIONS.items() if o.scope in (None, *self.scopes)}
@@ -171,10 +179,15 @@ class Task(ABC):
                 )
             return Options(**values | dict(given))
         network = given.get("network", next(iter(self.networks)))
-        if network not in self.networks:
+        if network not in self.networks and is_built_in(network_class(network)):
             choices = ", ".join(self.networks)
             raise ValueError(f"network must be one of {choices} for {self.name}, not {network!r}")
-        return Options(**values | self.network_defaults(network) | {"network": network, **given})
+        options = Options(**values | self.network_defaults(network) | {"network": network, **given})
+        check_arguments(
+            network,
+            dict.fromkeys(parameters_of(network).keys() & _OFFERED) | (options.arguments or {}),
+        )
+        return options
 
     def saved_options(self, options: Options) -> dict[str, Any]:
         """Those that apply, and have a value."""
@@ -194,6 +207,13 @@ class Task(ABC):
                     f"{name} is for {others} models"
                 )
         return request
+
+
+def class_weights(data: TrainingData, device: torch.device) -> Tensor:
+    """The paper's balanced weights: the rarest class counts at most 4.3 times the commonest."""
+    counts, is_balanced = data.class_counts(), data.options.class_weights == "balanced"
+    weights = 1 / np.log(1.2 + counts / counts.sum()) if is_balanced else np.ones(len(counts))
+    return torch.tensor(weights, dtype=torch.float32, device=device)
 
 
 def cross_entropy(

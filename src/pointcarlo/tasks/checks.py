@@ -2,13 +2,15 @@
 
 import math
 import os
+import tomllib
 from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from numbers import Integral, Real
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any, NamedTuple
 
-from pointcarlo._classes import parse_codes, parse_merges
+from pointcarlo._classes import parse_codes, parse_merges, parse_sets
 
 
 class UnfitError(Exception):
@@ -24,6 +26,8 @@ class Kind(NamedTuple):
     parse: Callable[[Any], Any] = lambda value: value
     """Turns the flag's value into the keyword's."""
     is_path: bool = False
+    flag: str | None = None
+    """Where it is not the option's name."""
 
 
 def whole(least: int, most: int) -> Kind:
@@ -84,7 +88,7 @@ def each(convert: Callable[[Any], Any], value: Any) -> list[Any]:
 
 
 def is_shipped_model(value: object) -> bool:
-    return value == resolve_name("pointcarlo.checkpoint.model:AERIAL")
+    return resolve_name("pointcarlo.checkpoint.model:shipped_file")(value) is not None
 
 
 def _text(value: Any) -> str:
@@ -113,20 +117,63 @@ def _units(value: Any) -> str:
 _code = whole(-(2**31), 2**31 - 1).check
 
 
-def _merges(value: Any) -> dict[int, int]:
+def _table(convert: Callable[[Any], Any], example: str, value: Any) -> dict[int, Any]:
     try:
         if isinstance(value, Mapping):  # TOML's keys are text
-            return {_code(int(k) if isinstance(k, str) else k): _code(v) for k, v in value.items()}
+            return {
+                _code(int(k) if isinstance(k, str) else k): convert(v) for k, v in value.items()
+            }
     except ValueError:
         pass
-    raise UnfitError("a table of codes and new codes, such as {3 = 5, 4 = 5}")
+    raise UnfitError(f"a table of codes and {example}")
+
+
+def _codes(value: Any) -> list[int]:
+    return sorted(set(each(_code, value)))
+
+
+def _storable(value: Any, name: str = "") -> Any:
+    """What both a model's JSON and a run's TOML can hold."""
+    if isinstance(value, Mapping) and all(isinstance(key, str) for key in value):
+        return {key: _storable(item, name or key) for key, item in value.items()}
+    if name and isinstance(value, list | tuple):
+        return [_storable(item, name) for item in value]
+    if name and isinstance(value, bool | str):
+        return value
+    if name and isinstance(value, Real) and math.isfinite(value):
+        return int(value) if isinstance(value, Integral) else float(value)
+    culprit = f" ({name} cannot be stored)" if name else ""
+    raise UnfitError(f"a table of names and finite numbers, booleans, texts or lists{culprit}")
+
+
+def _parse_arguments(texts: Iterable[str]) -> dict[str, Any]:
+    """A value is read as TOML, or else as text."""
+    arguments: dict[str, Any] = {}
+    for text in texts:
+        name, equals, value = (part.strip() for part in text.partition("="))
+        if not equals or not name.isidentifier() or name in arguments:
+            raise ValueError(f"{text!r} is not of the form depth=4, or repeats a name")
+        try:
+            arguments[name] = tomllib.loads(f"value = {value}")["value"]
+        except tomllib.TOMLDecodeError:
+            arguments[name] = {"True": True, "False": False}.get(value, value)
+    return arguments
 
 
 NAME = Kind("NAME", str, _text)
 NAMES = Kind("NAMES", str, _names)
 UNITS = Kind("UNIT[,UNIT]", str, _units)
-CODES = Kind("CODES", list[str], lambda value: sorted(set(each(_code, value))), parse_codes)
-MERGES = Kind("CODES=CODE", list[str], _merges, parse_merges)
+CODES = Kind("CODES", list[str], _codes, parse_codes)
+MERGES = Kind(
+    "CODES=CODE",
+    list[str],
+    partial(_table, _code, "new codes, such as {3 = 5, 4 = 5}"),
+    parse_merges,
+)
+SETS = Kind(
+    "CODE=CODES", list[str], partial(_table, _codes, "lists, such as {100 = [1, 5, 6]}"), parse_sets
+)
+ARGUMENTS = Kind("NAME=VALUE", list[str], _storable, _parse_arguments, flag="--argument")
 PATHS = Kind("PATH", list[Path], lambda value: each(_path, value), is_path=True)
 # The flag is text, since a Path would not tell ./aerial from aerial.
 MODEL = Kind("PATH", str, lambda v: v if is_shipped_model(v) else _path(v), is_path=True)

@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 from pointcarlo.tasks import checks as kind
 
 # A task names the scopes of the options that it takes.
-SCENES, SHAPES, LABELS, POINT_CLASSES, CLASSES = "scenes", "shapes", "labels", "codes", "classes"
+SCENES, SHAPES, LABELS = "scenes", "shapes", "labels"
+CLASSES, POINT_CLASSES, SCENE_CLASSES = "classes", "classes of points", "classes in scenes"
 
 
 class Option(NamedTuple):
@@ -48,6 +49,11 @@ class Options:
     ignore: list[int] | None = _option(
         kind.CODES, "Classes that are neither learnt nor scored, as 0,64-67.", scope=POINT_CLASSES
     )
+    either: dict[int, list[int]] | None = _option(
+        kind.SETS,
+        "Scenes: a label that means one of several classes, as 100=1,5,6 or {100: [1, 5, 6]}.",
+        scope=SCENE_CLASSES,
+    )
     inputs: list[str] | None = _option(
         kind.NAMES, "Fields to learn from, as red,green,blue; '' for none.", shapes_network=True
     )
@@ -60,7 +66,14 @@ class Options:
         scope=SCENES,
     )
     network: str = _option(
-        kind.NAME, "A network of pointcarlo.models, as UNet or MCClassH.", shapes_network=True
+        kind.NAME,
+        "One of pointcarlo.models, as UNet, or a registered network.",
+        shapes_network=True,
+    )
+    arguments: dict[str, Any] | None = _option(
+        kind.ARGUMENTS,
+        "Keyword arguments of the network, as depth=4 or {'depth': 4}.",
+        shapes_network=True,
     )
     width: int = _option(kind.whole(2, 512), "The finest level's channels.", shapes_network=True)
     weighting: str = _option(
@@ -71,6 +84,18 @@ class Options:
     spacing: float = _option(
         kind.number("METRES", 1e-9, 1e9),
         "Scenes: the finest level's point spacing, in metres. Default: measured.",
+        scope=SCENES,
+        shapes_network=True,
+    )
+    levels: int | None = _option(
+        kind.whole(1, 8),
+        "Scenes: the network's levels, each twice as coarse as the last. Default: 4.",
+        scope=SCENES,
+        shapes_network=True,
+    )
+    heights: str | None = _option(
+        kind.choice(("lowest", "none")),
+        "Scenes: lowest, the default, gives the network heights above the lowest points; or none.",
         scope=SCENES,
         shapes_network=True,
     )

@@ -1,7 +1,9 @@
 """Applying a model to files: what is asked, what comes back, and what does the work."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from operator import index
 from pathlib import Path
@@ -10,6 +12,7 @@ from typing import Any, Self
 import numpy as np
 
 from pointcarlo import _checks as check
+from pointcarlo._classes import Sets
 from pointcarlo._device import Device
 from pointcarlo._progress import Progress
 from pointcarlo.checkpoint import Model
@@ -24,6 +27,10 @@ class Request:
     field: str | None = None
     confidence: str | None = None
     keep: tuple[int, ...] = ()
+    lock: tuple[int, ...] = ()
+    height: str | bool | None = None
+    vegetation: tuple[float, float] | None = None
+    embeddings: bool = False
     category: str | None = None
     units: str | None = None
     tile_size: float | None = None
@@ -31,6 +38,8 @@ class Request:
     classes: tuple[int, ...] | None = None
     merge: dict[int, int] | None = None
     ignore: tuple[int, ...] = ()
+    either: Sets | None = None
+    per_file: bool = False
     # Every task takes these.
     columns: Columns = None
     separate: bool = False
@@ -46,16 +55,34 @@ class Request:
         for name, value in given.items():
             if value is not None and name in _CODE_LISTS:
                 given[name] = tuple(sorted({index(code) for code in value}))
-        out, merge = given.get("out"), given.get("merge")
-        given |= {"out": None if out is None else Path(out), "merge": dict(merge or {}) or None}
+        given["out"] = None if given.get("out") is None else Path(given["out"])
+        given |= {name: given.get(name) or None for name in ("merge", "either")}
+        if given.get("height") is False:
+            given["height"] = None
+        if (limits := given.get("vegetation")) is not None:
+            given["vegetation"] = _vegetation_limits(limits)
         return cls(**given | further)
 
     def __post_init__(self) -> None:
         check.integer("seed", self.seed, 0)
+        if self.height == "" or not (
+            isinstance(self.height, str | None) or (self.height is True and self.arrays)
+        ):
+            raise ValueError(
+                f"height must name the field that receives the heights, not {self.height!r}"
+            )
 
 
-EVERY_TASK_TAKES = ("columns", "separate", "label_field", "seed", "arrays")
-_CODE_LISTS = ("keep", "classes", "ignore")
+def _vegetation_limits(limits: Any) -> tuple[float, float]:
+    with suppress(TypeError, ValueError):
+        low, high = map(float, limits.split(",") if isinstance(limits, str) else limits)
+        if 0 <= low <= high < math.inf:
+            return low, high
+    raise ValueError(f"vegetation must be two rising heights in metres, as 0.5,2, not {limits!r}")
+
+
+EVERY_TASK_TAKES = ("columns", "separate", "label_field", "seed", "arrays", "embeddings")
+_CODE_LISTS = ("keep", "lock", "classes", "ignore")
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -69,6 +96,11 @@ class Prediction:
             and 0 where it did not choose one.
         normals: For "normals": float32 unit vectors [N, 3], and NaN where not `labelled`.
         probabilities: For "classify": each class's probability by name, the likeliest first.
+        height: With `height`: float32 metres above the ground, and NaN with no ground in reach.
+        values: For "regress": float32 numbers in the unit of the field that was learnt, and NaN
+            where not `labelled`.
+        embeddings: With `embeddings`: float32 [N, C], the input of the last linear layer that
+            the network calls; 0 for a point that it does not see. A classifier gives one row.
     """
 
     labelled: np.ndarray
@@ -76,6 +108,9 @@ class Prediction:
     confidence: np.ndarray | None = None
     normals: np.ndarray | None = None
     probabilities: dict[str, float] | None = None
+    height: np.ndarray | None = None
+    values: np.ndarray | None = None
+    embeddings: np.ndarray | None = None
 
 
 class Predictor(ABC):

@@ -3,9 +3,10 @@
 import math
 from abc import abstractmethod
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from numbers import Real
 from pathlib import Path
 from typing import Any, ClassVar, Protocol
 
@@ -19,6 +20,7 @@ from pointcarlo._threads import map_ahead
 from pointcarlo.checkpoint import Model
 from pointcarlo.checkpoint.config import Config, SceneSetup
 from pointcarlo.checkpoint.inputs import Inputs
+from pointcarlo.checkpoint.model import outline
 from pointcarlo.datasets.batch import Batch
 from pointcarlo.datasets.entry import Entry
 from pointcarlo.datasets.source import label_fields
@@ -31,7 +33,7 @@ from pointcarlo.scenes.crops import CropBatches
 from pointcarlo.scenes.reader import RETURNS, Reading, SceneReader
 from pointcarlo.scenes.runner import SceneRunner, check_tile_size
 from pointcarlo.scenes.scene import Scene
-from pointcarlo.scenes.spacing import measure_spacing, proposed_spacing
+from pointcarlo.scenes.spacing import check_unit, measure_spacing, proposed_spacing
 from pointcarlo.scenes.split import hold_out_areas, validation_scenes
 from pointcarlo.scenes.store import Store, StoredScene, sample_of
 from pointcarlo.scenes.survey import Site, Survey
@@ -40,8 +42,8 @@ from pointcarlo.tasks.base import AnyScores, Plan, Task, check_not_input, scaled
 from pointcarlo.tasks.options import Options
 from pointcarlo.tasks.prediction import Predictor, Request
 
+_LEVELS = 4
 # Lengths in spacings of the finest level.
-_LEVELS = (1, 2, 4, 8)
 _HEIGHT_CELLS = (2, 8, 24)
 _STORE_CELL = 10
 # Less than the sum of the radii: what lies farther away all but never changes a label.
@@ -51,16 +53,28 @@ COARSEST_INDOORS = 0.1
 
 
 class Scorer(Protocol):
+    @property
+    def has_scores(self) -> bool: ...
+
     def add(self, labels: np.ndarray, results: Sequence[np.ndarray]) -> None:
         """A block's true labels, and what `decode` gave for it."""
 
-    def scores(self) -> AnyScores: ...
+    def scores(self) -> Any:
+        """A dataclass of scores, with the field `files`."""
 
 
 class SceneTask(Task):
     networks: ClassVar = {"UNet": {}, "MCSegScanNet": {}}
     batch_points = (40_000, 200_000)
-    takes: ClassVar[tuple[str, ...]] = ("out", "field", "units", "tile_size", "separate", "ray")
+    takes: ClassVar[tuple[str, ...]] = (
+        "out",
+        "field",
+        "units",
+        "tile_size",
+        "separate",
+        "ray",
+        "per_file",
+    )
     has_classes = True
 
     @abstractmethod
@@ -101,7 +115,7 @@ class SceneTask(Task):
             decimals=base.scenes.decimals,
             label_fields=label_fields(options.label_field),
             has_classes=self.has_classes,
-            relabelling=base.relabelling.replaced(options.merge, options.ignore),
+            relabelling=base.relabelling.replaced(options.merge, options.ignore, options.either),
         )
         cell = _STORE_CELL * base.scenes.spacing
         store = Store(len(reading.fields), cell, has_classes=self.has_classes, ranked=True)
@@ -118,12 +132,13 @@ class SceneTask(Task):
             inputs = replace(base.inputs, fields=tuple(fields[i] for i in store.columns))
             base = replace(base, inputs=inputs)
         config, kinds = self.describe(base, labels, samples, plan)
+        config = config if plan.start else _with_stated_margin(config)
         groups = self.groups(config)
         for role, part in (("training", training), ("validation", others)):
             if part and not any(scene.counts(groups).any() for scene in part):
                 raise ValueError(f"the {role} files have no point with a label that is not ignored")
         choose = validation_scenes if others else hold_out_areas
-        validation = choose(others or training, groups, options.seed)
+        validation = choose(others or training, groups, options.seed) if plan.validates else []
         return SceneData(self, training, validation, config, replace(options, augment=kinds))
 
     def evaluate(
@@ -139,7 +154,7 @@ class SceneTask(Task):
         fields = label_fields(request.label_field, config.label_field)
         runner = SceneRunner(model, device, partial(self.decode, config), request.tile_size)
         for protocol in protocols:
-            scorer = self.scorer(config, request)
+            scorer, files = self.scorer(config, request), {}
             sampled = [
                 sampled_entry(entry, protocol, request.columns, request.seed, number)
                 for number, entry in enumerate(entries)
@@ -148,15 +163,24 @@ class SceneTask(Task):
             for number, site in enumerate(map_ahead(survey.open, [e.path for e in entries], 1)):
                 if (field := site.file.label_field) != fields[0]:
                     log_notes(site.file.name, [f"the truth is taken from its field {field!r}"])
+                own = self.scorer(config, request)
                 for records, results in runner.blocks(
                     site, share_of(progress, number, len(entries))
                 ):
-                    scorer.add(records["label"], results)
-            scores[protocol] = scorer.scores()
+                    for each in (scorer, own) if request.per_file else (scorer,):
+                        each.add(records["label"], results)
+                if own.has_scores:
+                    files[entries[number].path] = own.scores()
+            scores[protocol] = replace(scorer.scores(), files=files)
         return scores
 
     def survey(
-        self, config: Config, request: Request, entries: Sequence[Entry], **labels: Any
+        self,
+        config: Config,
+        request: Request,
+        entries: Sequence[Entry],
+        further_reach: float = 0,
+        **labels: Any,
     ) -> Survey:
         check_tile_size(request.tile_size, setup := config.scenes)
         reading = Reading(
@@ -168,23 +192,34 @@ class SceneTask(Task):
             **labels,
         )
         return Survey(
-            entries, reading, setup, setup.reach(config.inputs), separate=request.separate
+            entries,
+            reading,
+            setup,
+            setup.reach(config.inputs) + further_reach,
+            separate=request.separate,
         )
 
     def _new_config(self, options: Options) -> Config:
         """Without the classes and input fields, which the data decides."""
-        spacing = options.spacing
+        spacing, levels = options.spacing, options.levels or _LEVELS
+        if levels != _LEVELS and "spacings" not in parameters_of(options.network):
+            raise ValueError(
+                f"levels does not apply to network {options.network}, which takes no spacings"
+            )
+        cells = () if options.heights == "none" else _HEIGHT_CELLS
         return Config(
             task=self.name,
             network=options.network,
-            arguments=self.network_arguments(options, [level * spacing for level in _LEVELS]),
+            arguments=self.network_arguments(
+                options, [2**level * spacing for level in range(levels)]
+            ),
             setup=SceneSetup(
                 units="metre",
                 spacing=spacing,
                 decimals=math.ceil(-math.log10(spacing / 100)),
-                margin=_MARGIN * spacing,
+                margin=_MARGIN * spacing * 2 ** max(0, levels - _LEVELS),
             ),
-            inputs=Inputs((), tuple(cell * spacing for cell in _HEIGHT_CELLS), spacing / 2),
+            inputs=Inputs((), tuple(cell * spacing for cell in cells), spacing / 2),
         )
 
     def _read(
@@ -205,13 +240,28 @@ class SceneTask(Task):
         return scenes, labels, common_name(reading.label_fields[0])
 
 
+def _with_stated_margin(config: Config) -> Config:
+    margin = getattr(outline(config), "margin", None)
+    if margin is None:
+        return config
+    if (
+        isinstance(margin, bool)
+        or not isinstance(margin, Real)
+        or not 0 <= float(margin) < math.inf
+    ):
+        raise ValueError(f"network {config.network}: margin must be metres, not {margin!r}")
+    return replace(config, setup=replace(config.scenes, margin=float(margin)))
+
+
 def _default_spacing(plan: Plan, reading: Reading) -> float:
-    if "spacings" not in parameters_of(plan.options.network):
+    if plan.options.network == "MCSegScanNet":
         return COARSEST_INDOORS  # the finest level of the paper's network for rooms
     if spacing := plan.training[0].layout.spacing:
         return spacing
     plan.progress(0, "measuring the point spacing")
     spacing = proposed_spacing(distance := measure_spacing(plan.training, reading))
+    if reading.units is None:
+        check_unit("the data", distance)
     log.info(f"points lie {distance:.2g} m apart, so --spacing is taken to be {spacing:g}")
     return spacing
 
@@ -225,11 +275,15 @@ class SceneData:
     options: Options
 
     def class_counts(self) -> np.ndarray:
-        return np.sum([scene.counts(self.config.codes) for scene in self.training], axis=0)
+        return np.sum([scene.counts(self.task.groups(self.config)) for scene in self.training], 0)
 
     def summary(self) -> list[str]:
         config, validation = self.config, sum(len(scene.points) for scene in self.validation)
-        classes = zip(config.codes, config.names, self.class_counts(), strict=True)
+        sets = {
+            code: f"(one of {str(each)[1:-1]})" for code, each in config.relabelling.sets().items()
+        }
+        names = dict(zip(config.codes, config.names, strict=True)) | sets
+        classes = zip(names, names.values(), self.class_counts(), strict=False)
         spacings = config.arguments.get("spacings", ())
         return [
             f"training on {sum(map(len, self.training)):,} points, validating on {validation:,}",
@@ -288,7 +342,16 @@ def _prepared(
 
 
 class ScenePredictor(Predictor):
+    """`reading` has further arguments of the task's `survey`.
+
+    Attributes:
+        hidden: The network does not see points with these labels.
+        embeddings: Those of the file that `blocks` last went through, if they are asked for.
+    """
+
     keeps_records = True
+    hidden: Sequence[int] = ()
+    embeddings: np.ndarray | None = None
 
     def __init__(
         self,
@@ -296,17 +359,33 @@ class ScenePredictor(Predictor):
         model: Model,
         request: Request,
         entries: Sequence[Entry],
-        reading: Mapping[str, Any] = {},
+        **reading: Any,
     ) -> None:
         super().__init__(model, request)
-        self.decode = partial(task.decode, model._config)
-        self.survey = task.survey(model._config, request, entries, **reading)
+        self.task, self.survey = task, task.survey(model._config, request, entries, **reading)
+
+    def decode(self, outputs: Tensor) -> Sequence[Tensor]:
+        return self.task.decode(self.model._config, outputs)
 
     def start(self, device: Device) -> None:
-        self.runner = SceneRunner(self.model, device, self.decode, self.request.tile_size)
+        request = self.request
+        self.runner = SceneRunner(
+            self.model, device, self.decode, request.tile_size, request.embeddings
+        )
 
     def open(self, file: Path, on_chunk: Callable[[], None]) -> Site:
         return self.survey.open(file, on_chunk)
 
     def around(self, file: Path) -> Sequence[Path]:
         return self.survey.around(file)
+
+    def blocks(
+        self, site: Site, progress: Progress
+    ) -> Iterator[tuple[np.ndarray, list[np.ndarray]]]:
+        kept = np.zeros((site.file.count, 0), np.float32)
+        for records, results in self.runner.blocks(site, progress, self.hidden):
+            if self.request.embeddings and (found := results.pop()).size:
+                kept = kept if kept.size else np.zeros((len(kept), found.shape[1]), np.float32)
+                kept[records["row"]] = found
+            yield records, results
+        self.embeddings = kept if self.request.embeddings else None

@@ -3,13 +3,15 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from pointcarlo._classes import BUILDING, GROUND, LABEL_FIELDS, UNLABELLED, Relabelling
-from pointcarlo._progress import Progress, log
+from pointcarlo._progress import log
 from pointcarlo.checkpoint import Model
 from pointcarlo.checkpoint.config import Config
 from pointcarlo.datasets.batch import IGNORED
@@ -19,12 +21,21 @@ from pointcarlo.scenes.augment import KINDS
 from pointcarlo.scenes.evidence import Evidence, examine
 from pointcarlo.scenes.reader import Reading
 from pointcarlo.scenes.scene import NO_LABEL, Scene
-from pointcarlo.scenes.survey import Site
 from pointcarlo.tasks import options as scope
 from pointcarlo.tasks import scene_task
-from pointcarlo.tasks.base import Metric, Plan, Table, percent
-from pointcarlo.tasks.prediction import Prediction, Request
-from pointcarlo.tasks.scene_task import ScenePredictor, SceneTask
+from pointcarlo.tasks.base import (
+    Loss,
+    Metric,
+    Plan,
+    Table,
+    TrainingData,
+    class_weights,
+    percent,
+    weighted_mean,
+)
+from pointcarlo.tasks.prediction import Request
+from pointcarlo.tasks.scene_task import SceneTask
+from pointcarlo.tasks.segment_predictor import SegmentPredictor, best_classes
 
 _MAX_CLASSES = 256
 _OUTDOOR_KINDS = ("terrain", "houses", "sensors", "strays")
@@ -33,9 +44,10 @@ _OUTDOOR_KINDS = ("terrain", "houses", "sensors", "strays")
 class Segment(SceneTask):
     name = "segment"
     metric = Metric("mean_iou", "mIoU (%)")
-    scopes = (scope.SCENES, scope.LABELS, scope.POINT_CLASSES, scope.CLASSES)
+    scopes = (scope.SCENES, scope.LABELS, scope.POINT_CLASSES, scope.CLASSES, scope.SCENE_CLASSES)
     defaults: ClassVar = {"class_weights": "balanced"}
-    takes = (*SceneTask.takes, "confidence", "keep", "classes", "merge", "ignore")
+    takes = (*SceneTask.takes, "confidence", "keep", "lock", "height", "vegetation")
+    takes += ("classes", "merge", "ignore", "either")
 
     def check_labels(self, labels: Counter[int], reading: Reading, field: str) -> None:
         if (count := len(labels.keys() - {NO_LABEL, *reading.relabelling.ignore})) > _MAX_CLASSES:
@@ -51,6 +63,13 @@ class Segment(SceneTask):
                 f"{labels[UNLABELLED]:,} points of class -1 count as unlabelled, and are ignored"
             )
             codes.remove(UNLABELLED)
+        sets = relabelling.sets()
+        codes -= sets.keys()
+        can_build = {GROUND, BUILDING} <= codes and None not in base.inputs.defaults.values()
+        for code in sets.keys() & labels.keys():
+            if not (members := set(sets[code]) - {*relabelling.ignore}):
+                raise ValueError(f"every class that code {code} stands for is ignored")
+            codes |= members
         if len(codes) < 2:
             raise _unfit(field, f"only class {min(codes)}" if codes else "0 classes")
 
@@ -61,7 +80,6 @@ class Segment(SceneTask):
         if is_standard and evidence.contradicts:
             log.info("class 2 is not the lowest surface, so the codes are taken to be your own")
             is_standard = False
-        can_build = {GROUND, BUILDING} <= codes and None not in base.inputs.defaults.values()
         if (
             start
             and start.has_standard_codes
@@ -69,7 +87,11 @@ class Segment(SceneTask):
             and (is_standard or evidence.has_houses)
         ):
             is_standard = True
-            codes |= set(start.codes) - {*relabelling.ignore, *dict(relabelling.merge)}
+            codes |= set(start.codes) - {
+                *relabelling.ignore,
+                *dict(relabelling.merge),
+                *sets.keys(),
+            }
 
         layout, ordered = plan.training[0].layout, tuple(sorted(codes))
         names = (relabelling.standard_name(code) if is_standard else "" for code in ordered)
@@ -93,36 +115,69 @@ class Segment(SceneTask):
         return replace(base, codes=ordered, names=named), kinds
 
     def groups(self, config: Config) -> Sequence[int]:
-        return config.codes
+        return (*config.codes, *config.relabelling.sets())
 
     def encode(self, config: Config, labels: np.ndarray) -> np.ndarray:
-        codes = np.array(config.codes, labels.dtype)
-        places = codes[:-1].searchsorted(labels)
-        return np.where(codes.take(places) == labels, places, IGNORED)
+        """An index among the classes, which the sets follow."""
+        order = np.argsort(groups := self.groups(config), kind="stable")
+        codes = np.array(groups, labels.dtype)[order]
+        places = codes.searchsorted(labels, side="right") - 1
+        return np.where(codes.take(places) == labels, order.take(places), IGNORED)
+
+    def loss(self, data: TrainingData, device: torch.device) -> Loss:
+        if not data.config.relabelling.either:
+            return super().loss(data, device)
+        return partial(
+            set_loss,
+            barred=~membership(data.config).to(device),
+            weights=class_weights(data, device),
+        )
 
     def decode(self, config: Config, outputs: Tensor) -> Sequence[Tensor]:
-        """The index of each point's best class, and its probability."""
-        highest, best = outputs.max(dim=1, keepdim=True)
-        return best[:, 0].int(), (1 / (outputs - highest).exp().sum(dim=1)).half()
+        return best_classes(outputs)
 
-    def predictor(self, model: Model, request: Request, entries: Sequence[Entry]) -> "_Predictor":
-        return _Predictor(self, model, request, entries)
+    def predictor(
+        self, model: Model, request: Request, entries: Sequence[Entry]
+    ) -> SegmentPredictor:
+        return SegmentPredictor(self, model, request, entries)
 
     def scorer(self, config: Config, request: Request) -> "_Scorer":
         return _Scorer(config, request)
 
     def totals(self, scores: Mapping[str, Any]) -> dict[str, str]:
-        return {"mean IoU": percent(scores["mean_iou"]), "accuracy": percent(scores["accuracy"])}
+        totals = {"mean IoU": scores["mean_iou"], "accuracy": scores["accuracy"]}
+        if errors := scores.get("ground_errors"):
+            names = {"type_1": "type I", "type_2": "type II", "total": "total"}
+            totals |= {f"ground, {names[key]} error": share for key, share in errors.items()}
+        return {name: percent(share) for name, share in totals.items()}
 
     def table(self, scores: Mapping[str, Any]) -> Table:
+        def row(name: str, entry: Mapping[str, Any]) -> list[str]:
+            shares = (
+                percent(entry[key]) if key in entry else ""
+                for key in ("iou", "precision", "recall")
+            )
+            return [f"{entry['code']} {name}", f"{entry['count']:,}", *shares]
+
         return [
-            ["class", "points", "IoU"],
-            *(
-                [f"{c['code']} {c['name']}", f"{c['count']:,}", percent(c["iou"])]
-                for c in scores["classes"]
-            ),
-            *([name, "", figure] for name, figure in self.totals(scores).items()),
+            ["class", "points", "IoU", "precision", "recall"],
+            *(row(entry["name"], entry) for entry in scores["classes"]),
+            *(row("(a set)", entry) for entry in scores.get("either", ())),
+            *([name, "", figure, "", ""] for name, figure in self.totals(scores).items()),
         ]
+
+
+def membership(config: Config) -> Tensor:
+    """[targets, classes]: which classes are right for each class, and then for each set."""
+    rows = [*([code] for code in config.codes), *config.relabelling.sets().values()]
+    return torch.tensor([[code in members for code in config.codes] for members in rows])
+
+
+def set_loss(scores: Tensor, targets: Tensor, barred: Tensor, weights: Tensor) -> Tensor:
+    """Minus the log of the summed probability of the classes that are right."""
+    rows = targets.clamp(min=0)
+    right = scores.masked_fill(barred[rows], -torch.inf).logsumexp(dim=1)
+    return weighted_mean(scores.logsumexp(dim=1) - right, weights[rows] * (targets != IGNORED))
 
 
 def _unfit(field: str, found: str) -> ValueError:
@@ -135,8 +190,14 @@ def _unfit(field: str, found: str) -> ValueError:
 class _Scorer:
     def __init__(self, config: Config, request: Request) -> None:
         self._config = config
-        self._relabelling = config.relabelling.then(Relabelling.of(request.merge, request.ignore))
+        self._relabelling = config.relabelling.then(
+            Relabelling.of(request.merge, request.ignore, request.either)
+        )
         self._tally = Tally(request.classes, self._relabelling, learnt=config.codes)
+
+    @property
+    def has_scores(self) -> bool:
+        return self._tally.has_scores
 
     def add(self, labels: np.ndarray, results: Sequence[np.ndarray]) -> None:
         self._tally.add(labels, np.array(self._config.codes).take(results[0]), labels != NO_LABEL)
@@ -146,40 +207,6 @@ class _Scorer:
         names = dict(zip(config.codes, config.names, strict=True))
         standard = self._relabelling.standard_name if config.has_standard_codes else lambda _: ""
         return self._tally.scores(lambda code: standard(code) or names.get(code, ""))
-
-
-class _Predictor(ScenePredictor):
-    def __init__(
-        self, task: Segment, model: Model, request: Request, entries: Sequence[Entry]
-    ) -> None:
-        reading = {"label_fields": LABEL_FIELDS, "label_purpose": "for the classes to keep"}
-        super().__init__(task, model, request, entries, reading if request.keep else {})
-        self.field = request.field or LABEL_FIELDS[0]
-        self.extra = [] if request.confidence is None else [request.confidence]
-
-    def codes(self, opened: Site | None = None) -> Sequence[int]:
-        kept = opened.own.labels().keys() & self.request.keep if opened else ()
-        return [*self.model.classes, *kept]
-
-    def predict(self, site: Site, progress: Progress) -> Prediction:
-        possible, count = self.codes(site), site.file.count
-        codes = np.array(
-            possible, np.uint8 if 0 <= min(possible) <= max(possible) < 256 else np.int32
-        )
-        labels, labelled = np.zeros(count, codes.dtype), np.zeros(count, bool)
-        confidence = np.zeros(count, np.float16) if self.extra or self.request.arrays else None
-        for records, (best, probability) in self.runner.blocks(site, progress):
-            chosen, rows = codes.take(best), records["row"].astype(np.int64)
-            if self.request.keep:
-                is_kept = np.isin(records["label"], self.request.keep)
-                chosen[is_kept], probability[is_kept] = records["label"][is_kept], 0
-            labels[rows], labelled[rows] = chosen, True
-            if confidence is not None:
-                confidence[rows] = probability
-        return Prediction(labelled=labelled, labels=labels, confidence=confidence)
-
-    def extra_values(self, prediction: Prediction) -> Sequence[np.ndarray]:
-        return [np.asarray(prediction.confidence) for _ in self.extra]
 
 
 TASK = Segment()

@@ -23,9 +23,10 @@ from pointcarlo.datasets.entry import Entry
 from pointcarlo.datasets.source import Source, label_fields
 from pointcarlo.io import FileError
 from pointcarlo.io._fields import AXES, NORMALS, common_name
+from pointcarlo.models._embeddings import WithEmbeddings
 from pointcarlo.shapes.batches import Augmentation, ShapeBatches
 from pointcarlo.shapes.protocols import NEED_NORMALS, surviving_rows
-from pointcarlo.shapes.reader import SPARE_POINTS, Shape, ShapeReader
+from pointcarlo.shapes.reader import SPARE_POINTS, Shape, ShapeReader, at_points_of
 from pointcarlo.shapes.runner import ShapeRunner
 from pointcarlo.tasks.base import AnyScores, Plan, Task, check_not_input, scaled_fields
 from pointcarlo.tasks.options import LABELS, Options
@@ -68,7 +69,8 @@ class ShapeTask(Task):
     ) -> AnyScores: ...
 
     def network_defaults(self, network: str) -> dict[str, Any]:
-        own = {"inputs": [] if network.startswith("MC") else list(AXES)}  # the paper's take none
+        is_from_paper = network.startswith("MC") and network in self.networks
+        own = {"inputs": [] if is_from_paper else list(AXES)}
         return (
             super().network_defaults(network) | own | ({"width": 64} if network == "UNet" else {})
         )
@@ -250,7 +252,7 @@ class ShapePredictor(Predictor):
         return ""
 
     def start(self, device: Device) -> None:
-        self.runner = self.task.runner(self.model, device)
+        self.runner, self._device = self.task.runner(self.model, device), device
 
     def open(self, file: Path, on_chunk: Callable[[], None]) -> tuple[Source, Shape]:
         category = self.category(entry := self.entries[file])
@@ -258,4 +260,16 @@ class ShapePredictor(Predictor):
         return source, self.task.reader(self.model._config).read(source, category)
 
     def predict(self, opened: tuple[Source, Shape], progress: Progress) -> Prediction:
-        return self.prediction(*opened, self.runner.results([opened[1]], progress)[0])
+        source, shape = opened
+        prediction = self.prediction(source, shape, self.runner.results([shape], progress)[0])
+        if not self.request.embeddings:
+            return prediction
+        count, per_point = self.model._config.num_outputs, self.task.per_point
+        model = Model(WithEmbeddings(self.model._plain()), self.model._config)
+        runner = ShapeRunner(
+            model, self._device, lambda _, rows: rows[:, count:].numpy(), per_point
+        )
+        (found,) = runner.results([shape], progress)
+        return replace(
+            prediction, embeddings=at_points_of(source, shape, found, 0) if per_point else found
+        )

@@ -15,12 +15,15 @@ from pointcarlo._progress import Progress, log, silent
 from pointcarlo._threads import map_ahead
 from pointcarlo.checkpoint import Model, load
 from pointcarlo.checkpoint.config import Config
+from pointcarlo.checkpoint.model import AERIAL, first_aerial
 from pointcarlo.datasets.catalogue import entries_to_train_on
 from pointcarlo.datasets.entry import Entry
 from pointcarlo.datasets.source import Paths
+from pointcarlo.models._registry import is_built_in
 from pointcarlo.tasks.base import Plan, Task, TrainingData
 from pointcarlo.tasks.checks import is_shipped_model
 from pointcarlo.training._loop import seed_torch, train_with_pauses
+from pointcarlo.training._probe import check_network
 from pointcarlo.training._run import Run, best_entry
 from pointcarlo.training._state import State
 from pointcarlo.training._step import make_optimizer
@@ -86,6 +89,8 @@ class Job:
     def _model_to_start_from(self, name: str | None) -> Model | None:
         if name is None:
             return None
+        if name == AERIAL and self.run.is_legacy:
+            return first_aerial()
         path = Path(name).resolve()
         if not is_shipped_model(name) and self.run.folder.resolve() in (path, path.parent):
             raise ValueError("the model to start from is in --out, and would be lost")
@@ -97,6 +102,8 @@ class Job:
         config, options = data.config, data.options
         seed_torch(options.seed, self.world.device)
         model = Model(config.build_network(), config)
+        if not is_built_in(type(model.network)):
+            check_network(model.network, data, self.world.device)
         size = sum(weight.numel() for weight in model.network.parameters())
         for line in [*data.summary(), f"network: {config.network}, {size:,} parameters"]:
             log.info("%s", line)

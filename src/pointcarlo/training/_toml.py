@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from pointcarlo.checkpoint.model import AERIAL, FIRST_AERIAL
 from pointcarlo.datasets.entry import read_text
 from pointcarlo.io._errors import FileError, PathName
 from pointcarlo.tasks import checks
@@ -33,7 +34,8 @@ def read_toml(path: Path) -> dict[str, Any]:
 
     for name, value in values.items():
         kind = OPTIONS[name].kind
-        if kind.is_path and not (kind is checks.MODEL and checks.is_shipped_model(value)):
+        is_name = value == AERIAL or (value == FIRST_AERIAL and not beside(value).exists())
+        if kind.is_path and not (kind is checks.MODEL and is_name):
             values[name] = beside(value)
     return checked(values)
 
@@ -42,6 +44,8 @@ def as_toml(values: Mapping[str, Any]) -> str:
     def written(value: object) -> str:
         if isinstance(value, dict):
             return "{" + ", ".join(f"{written(k)} = {written(v)}" for k, v in value.items()) + "}"
+        if isinstance(value, list):
+            return f"[{', '.join(map(written, value))}]"
         return json.dumps(value, ensure_ascii=False)
 
     return "".join(f"{name} = {written(values[name])}\n" for name in OPTIONS if name in values)

@@ -3,9 +3,10 @@
 import inspect
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from pointcarlo import _checks as check
-from pointcarlo._device import Device, pick_device
+from pointcarlo._device import Device, float32_by_default, pick_device
 from pointcarlo._progress import Progress, silent
 from pointcarlo.checkpoint import Model, load
 from pointcarlo.datasets.source import Columns, Paths
@@ -34,13 +35,17 @@ def train(
     label_field: str | None = None,
     merge: Mapping[int, int] | None = None,
     ignore: Iterable[int] | None = None,
+    either: Mapping[int, Iterable[int]] | None = None,
     inputs: str | Sequence[str] | None = None,
     columns: Columns = None,
     units: str | None = None,
     network: str | None = None,
+    arguments: Mapping[str, Any] | None = None,
     width: int | None = None,
     weighting: str | None = None,
     spacing: float | None = None,
+    levels: int | None = None,
+    heights: str | None = None,
     augment: str | Sequence[str] | None = None,
     points: int | None = None,
     sampling: str | Sequence[str] | None = None,
@@ -81,9 +86,9 @@ def train(
     Raises:
         FloatingPointError: Training diverged. The last good checkpoint stays in `out`.
     """
-    arguments = locals()
+    keywords = locals()
     chosen = task_named(task)
-    given = given_options({name: arguments[name] for name in OPTIONS}, config)
+    given = given_options({name: keywords[name] for name in OPTIONS}, config)
     if resume and overwrite:
         raise ValueError("a run is either resumed or overwritten, not both")
     if workers is not None and check.integer("workers", workers, 0) > _MAX_WORKERS:
@@ -91,7 +96,7 @@ def train(
     if tensorboard:
         check_tensorboard()
     run = Run(Path(out), chosen, tensorboard=tensorboard)
-    with joined_world(pick_device(device)) as world:
+    with joined_world(pick_device(device)) as world, float32_by_default():
         Job(chosen, run, world, resume, overwrite, workers, progress or silent).complete(
             data, given
         )

@@ -4,6 +4,7 @@ from collections.abc import Hashable, Sequence
 from dataclasses import replace
 
 from torch import Tensor
+from torch.nn.parameter import is_lazy
 
 from pointcarlo.checkpoint import Model
 from pointcarlo.checkpoint.config import Config
@@ -21,24 +22,34 @@ def transfer_weights(start: Model, model: Model) -> int:
     old_weights, by_class = start._weights(), _tensors_by_class(after)
     for name, new in model.network.state_dict().items():
         old = old_weights[name].to(new.device)
-        if name in by_class:
-            _copy_rows(old, old_classes, new, new_classes)
-        elif after.takes_categories and name == _CATEGORY_WEIGHT:
+        if axes := by_class.get(name):
+            # A user's own network may have its classes along any axis, or along several.
+            if len(axes) == 1 and new.shape[axes[0]] == len(new_classes):
+                _copy_rows(
+                    old.movedim(axes[0], 0), old_classes, new.movedim(axes[0], 0), new_classes
+                )
+            elif old_classes == new_classes:
+                new.copy_(old)
+        elif after.network == "MCSeg" and name == _CATEGORY_WEIGHT:
             others = range(new.shape[1] - len(after.shapes.categories))
             columns = ([*d.shapes.categories, *others] for d in (before, after))
             _copy_rows(old.T, next(columns), new.T, next(columns))
-        else:
+        elif new.shape == old.shape:
             new.copy_(old)
     return len(set(new_classes) - set(old_classes))
 
 
-def _tensors_by_class(config: Config) -> set[str]:
-    """The tensors that have a row for each class: those that grow with one class more."""
+def _tensors_by_class(config: Config) -> dict[str, list[int]]:
+    """Each tensor's axes that grow with one class more."""
     if not config.codes:
-        return set()
+        return {}
     present = outline(config).state_dict()
     grown = outline(replace(config, codes=(*config.codes, 0))).state_dict()
-    return {name for name, tensor in present.items() if tensor.shape != grown[name].shape}
+    return {
+        name: [axis for axis, size in enumerate(tensor.shape) if size != grown[name].shape[axis]]
+        for name, tensor in present.items()
+        if name in grown and not is_lazy(tensor)
+    }
 
 
 def _copy_rows(

@@ -9,6 +9,8 @@ import torch
 import torch.distributed as distributed
 from torch import nn
 
+from pointcarlo.models._registry import is_built_in
+
 
 @dataclass(frozen=True)
 class World:
@@ -23,7 +25,10 @@ class World:
 
     def shared(self, network: nn.Module) -> nn.Module:
         """The network, with its gradients averaged over the world."""
-        return network if self.size == 1 else nn.parallel.DistributedDataParallel(network)
+        if self.size == 1:
+            return network
+        may_skip = not is_built_in(type(network))
+        return nn.parallel.DistributedDataParallel(network, find_unused_parameters=may_skip)
 
     def sums(self, *values: float) -> list[float]:
         if self.size == 1:

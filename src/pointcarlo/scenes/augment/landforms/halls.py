@@ -23,7 +23,7 @@ def add(crop: Scene, context: Context, rng: np.random.Generator) -> Scene:
     least, widest = _HALF_WIDTHS[0], min(_HALF_WIDTHS[1], _WIDEST_SHARE * surface.half_extent(crop))
     if widest <= least:
         return crop
-    frame = Frame(frame.centre * np.float32([0.6, 0.6, 1]), frame.heading)
+    frame = Frame(frame.centre * np.array([0.6, 0.6, 1], np.float32), frame.heading)
     wings = _design(rng.triangular(least, 0.3 * least + 0.7 * widest, widest), rng)
     along, across = frame.into(crop.points)
     depth = np.max([np.minimum(*wing.inset(along, across)) for wing in wings], axis=0)

@@ -1,0 +1,151 @@
+"""Pairing the points of two files by their coordinates, a block at a time."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from pointcarlo.datasets.entry import Entry
+from pointcarlo.datasets.source import Source
+from pointcarlo.io._formats import LAS, format_of
+from pointcarlo.io.formats.las.source import open_las
+from pointcarlo.scenes.reader import Chunk, Reading, SceneReader
+from pointcarlo.scenes.store import Run, Store, StoredScene
+from pointcarlo.scenes.tiles import cut_into_tiles
+
+_BLOCK_POINTS = 2_000_000
+_CELLS_A_SIDE = 64
+_MOST_DECIMALS = 9
+_SAMPLE = 100_000
+# Text with no more digits than this may merely have left out its zeros.
+_COARSEST_GUESS = 0.1
+_ROUNDS = 8
+
+
+class _Lattice(NamedTuple):
+    """The places that a file can hold, along each axis."""
+
+    origin: np.ndarray
+    step: np.ndarray
+    width: float
+
+
+class Pairs:
+    """Coordinates are compared as the files hold them, whatever their coordinate systems say.
+
+    Both files are rounded to the coarser one's places, and points at one place pair in file
+    order. Those left over pair with the nearest, within one step.
+    """
+
+    def __init__(self, entries: tuple[Entry, Entry], readings: tuple[Reading, Reading]) -> None:
+        loaded = [
+            entry if format_of(entry.path) is LAS else entry.holding(entry.read(reading.columns))
+            for entry, reading in zip(entries, readings, strict=True)
+        ]
+        first, second = map(_lattice, loaded)
+        step = np.maximum(first.step, second.step)
+        origin = np.where(first.step >= second.step, first.origin, second.origin)
+        self._cell = np.ceil(max(first.width, second.width) / step[:2].min() / _CELLS_A_SIDE) or 1.0
+
+        def stored(reader: SceneReader) -> StoredScene:
+            def add(chunk: Chunk) -> list[Run]:
+                places = (exact := (chunk.points - origin) / step).round()
+                return store.add(chunk._replace(points=places, values=exact - places))
+
+            store = Store(3, self._cell)
+            return StoredScene(store, [run for part in reader.map(add) for run in part])
+
+        self.readers = [
+            SceneReader(entry, replace(reading, in_metres=False, keeps_withheld=True))
+            for entry, reading in zip(loaded, readings, strict=True)
+        ]
+        self._scenes = [stored(reader) for reader in self.readers]
+        self.unpaired = np.array([len(scene) for scene in self._scenes])
+        """Each file's points without a partner, once all pairs have been given."""
+
+    def __iter__(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """The labels of both sides of the pairs."""
+        places, counts = map(
+            np.concatenate, zip(*(s.cell_counts() for s in self._scenes), strict=True)
+        )
+        cells, weights = torch.from_numpy(places).double(), torch.from_numpy(counts)
+        waiting = [scene.store.records.view()[:0].copy() for scene in self._scenes]
+        for rows, inner in cut_into_tiles(cells, max_points=_BLOCK_POINTS, weights=weights):
+            block = torch.stack(cells[rows[inner]].aminmax(dim=0)).long().numpy()
+            sides = [scene.read(block) for scene in self._scenes]
+            yield self._take(sides, _at_one_place(*sides))
+            yield from self._nearest(sides)
+            lower, upper = (block + np.array([[0], [1]])) * self._cell
+            for number, side in enumerate(sides):  # a partner may lie in the next block
+                at_edge = (
+                    (side["point"][:, :2] < lower + 1) | (side["point"][:, :2] >= upper - 1)
+                ).any(1)
+                waiting[number] = np.concatenate([waiting[number], side[at_edge]])
+        yield from self._nearest(waiting)
+
+    def _nearest(self, sides: list[np.ndarray]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        from scipy.spatial import KDTree
+
+        for _ in range(_ROUNDS):
+            first, second = (side["point"] + side["values"] for side in sides)
+            distances, nearest = KDTree(second).query(first, p=np.inf, distance_upper_bound=1.001)
+            found = np.flatnonzero(np.isfinite(distances))
+            if not len(found):
+                return
+            found = found[np.lexsort([sides[0]["row"][found], distances[found]])]
+            partners, closest = np.unique(nearest[found], return_index=True)
+            yield self._take(sides, (found[closest], partners))
+
+    def _take(
+        self, sides: list[np.ndarray], rows: tuple[np.ndarray, np.ndarray]
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Removes the pairs from `sides`."""
+        labels = sides[0]["label"][rows[0]], sides[1]["label"][rows[1]]
+        sides[:] = map(np.delete, sides, rows)
+        self.unpaired -= len(rows[0])
+        return labels
+
+
+def _at_one_place(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Rows that pair the k-th point of a place in one file with its k-th in the other."""
+    points = np.r_[first["point"], second["point"]]
+    rows = np.r_[first["row"], second["row"].astype(np.int64) + 2**32]
+    order = np.lexsort([rows, *points.T])
+    begins = np.r_[True, np.diff(points[order], axis=0).any(axis=1)]
+    place, starts = begins.cumsum() - 1, np.flatnonzero(begins)
+    is_first = order < len(first)
+    firsts, sizes = np.bincount(place, is_first).astype(int), np.bincount(place)
+    here = np.flatnonzero(is_first)
+    there = here + firsts[place[here]]
+    has_partner = there < (starts + sizes)[place[here]]
+    return order[here[has_partner]], order[there[has_partner]] - len(first)
+
+
+def _lattice(entry: Entry) -> _Lattice:
+    """LAS states its steps. Elsewhere they are those of float32, or of the last decimal in use."""
+    if entry.layout.read is None:
+        scan = next((scan for scan in entry.chunks((), None) if len(scan)), None)
+        if scan is None:
+            return _Lattice(np.zeros(3), np.full(3, 10.0**-_MOST_DECIMALS), 0)
+        width = float(np.ptp(entry.corners(None).points[:, :2], axis=0).max())
+        with open_las(entry.path) as source:
+            return _Lattice(scan.points[0], np.abs(source.scales), width)
+    points = Source(entry.read(None)).points()
+    if not len(points):
+        return _Lattice(np.zeros(3), np.full(3, 10.0**-_MOST_DECIMALS), 0)
+    steps = []
+    for axis in points[:: len(points) // _SAMPLE + 1].T:
+        farthest = np.abs(axis).max()
+        fitting = (
+            d
+            for d in range(_MOST_DECIMALS)
+            if np.abs(axis - axis.round(d)).max() <= 4 * np.spacing(farthest)
+        )
+        step = min(_COARSEST_GUESS, 10.0 ** -next(fitting, _MOST_DECIMALS))
+        is_single = (axis == axis.astype(np.float32)).all()
+        steps.append(
+            max(step, 8 * np.spacing(farthest), np.spacing(np.float32(farthest)) * is_single)
+        )
+    return _Lattice(points[0], np.array(steps), float(np.ptp(points[:, :2], axis=0).max()))

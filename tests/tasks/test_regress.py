@@ -1,0 +1,67 @@
+import json
+import tomllib
+
+import numpy as np
+import pytest
+
+import pointcarlo as pc
+from pointcarlo.cli import main
+from pointcarlo.training import _loop
+from tests import village
+
+
+def with_values(seed):
+    """In a large unit, far from zero, with gaps."""
+    scan = village.scan(seed)
+    values = 1e6 + 300.0 * (scan.fields["classification"] != 2)
+    values[::5] = np.nan
+    return pc.io.Scan(scan.points, scan.fields | {"mass": values})
+
+
+def test_values_are_learnt_written_and_scored_in_their_own_unit(tmp_path, capsys, monkeypatch):
+    data, other = (village.write(tmp_path / f"{seed}.laz", with_values(seed)) for seed in (1, 2))
+    options = village.QUICK | {"steps": 50, "learning_rate": 0.02}
+    monkeypatch.setattr(_loop, "_ROUNDS", 1)
+    model = pc.train("regress", data, out=tmp_path / "run", label_field="mass", **options)
+    saved = tomllib.loads((tmp_path / "run/options.toml").read_text())
+    assert saved["augment"] == ["turn", "jitter", "missing-fields"]
+
+    values = pc.predict(other, model=tmp_path / "run").values
+    pc.predict_files(other, out=tmp_path / "out", model=model)
+    written = pc.io.read(tmp_path / "out/2.laz").fields
+    np.testing.assert_array_equal(written["predicted_mass"], values)
+    np.testing.assert_array_equal(
+        written["classification"], village.scan(2).fields["classification"]
+    )
+
+    errors, scores = values - written["mass"], pc.evaluate(other, model=model)
+    assert scores.mae == pytest.approx(np.nanmean(np.abs(errors)))
+    assert scores.rmse**2 == pytest.approx(np.nanmean(errors**2))
+    assert 0.5 < scores.r2 == pytest.approx(1 - scores.rmse**2 / np.nanvar(written["mass"]))
+    for flags in (["--per-file"], ["--json"]):
+        with pytest.raises(SystemExit, match="0"):
+            main(["evaluate", str(other), "--model", str(tmp_path / "run"), *flags])
+    assert json.loads(capsys.readouterr().out.splitlines()[-1])["rmse"] == scores.rmse
+
+    frozen = {"steps": 1, "learning_rate": 1e-12, "batch_points": 2000, "device": "cpu"}
+    tuned = pc.train(
+        "regress", other, out=tmp_path / "tuned", start_from=tmp_path / "run", **frozen
+    )
+    assert pc.evaluate(other, model=tuned).r2 > 0.5
+    with pytest.raises(ValueError, match="keep does not apply"):
+        pc.predict(other, model=model, keep=[7])
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({}, "--label-field must name"),
+        ({"label_field": "intensity"}, "the same for every"),
+        ({"label_field": "mass", "ignore": [0]}, "ignore does not apply"),
+        ({"label_field": "mass", "inputs": "mass"}, "cannot be an input"),
+    ],
+)
+def test_a_mistake_is_named(tmp_path, options, cause):
+    data = village.write(tmp_path / "a.laz", with_values(1))
+    with pytest.raises(ValueError, match=cause):
+        pc.train("regress", data, out=tmp_path / "run", **village.QUICK | options)
