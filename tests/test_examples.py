@@ -1,10 +1,19 @@
 import re
 
 import numpy as np
+import pytest
+import torch
 from scipy.spatial import KDTree
 
 import pointcarlo as pc
-from examples import canopy_height, classify_shapes, pointnet2, thin_scan
+from examples import (
+    attention_unet,
+    canopy_height,
+    classify_shapes,
+    kpconv_unet,
+    pointnet2,
+    thin_scan,
+)
 from tests import village
 
 
@@ -60,3 +69,16 @@ def test_the_rasters_follow_the_simulated_ground_and_trees(tmp_path):
     assert np.mean(above(terrain + canopy, 5) < 0.02) > 0.9
     assert np.median(canopy) == 0
     assert canopy.max() > 5
+
+
+@pytest.mark.parametrize("network", [kpconv_unet.KPConvUNet, attention_unet.AttentionUNet])
+def test_a_plugin_learns_to_label_another_scan(network, tmp_path):
+    model = village.trained(network=network.__name__, levels=2, steps=25)
+    scores = pc.evaluate(village.write(tmp_path / "a.laz", village.scan(5)), model=model)
+    assert scores.iou[2] > 0.9
+    assert scores.iou[5] > 0.6
+    clouds = pc.Clouds(10 * torch.rand(300, 3))
+    with torch.autocast("cpu", torch.bfloat16):
+        outputs = model.network.train()(torch.rand(300, model._config.inputs.channels), clouds)
+    outputs.float().square().mean().backward()
+    assert all(weight.grad.isfinite().all() for weight in model.network.parameters())

@@ -33,6 +33,10 @@ def write(path, contents=None):
 
 @cache
 def model():
+    return trained()
+
+
+def trained(**given):
     """Trained on small, dense crops without the aerial augmentation, so that few steps do."""
     options = QUICK | {"width": 16, "steps": 45, "batch_points": 5000, "learning_rate": 0.02}
     options["augment"] = "turn,stretch,jitter,missing-fields"
@@ -42,5 +46,10 @@ def model():
         patch.setattr(_loop, "_ROUNDS", 1)
         data = write(Path(folder) / "village.laz", scan(0, side=100))
         return pc.train(
-            "segment", data, out=Path(folder) / "run", merge={3: 5, 4: 5}, ignore=[7], **options
+            "segment",
+            data,
+            out=Path(folder) / "run",
+            merge={3: 5, 4: 5},
+            ignore=[7],
+            **options | given,
         )
