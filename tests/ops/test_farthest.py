@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import pointcarlo as pc
-from pointcarlo.ops.farthest.api import farthest_sample
+from pointcarlo.ops import farthest_sample
 from tests.nearest_support import farthest_picks, lattice_points
 from tests.support import random_clouds, using
 

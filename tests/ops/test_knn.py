@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from scipy.spatial import cKDTree
 
 import pointcarlo as pc
-from pointcarlo.ops.knn.api import knn_search
+from pointcarlo.ops import knn_search
 from pointcarlo.ops.search import limits
 from tests.nearest_support import lattice_points, nearest_rows, rows_of
 from tests.support import assert_near, output_and_gradients, random_clouds, using

@@ -41,15 +41,19 @@ def _refine(points: Tensor, keys: Tensor, cell_bits: int, order: Tensor) -> None
         order[places] = members[sort_along_curve(points[members], batch, len(sizes))]
 
 
-def sort_by_cloud(batch: Tensor, num_clouds: int) -> Tensor:
-    """[N] int32: the rows, cloud after cloud, and ascending in each."""
-    if num_clouds > 1 and (batch[1:] < batch[:-1]).any():
-        return kernels("grid", batch).sort_keys(batch, cloud_bits(num_clouds))[1].int()
-    return torch.arange(len(batch), dtype=torch.int32, device=batch.device)
+def sort_by_cloud(batch: Tensor, num_clouds: int) -> tuple[Tensor, Tensor, list[int]]:
+    """The rows, cloud after cloud and ascending in each; their splits; and those on the host."""
+    order, summary = kernels("curve", batch).assume_sorted(batch, num_clouds)
+    *splits, unsorted = summary.tolist() if num_clouds > 1 else (0, len(batch), False)
+    if not unsorted:
+        return order, summary[:-1], splits
+    order = kernels("grid", batch).sort_keys(batch, cloud_bits(num_clouds))[1].int()
+    on_device = cloud_splits(batch, order, num_clouds)
+    return order, on_device, on_device.tolist()
 
 
 def cloud_splits(batch: Tensor, order: Tensor, num_clouds: int) -> Tensor:
-    """[num_clouds + 1] int64: where each cloud starts in one of those two orders."""
+    """[num_clouds + 1] int64: where each cloud starts in an order that goes cloud after cloud."""
     clouds = torch.arange(num_clouds + 1, device=batch.device)
     return torch.searchsorted(batch.index_select(0, order) if num_clouds > 1 else batch, clouds)
 
@@ -60,7 +64,5 @@ def gather_columns(points: Tensor, order: Tensor) -> tuple[Tensor, Tensor]:
     The last point is repeated at least 64 times, up to a multiple of 64, so that kernels can load
     whole vectors from anywhere.
     """
-    rows = torch.cat([order, order[-1:].expand(_PADDING + -len(order) % _PADDING)])
-    if points.is_cpu:  # there, gathering whole rows misses the cache least
-        return points.index_select(0, rows).T.contiguous(), rows
-    return points.T.index_select(1, rows), rows
+    count = order.shape[0] + _PADDING + -order.shape[0] % _PADDING
+    return kernels("curve", points).gather_columns(points, order, count)

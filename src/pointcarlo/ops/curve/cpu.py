@@ -7,12 +7,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from pointcarlo.ops.curve import reference
 from pointcarlo.ops.curve.hilbert import STEPS
 from pointcarlo.ops.runtime.cpu import Array, empty, even_chunks, helper, kernel, run
 
 _GRAIN = 2**14
 _STEPS = np.array(STEPS, np.uint8)
 NO_ROW = np.iinfo(np.int32).max
+
+# On a CPU, torch's own calls are fast enough for these.
+assume_sorted, gather_columns = reference.assume_sorted, reference.gather_columns
 
 
 def curve_keys(points: Tensor, batch: Tensor, corners: Tensor, sides: Tensor, depth: int) -> Tensor:

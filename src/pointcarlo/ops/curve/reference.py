@@ -13,3 +13,15 @@ def curve_keys(points: Tensor, batch: Tensor, corners: Tensor, sides: Tensor, de
         step = steps[state | (x >> bit & 1) << 2 | (y >> bit & 1) << 1 | z >> bit & 1]
         keys, state = keys << 3 | step & 7, step & ~7
     return keys
+
+
+def assume_sorted(batch: Tensor, num_clouds: int) -> tuple[Tensor, Tensor]:
+    """The rows as they are; and the clouds' splits, followed by 1 if the ids are not sorted."""
+    splits = torch.searchsorted(batch, torch.arange(num_clouds + 1))
+    unsorted = (batch[1:] < batch[:-1]).any()
+    return torch.arange(len(batch), dtype=torch.int32), torch.cat([splits, unsorted[None]])
+
+
+def gather_columns(points: Tensor, order: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    rows = torch.cat([order, order[-1:].expand(count - len(order))])
+    return points.index_select(0, rows).T.contiguous(), rows

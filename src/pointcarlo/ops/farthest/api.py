@@ -8,7 +8,7 @@ from torch import Tensor
 
 from pointcarlo import _checks as check
 from pointcarlo._interop import Array
-from pointcarlo.ops.curve.api import cloud_splits, sort_by_cloud
+from pointcarlo.ops.curve.api import sort_by_cloud
 from pointcarlo.ops.poisson.priority import mix_seed
 from pointcarlo.ops.runtime.dispatch import kernels
 from pointcarlo.ops.runtime.library import flat_clouds, operator, unknown_size
@@ -79,14 +79,11 @@ def pick_farthest(
     """
     if len(points) == 0:
         return batch.new_empty(0)
-    order, splits = sort_by_cloud(batch, num_clouds), np.array([0, len(points)])
-    if num_clouds > 1:
-        splits = cloud_splits(batch, order, num_clouds).cpu().numpy()
+    order, _, splits = sort_by_cloud(batch, num_clouds)
     sizes = np.diff(splits)
     picks = counts(sizes).astype(np.int64).clip(max=sizes)
     columns = splits[:-1], sizes, (starts * sizes).astype(np.int64), picks.cumsum() - picks, picks
-    plan = torch.from_numpy(np.stack(columns, axis=1))
-    return kernels("farthest", points).sample(points, batch, order, plan)
+    return kernels("farthest", points).sample(points, batch, order, np.stack(columns, axis=1))
 
 
 @operator("farthest_sample", lambda points, batch, *rest: batch.new_empty(unknown_size()))

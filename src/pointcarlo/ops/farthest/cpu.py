@@ -5,19 +5,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pointcarlo.ops.conv.rows import splits_of
 from pointcarlo.ops.curve.api import gather_columns, sort_along_curve
 from pointcarlo.ops.curve.cpu import NO_ROW, build_tree
-from pointcarlo.ops.runtime.cpu import Array, as_array, balanced_chunks, empty, helper, kernel, run
+from pointcarlo.ops.runtime.cpu import Array, balanced_chunks, empty, helper, kernel, run
 from pointcarlo.ops.runtime.simd import LANES, count_bits, less_bits, load, splat, store, where_less
 
 _LEAF = 64
 _GRAIN = 2**11  # picks
 
 
-def sample(points: Tensor, batch: Tensor, order: Tensor, plan: Tensor) -> Tensor:
+def sample(points: Tensor, batch: Tensor, order: Tensor, plan: Array) -> Tensor:
     along_curve = sort_along_curve(points[:, :3].contiguous(), batch, len(plan))
-    slots = as_array(splits_of(plan[:, 4]))
+    slots = np.append(plan[:, 3], plan[:, 4].sum())
     picks, chunks = empty(int(slots[-1]), torch.int64), balanced_chunks(slots, _GRAIN)
     run(_sample, chunks, points, order, *gather_columns(points, along_curve), plan, picks)
     return picks

@@ -5,6 +5,8 @@ then hold each bucket's box and farthest point, and a pick updates only the buck
 nearer than that point is far.
 """
 
+import numpy as np
+import torch
 import triton.language as tl
 from torch import Tensor
 
@@ -22,10 +24,10 @@ _IN_BUCKETS = {
 _PLAN = tl.constexpr(5)
 
 
-def sample(points: Tensor, batch: Tensor, order: Tensor, plan: Tensor) -> Tensor:
-    _, largest, _, _, _ = plan.numpy().max(0).tolist()
-    picks, columns = batch.new_empty(int(plan.numpy()[:, 4].sum())), points.shape[1]
-    shared = points, order, plan.to(points.device, non_blocking=True), picks
+def sample(points: Tensor, batch: Tensor, order: Tensor, plan: np.ndarray) -> Tensor:
+    _, sizes, _, _, counts = plan.T
+    picks, largest, columns = batch.new_empty(int(counts.sum())), int(sizes.max()), points.shape[1]
+    shared = points, order, torch.from_numpy(plan).to(points.device, non_blocking=True), picks
     if columns == 3 and largest <= max(_IN_REGISTERS):
         block = min(size for size in _IN_REGISTERS if size >= largest)
         options = _IN_REGISTERS[block]

@@ -1,11 +1,12 @@
+import numpy as np
 import torch
 from torch import Tensor
 
 
-def sample(points: Tensor, batch: Tensor, order: Tensor, plan: Tensor) -> Tensor:
+def sample(points: Tensor, batch: Tensor, order: Tensor, plan: np.ndarray) -> Tensor:
     """The picked rows of [N, D] points, which `order` lists cloud after cloud, ascending in each.
 
-    `plan` is on the host, with a row for each cloud: where it starts in `order`, its size, which of
+    `plan` has a row for each cloud: where it starts in `order`, its size, which of
     its points is picked first, where its picks start in the result, and how many they are.
     """
     picks = []

@@ -12,7 +12,7 @@ from pointcarlo.ops.grid.scale import LengthScale
 from pointcarlo.ops.knn.problem import Nearest, Problem
 from pointcarlo.ops.runtime.dispatch import kernels
 from pointcarlo.ops.runtime.library import flat_clouds, operator, unknown_size
-from pointcarlo.ops.search import limits
+from pointcarlo.ops.search.limits import check_pairs
 from pointcarlo.structures import Clouds, Neighbors, RadiusPer, as_clouds, check_pairing
 
 LONGEST_ROW = 2**14  # keeping a row sorted takes time that grows with the square of its length
@@ -90,14 +90,15 @@ def find_nearest(
     if len(points) == 0 or len(centres) == 0:
         table = batch.new_empty(len(centres), 0, dtype=torch.int32)
         nothing = Nearest(table, torch.zeros_like(query_batch), centres.new_zeros(len(centres)))
-        return nothing, sort_by_cloud(batch, 1), sort_by_cloud(query_batch, 1)
+        return nothing, _numbers(points), _numbers(centres)
     homes = None
     if points.shape[1] == 3:
         order, query_order, homes = _sort_together(sources, queries, num_clouds)
+        splits = cloud_splits(batch, order, num_clouds)
     else:
-        order = sort_by_cloud(batch, num_clouds)
-        query_order = order if queries is sources else sort_by_cloud(query_batch, num_clouds)
-    splits, limit = cloud_splits(batch, order, num_clouds), _largest_square(radius, points)
+        order, splits, _ = sort_by_cloud(batch, num_clouds)
+        query_order = order if queries is sources else sort_by_cloud(query_batch, num_clouds)[0]
+    limit = _largest_square(radius, points)
     problem = Problem(points, order, splits, centres, query_order, query_batch, limit)
     backend, k = kernels("knn", points), min(k, len(points))
     if k > _SHORT_ROW:
@@ -118,7 +119,7 @@ def find_nearest(
 def _sort_together(sources: Side, queries: Side, num_clouds: int) -> tuple[Tensor, Tensor, Tensor]:
     """Both sides along one curve, and for each sorted query the number of sources before it."""
     count, query_count = len(sources[0]), len(queries[0])
-    ranks = torch.arange(query_count, dtype=torch.int32, device=sources[0].device)
+    ranks = _numbers(queries[0])
     if queries is sources:
         order = sort_along_curve(*sources, num_clouds)
         return order, order, ranks
@@ -127,6 +128,10 @@ def _sort_together(sources: Side, queries: Side, num_clouds: int) -> tuple[Tenso
     places = torch.nonzero_static(order < count, size=count)[:, 0]
     query_places = torch.nonzero_static(order >= count, size=query_count)[:, 0]
     return order[places], order[query_places] - count, query_places.int() - ranks
+
+
+def _numbers(points: Tensor) -> Tensor:
+    return torch.arange(len(points), dtype=torch.int32, device=points.device)
 
 
 def _largest_square(radius: float | None, points: Tensor) -> Tensor:
@@ -143,12 +148,7 @@ def _check_table(queries: int, width: int, device: torch.device) -> None:
             f"k is too large: a query may have at most {LONGEST_ROW:,} nearest neighbours. "
             "ops.radius_search has no such limit."
         )
-    needed = 4 * queries * width
-    if needed > limits._ALWAYS_FITS and needed > (free := limits.free_bytes(device)):
-        raise ValueError(
-            f"k is too large for these points: their {queries * width:,} pairs need "
-            f"{needed / 1e9:.1f} GB, and {free / 1e9:.1f} GB are free on {device}"
-        )
+    check_pairs(queries * width, device, "k")
 
 
 def _fake(

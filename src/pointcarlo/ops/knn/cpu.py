@@ -1,20 +1,29 @@
-"""Each query keeps its k best in a sorted list, and tests candidates eight at a time.
+"""A vector's lanes take eight queries of one cloud, and keep their best candidates sorted.
 
-In three columns it walks a tree of boxes, nearest first, three levels at a step, so that one
-vector holds a step's boxes. In more, a block of queries meets every tile of its clouds.
+A candidate that any of them needs is offered to all, without a branch for each. In three columns,
+the eight are neighbours on the curve, and walk a tree of boxes together. In more, they meet every
+point of their cloud.
 """
+
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import torch
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
 from torch import Tensor
 
 from pointcarlo.ops.curve.api import gather_columns
 from pointcarlo.ops.curve.cpu import NO_ROW, build_tree
 from pointcarlo.ops.knn.problem import Nearest, Problem
 from pointcarlo.ops.runtime.cpu import Array, as_array, empty, even_chunks, helper, kernel, run
+from pointcarlo.ops.runtime.masks import where
 from pointcarlo.ops.runtime.simd import (
     LANES,
     Vector,
+    VectorType,
     count_bits,
     fma,
     less_bits,
@@ -26,39 +35,45 @@ from pointcarlo.ops.runtime.simd import (
     zeros,
 )
 
-_LEAF = 32
-_STACK = 128  # up to 8 nodes at each of 10 steps
-_QUERIES, _GROUP, _TILE = 64, 4, 2 * LANES
+_LEAF = 16
+_TILE = 8  # candidates whose sums stay in registers
+_SHORT_LIST = 33  # up to here, visiting every slot is faster than mispredicting where to stop
+_ALL_LANES = 2**LANES - 1
 _TREE_GRAIN = 2**14  # neighbours
 _TILE_GRAIN = 2**23  # terms of distances
 
 
 def search_tree(problem: Problem, homes: Tensor, k: int) -> Nearest:
-    sources, queries, found = _prepare(problem, k)
-    tree = build_tree(*as_array(sources[:2]), 0, len(problem.order), _LEAF)
-    chunks = even_chunks(len(homes), max(_TREE_GRAIN // k, 1))
-    run(_search_tree, chunks, sources, queries, tree, homes, tuple(found))
-    return found
+    sources = gather_columns(problem.points, problem.order)
+    same = problem.query_order is problem.order
+    queries = sources if same else gather_columns(problem.centres, problem.query_order)
+    tree = build_tree(*as_array(sources), 0, len(problem.order), _LEAF)
+    return _run(
+        _search_tree, max(_TREE_GRAIN // k, LANES), problem, k, sources, queries, tree, homes
+    )
 
 
 def search_tiles(problem: Problem, k: int) -> Nearest:
-    sources, queries, found = _prepare(problem, k)
+    rows = torch.cat([problem.order, problem.order[-1:].expand(_TILE)])
+    sources = problem.points.index_select(0, rows), rows
+    queries = gather_columns(problem.centres, problem.query_order)
     terms = problem.points.numel() // (len(problem.splits) - 1) + 1
-    chunks = even_chunks(len(found.lengths), max(_TILE_GRAIN // terms, _QUERIES))
-    run(_search_tiles, chunks, sources, queries, tuple(found))
-    return found
+    return _run(_search_tiles, max(_TILE_GRAIN // terms, LANES), problem, k, sources, queries)
 
 
-def _prepare(problem: Problem, k: int) -> tuple[tuple, tuple, Nearest]:
-    sources = gather_columns(problem.points, problem.order)
-    if problem.query_order is problem.order:
-        queries = sources
-    else:
-        queries = gather_columns(problem.centres, problem.query_order)
+def _run(
+    search: Callable[..., None], grain: int, problem: Problem, k: int, sources: tuple,
+    queries: tuple, *more: object,
+) -> Nearest:  # fmt: skip
     count, clouds = len(problem.centres), problem.query_batch.index_select(0, queries[1])
-    table, lengths = empty((count, k), torch.int32), empty(count, torch.int64)
-    found = Nearest(table, lengths, empty(count, problem.points.dtype))
-    return (*sources, problem.splits), (*queries, clouds, problem.limit), found
+    found = (
+        empty((count, k), torch.int32),
+        empty(count, torch.int64),
+        empty(count, sources[0].dtype),
+    )
+    sides = (*sources, problem.splits), (*queries, clouds, problem.limit)
+    run(search, even_chunks(count, grain), *sides, *more, found)
+    return Nearest(*found)
 
 
 @kernel
@@ -69,87 +84,56 @@ def _search_tree(
     centres, query_rows, clouds, limit = queries
     lower, upper, least = tree
     k, leaves = found[0].shape[1], len(least) // 2
-    best, best_rows = np.empty((1, k), limit.dtype), np.empty((1, k), np.int32)
-    lanes, gaps = np.empty(_LEAF, limit.dtype), np.empty(_STACK, limit.dtype)
-    nodes, heights = np.empty(_STACK, np.int64), np.empty(_STACK, np.int64)
-    depth = count_bits(leaves - 1)
-    for query in range(first, stop):
-        _prefetch_row(found, query_rows[query + 8])
-        centre = splat(centres, (0, query)), splat(centres, (1, query)), splat(centres, (2, query))
-        start, end = splits[clouds[query]], splits[clouds[query] + 1]
-        bound = limit[0]
-        if end - start >= k:
-            bound = min(
-                bound, _guess_bound(coordinates, centre, homes[query], start, end, k, lanes)
-            )
-        for slot in range(k):
-            best[0, slot], best_rows[0, slot] = bound, NO_ROW
+    best, best_rows = np.empty((k + 1, LANES), limit.dtype), np.empty((k + 1, LANES), np.int32)
+    distances, depth = np.empty((_LEAF, LANES), limit.dtype), count_bits(leaves - 1)
+    nodes, heights = np.empty(2 * depth + 2, np.int64), np.empty(2 * depth + 2, np.int64)
+    while first < stop:
+        count, start, end = _same_cloud(clouds, first, min(first + LANES, stop), splits)
+        centre = load(centres, (0, first)), load(centres, (1, first)), load(centres, (2, first))
         first_leaf, last_leaf = leaves + start // _LEAF, leaves + (end - 1) // _LEAF
-        top, length, height = 0, 0, depth - depth % 3
-        for node in range(first_leaf >> height, (last_leaf >> height) + 1):
-            nodes[top], heights[top], gaps[top] = node, height, 0
-            top += 1
-        while top > 0:
+        home = max(min(leaves + homes[first + count // 2] // _LEAF, last_leaf), first_leaf)
+        _clear_lists(best, best_rows, limit[0], count)
+        _prefetch_rows(found, query_rows, first)
+        # The walk starts at the queries' own leaf, and goes on to the siblings of its ancestors.
+        for height in range(depth):
+            nodes[depth - 1 - height], heights[depth - 1 - height] = home >> height ^ 1, height
+        nodes[depth], heights[depth], top, filled = home, 0, depth + 1, 0
+        while top > 0 and start < end:
             top -= 1
-            node, height, worst = nodes[top], heights[top] - 3, best[0, k - 1]
-            if gaps[top] > worst or (gaps[top] == worst and least[node] > best_rows[0, k - 1]):
+            node, height = nodes[top], heights[top]
+            worst, worst_rows = load(best, (k, 0)), load(best_rows, (k, 0))
+            gaps = _box_distances(lower, upper, node, centre)
+            needed = _lanes_of(_precedes(gaps, splat(least, node), worst, worst_rows))
+            if (needed == 0) | (node < first_leaf >> height) | (node > last_leaf >> height):
                 continue
-            if height < 0:
-                at, near = (node - leaves) * _LEAF, 0
-                for step in range(0, _LEAF, LANES):
-                    distances = _distances(coordinates, at + step, centre)
-                    store(lanes, step, distances)
-                    near |= _within(distances, worst) << step
-                near &= _bits_between(start - at, end - at)
-                length = _insert(near, lanes, rows, at, best, best_rows, 0, length)
+            if height > 0:
+                left = _box_distances(lower, upper, 2 * node, centre)
+                right = _box_distances(lower, upper, 2 * node + 1, centre)
+                votes = count_bits(less_bits(right, left) & needed)
+                nearer = 2 * node + (votes > count_bits(less_bits(left, right) & needed))
+                nodes[top], nodes[top + 1] = nearer ^ 1, nearer
+                heights[top] = heights[top + 1] = height - 1
+                top += 2
                 continue
-            distances, bottom = _box_distances(lower, upper, 8 * node, centre), top
-            store(lanes, 0, distances)
-            near = _within(distances, worst)
-            near &= _bits_between(
-                (first_leaf >> height) - 8 * node, (last_leaf >> height) + 1 - 8 * node
-            )
-            while near:
-                lane, slot = _lowest_bit(near), top
-                while slot > bottom and gaps[slot - 1] <= lanes[lane]:  # the nearest ends on top
-                    nodes[slot], gaps[slot] = nodes[slot - 1], gaps[slot - 1]
-                    slot -= 1
-                nodes[slot], gaps[slot], heights[top] = 8 * node + lane, lanes[lane], height
-                near, top = near & near - 1, top + 1
-        _write_row(found, query_rows[query], best, best_rows, 0, length)
-
-
-@helper
-def _guess_bound(
-    coordinates: Array, centre: tuple, home: int, start: int, end: int, k: int, lanes: Array
-) -> float:
-    """The farthest of the k points round `home`. The k nearest are no farther."""
-    first = max(min(home - k // 2, end - k), start)
-    farthest = zeros(coordinates)
-    for at in range(first, first + k, LANES):
-        distances = _distances(coordinates, at, centre)
-        farthest = where_less(farthest, distances, distances, farthest)
-    store(lanes, 0, farthest)
-    bound = lanes[0]
-    for lane in range(1, LANES):
-        bound = max(bound, lanes[lane])
-    return bound
-
-
-@helper
-def _distances(coordinates: Array, at: int, centre: tuple) -> Vector:
-    # No fused multiply-adds: every device then finds the same neighbours.
-    x = load(coordinates, (0, at)) - centre[0]
-    y = load(coordinates, (1, at)) - centre[1]
-    z = load(coordinates, (2, at)) - centre[2]
-    return x * x + y * y + z * z
+            at, near = (node - leaves) * _LEAF, 0
+            for step in range(_LEAF):
+                # No fused multiply-adds: every device then finds the same neighbours.
+                x = splat(coordinates, (0, at + step)) - centre[0]
+                y = splat(coordinates, (1, at + step)) - centre[1]
+                z = splat(coordinates, (2, at + step)) - centre[2]
+                near |= _note(distances, step, x * x + y * y + z * z, worst)
+            near &= _bits_between(start - at, end - at)
+            filled = _insert(best, best_rows, filled, near, distances, rows, at)
+        _write_rows(found, query_rows, first, count, best, best_rows)
+        first += count
 
 
 @helper
 def _box_distances(lower: Array, upper: Array, node: int, centre: tuple) -> Vector:
-    x = _gap(load(lower, (0, node)), load(upper, (0, node)), centre[0])
-    y = _gap(load(lower, (1, node)), load(upper, (1, node)), centre[1])
-    z = _gap(load(lower, (2, node)), load(upper, (2, node)), centre[2])
+    """No point in the box is nearer, even by rounding."""
+    x = _gap(splat(lower, (0, node)), splat(upper, (0, node)), centre[0])
+    y = _gap(splat(lower, (1, node)), splat(upper, (1, node)), centre[1])
+    z = _gap(splat(lower, (2, node)), splat(upper, (2, node)), centre[2])
     return x * x + y * y + z * z
 
 
@@ -161,57 +145,69 @@ def _gap(lower: Vector, upper: Vector, centre: Vector) -> Vector:
 
 @kernel
 def _search_tiles(sources: tuple, queries: tuple, found: tuple, first: int, stop: int) -> None:
-    coordinates, rows, splits = sources
+    points, rows, splits = sources
     centres, query_rows, clouds, limit = queries
     k = found[0].shape[1]
-    best, best_rows = np.empty((_QUERIES, k), limit.dtype), np.empty((_QUERIES, k), np.int32)
-    lengths, lanes = np.empty(_QUERIES, np.int64), np.empty(_TILE, limit.dtype)
+    best, best_rows = np.empty((k + 1, LANES), limit.dtype), np.empty((k + 1, LANES), np.int32)
+    distances, own = (
+        np.empty((_TILE, LANES), limit.dtype),
+        np.empty((len(centres), LANES), limit.dtype),
+    )
     while first < stop:
-        cloud, count = clouds[first], 0
-        while count < min(_QUERIES, stop - first) and clouds[first + count] == cloud:
-            best[count, k - 1], best_rows[count, k - 1], lengths[count] = limit[0], NO_ROW, 0
-            count += 1
-        for at in range(splits[cloud], splits[cloud + 1], _TILE):
-            in_cloud = _bits_between(0, splits[cloud + 1] - at)
-            for group in range(0, count, _GROUP):
-                tile = _tile_distances(coordinates, at, centres, first + group)
-                for own in range(group, min(group + _GROUP, count)):
-                    left, right = tile[own - group]
-                    worst = best[own, k - 1]
-                    near = (_within(left, worst) | _within(right, worst) << LANES) & in_cloud
-                    if near != 0:
-                        store(lanes, 0, left)
-                        store(lanes, LANES, right)
-                        lengths[own] = _insert(
-                            near, lanes, rows, at, best, best_rows, own, lengths[own]
-                        )
-        for own in range(count):
-            _write_row(found, query_rows[first + own], best, best_rows, own, lengths[own])
+        count, start, end = _same_cloud(clouds, first, min(first + LANES, stop), splits)
+        _clear_lists(best, best_rows, limit[0], count)
+        for column in range(len(centres)):
+            store(own, (column, 0), load(centres, (column, first)))
+        filled = 0
+        for at in range(start, end, _TILE):
+            a = b = c = d = zeros(own), zeros(own)
+            for column in range(len(own)):
+                centre = load(own, (column, 0))
+                a = _add_squares(a, points, at, column, centre)
+                b = _add_squares(b, points, at + 2, column, centre)
+                c = _add_squares(c, points, at + 4, column, centre)
+                d = _add_squares(d, points, at + 6, column, centre)
+            sums, worst, near = a + b + c + d, load(best, (k, 0)), 0
+            for step in range(_TILE):
+                near |= _note(distances, step, sums[step], worst)
+            near &= _bits_between(0, end - at)
+            filled = _insert(best, best_rows, filled, near, distances, rows, at)
+        _write_rows(found, query_rows, first, count, best, best_rows)
         first += count
 
 
 @helper
-def _tile_distances(coordinates: Array, at: int, centres: Array, query: int) -> tuple:
-    """Two vectors for each of four queries. Differences come first, so that nothing cancels."""
-    a = b = c = d = zeros(coordinates), zeros(coordinates)
-    for column in range(len(coordinates)):
-        values = load(coordinates, (column, at)), load(coordinates, (column, at + LANES))
-        a = _add_squares(a, values, splat(centres, (column, query)))
-        b = _add_squares(b, values, splat(centres, (column, query + 1)))
-        c = _add_squares(c, values, splat(centres, (column, query + 2)))
-        d = _add_squares(d, values, splat(centres, (column, query + 3)))
-    return a, b, c, d
+def _add_squares(sums: tuple, points: Array, at: int, column: int, centre: Vector) -> tuple:
+    """Differences come first: expanding the square would cancel close points away."""
+    one, other = splat(points, (at, column)) - centre, splat(points, (at + 1, column)) - centre
+    return fma(one, one, sums[0]), fma(other, other, sums[1])
 
 
 @helper
-def _add_squares(sums: tuple, values: tuple, centre: Vector) -> tuple:
-    left, right = values[0] - centre, values[1] - centre
-    return fma(left, left, sums[0]), fma(right, right, sums[1])
+def _same_cloud(clouds: Array, first: int, stop: int, splits: Array) -> tuple[int, int, int]:
+    """How many of these queries are in the first one's cloud, and the range of its sources."""
+    count = 0
+    for query in range(first, stop):
+        count += clouds[query] == clouds[first]
+    return count, splits[clouds[first]], splits[clouds[first] + 1]
 
 
 @helper
-def _within(distances: Vector, worst: float) -> int:
-    return less_bits(worst, distances) ^ (1 << LANES) - 1
+def _clear_lists(best: Array, best_rows: Array, limit: float, count: int) -> None:
+    """Nothing precedes slot 0, or any slot of a lane without a query."""
+    for lane in range(LANES):
+        best[0, lane], best[1, lane] = -1, limit if lane < count else -1
+        best_rows[0, lane] = NO_ROW
+    for slot in range(1, len(best)):
+        store(best, (slot, 0), load(best, (1, 0)))
+        store(best_rows, (slot, 0), load(best_rows, (0, 0)))
+
+
+@helper
+def _note(distances: Array, step: int, values: Vector, worst: Vector) -> int:
+    """Keeps a candidate's distances, and returns its bit if any query may need it."""
+    store(distances, (step, 0), values)
+    return (less_bits(worst, values) != _ALL_LANES) << step
 
 
 @helper
@@ -220,48 +216,66 @@ def _bits_between(first: int, stop: int) -> int:
 
 
 @helper
-def _lowest_bit(bits: int) -> int:
-    return count_bits(~bits & bits - 1)
-
-
-@helper
 def _insert(
-    near: int, lanes: Array, rows: Array, at: int, best: Array, best_rows: Array, own: int,
-    length: int,
-) -> int:  # fmt: skip
-    """Offers the candidates whose bits are set. The list's last slot is what they must beat."""
-    last = best.shape[1] - 1
+    best: Array, best_rows: Array, filled: int, near: int, distances: Array, rows: Array, at: int
+) -> int:
+    """Offers the candidates whose bits are set. `filled` bounds the slots that are in use."""
     while near:
-        lane = _lowest_bit(near)
-        distance, row, near = lanes[lane], rows[at + lane], near & near - 1
-        if distance > best[own, last] or (
-            distance == best[own, last] and row > best_rows[own, last]
-        ):
-            continue
-        slot, length = min(length, last), min(length, last) + 1
-        while slot > 0 and best[own, slot - 1] >= distance:
-            if best[own, slot - 1] == distance and best_rows[own, slot - 1] < row:
-                break
-            best[own, slot], best_rows[own, slot] = best[own, slot - 1], best_rows[own, slot - 1]
-            slot -= 1
-        best[own, slot], best_rows[own, slot] = distance, row
-    return length
+        step, near = count_bits(~near & near - 1), near & near - 1
+        distance, row = load(distances, (step, 0)), splat(rows, at + step)
+        slot = filled = min(filled + 1, len(best) - 1)
+        here, here_rows = load(best, (slot, 0)), load(best_rows, (slot, 0))
+        moves = _precedes(distance, row, here, here_rows)
+        while slot > 0 and (len(best) <= _SHORT_LIST or _lanes_of(moves) != 0):
+            above, above_rows = load(best, (slot - 1, 0)), load(best_rows, (slot - 1, 0))
+            passes = _precedes(distance, row, above, above_rows)
+            store(best, (slot, 0), where(passes, above, where(moves, distance, here)))
+            store(best_rows, (slot, 0), where(passes, above_rows, where(moves, row, here_rows)))
+            slot, here, here_rows, moves = slot - 1, above, above_rows, passes
+    return filled
 
 
 @helper
-def _prefetch_row(found: tuple, row: int) -> None:
+def _prefetch_rows(found: tuple, query_rows: Array, first: int) -> None:
     table, lengths, farthest = found
-    prefetch(table, (row, 0))
-    prefetch(table, (row, table.shape[1] - 1))
-    prefetch(lengths, row)
-    prefetch(farthest, row)
+    for query in range(first, first + LANES):
+        prefetch(table, (query_rows[query], 0))
+        prefetch(table, (query_rows[query], table.shape[1] - 1))
+        prefetch(lengths, query_rows[query])
+        prefetch(farthest, query_rows[query])
 
 
 @helper
-def _write_row(
-    found: tuple, row: int, best: Array, best_rows: Array, own: int, length: int
+def _write_rows(
+    found: tuple, query_rows: Array, first: int, count: int, best: Array, best_rows: Array
 ) -> None:
     table, lengths, farthest = found
-    for slot in range(table.shape[1]):
-        table[row, slot] = best_rows[own, slot] if slot < length else -1
-    lengths[row], farthest[row] = length, best[own, length - 1] if length else 0
+    for lane in range(count):
+        row, length = query_rows[first + lane], 0
+        for slot in range(table.shape[1]):
+            name = best_rows[slot + 1, lane]
+            table[row, slot] = name if name != NO_ROW else -1
+            length += name != NO_ROW
+        lengths[row], farthest[row] = length, max(best[length, lane], 0)
+
+
+@intrinsic
+def _precedes(_: Any, distance: Any, row: Any, other_distance: Any, other_row: Any) -> Any:
+    """A mask of the lanes in which the first is nearer, or as near and of a lower row."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        distances, rows = values[::2], values[1::2]
+        tie = builder.and_(builder.fcmp_ordered("==", *distances), builder.icmp_signed("<", *rows))
+        return builder.or_(builder.fcmp_ordered("<", *distances), tie)
+
+    return VectorType(types.boolean)(distance, row, other_distance, other_row), generate
+
+
+@intrinsic
+def _lanes_of(_: Any, mask: Any) -> Any:
+    """A mask as the bits of an integer."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.zext(builder.bitcast(values[0], ir.IntType(LANES)), ir.IntType(64))
+
+    return types.int64(mask), generate

@@ -240,7 +240,7 @@ def _search_tiles(
 ) -> None:  # fmt: skip
     """The strides come in blocks of 64, so that the compiler knows their alignment."""
     lane, candidate = tl.arange(0, QUERIES), tl.arange(0, WIDTH)[:, None]
-    query = tl.program_id(0) * QUERIES + lane
+    query, spread = tl.program_id(0) * QUERIES + lane, lane[None, :] + 0 * candidate
     tile = tiles + tl.program_id(0).to(tl.int64) * (WIDTH * QUERIES)
     row = tl.load(query_rows + tl.minimum(query, count - 1)).to(tl.int64)
     start, end = _cloud_of(splits, batch, row)
@@ -253,7 +253,7 @@ def _search_tiles(
             values, own = coordinates + number * WIDTH, centres + tl.program_id(0) * QUERIES
             for _ in tl.range(columns, loop_unroll_factor=UNROLL):
                 # Differences come first: expanding the square would cancel close points away.
-                difference = tl.load(values + candidate) - tl.load(own + lane[None, :])
+                difference = tl.load(values + candidate) - tl.load(own + spread)
                 sums = tl.fma(difference, difference, sums)
                 values, own = values + blocks * 64, own + query_blocks * 64
             tl.debug_barrier()
