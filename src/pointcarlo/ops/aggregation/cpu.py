@@ -5,9 +5,11 @@ import torch
 from torch import Tensor
 
 from pointcarlo.ops.aggregation.cpu_rows import (
+    borrowing,
     dot,
     fetch_neighbors,
     fetch_own,
+    fetch_per_pair,
     launch,
     or_empty,
     original_pair,
@@ -81,6 +83,7 @@ def _sum(
         if len(winners):
             fetch_neighbors(lists, visit, winners)
         fetch_own(lists, visit, out)
+        fetch_per_pair(lists, visit, pairs, weighting[0])
         _fill_weights(tile, weighting[0], pairs, start, length)
         for column in range(0, features.shape[1], LANES):
             sums = zeros(out)
@@ -105,6 +108,7 @@ def _extreme(
         row, start, length = visit_row(lists, visit, no_pairs)
         fetch_neighbors(lists, visit, features)
         fetch_own(lists, visit, out)
+        fetch_per_pair(lists, visit, no_pairs, weighting[0])
         _fill_weights(tile, weighting[0], no_pairs, start, length)
         for column in range(0, features.shape[1], LANES):
             best = zeros(out) - np.inf
@@ -130,6 +134,7 @@ def _products(
         row, start, length = visit_row(lists, visit, no_pairs)
         fetch_neighbors(lists, visit, features)
         fetch_own(lists, visit, by_row)
+        fetch_per_pair(lists, visit, no_pairs, out)
         if len(winners):
             out[start : start + length] = 0
             for column in range(features.shape[1]):
@@ -154,7 +159,7 @@ def _weight_tile(weighting: tuple, longest: int) -> Array:
     return np.zeros((longest, weighting[0].shape[1] + LANES), weighting[0].dtype)
 
 
-@helper
+@borrowing
 def _fill_weights(tile: Array, weights: Array, pairs: Array, start: int, length: int) -> None:
     for pair in range(length if len(weights) else 0):
         number = np.uint64(original_pair(pairs, start + pair))
@@ -162,7 +167,7 @@ def _fill_weights(tile: Array, weights: Array, pairs: Array, start: int, length:
             tile[pair, group] = weights[number, group]
 
 
-@helper
+@borrowing
 def _weighted(values: Vector, tile: Array, weighting: tuple, pair: int, column: int) -> Vector:
     weights, group, lanes = weighting
     if len(weights) == 0:

@@ -1,6 +1,7 @@
 """Numba building blocks for kernels that gather whole rows of features."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,6 +13,16 @@ from pointcarlo.ops.runtime.cpu import Array, helper, run
 from pointcarlo.ops.runtime.simd import LANES, fma, load, prefetch, total, zeros
 
 _GRAIN = 2**21  # gathered values
+
+
+def borrowing(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A helper that neither makes nor returns an array.
+
+    Where one has branches, Numba would count references to its arrays, atomically, at every call.
+    """
+    dispatcher = helper(function)
+    getattr(dispatcher, "targetoptions", {})["_nrt"] = False  # none with NUMBA_DISABLE_JIT
+    return dispatcher
 
 
 def launch(function: Callable, rows: Rows, channels: int, *arguments: object) -> None:
@@ -30,7 +41,7 @@ def pair_numbers(pairs: Tensor | None) -> Tensor:
     return or_empty(pairs, torch.int32 if pairs is None else pairs.dtype, 1)
 
 
-@helper
+@borrowing
 def visit_row(lists: tuple, visit: int, pairs: Array) -> tuple[int, int, int]:
     """The row, its start and its length. Rows lie far apart, so later ones are asked for early."""
     splits, indices, order = lists
@@ -45,7 +56,7 @@ def visit_row(lists: tuple, visit: int, pairs: Array) -> tuple[int, int, int]:
     return row, splits[row], splits[row + 1] - splits[row]
 
 
-@helper
+@borrowing
 def fetch_neighbors(lists: tuple, visit: int, matrix: Array) -> None:
     """The rows of `matrix` that the next visit gathers."""
     splits, indices, order = lists
@@ -55,19 +66,28 @@ def fetch_neighbors(lists: tuple, visit: int, matrix: Array) -> None:
             fetch_row(matrix, indices[pair])
 
 
-@helper
+@borrowing
 def fetch_own(lists: tuple, visit: int, matrix: Array) -> None:
     if visit + 2 < len(lists[2]):
         fetch_row(matrix, lists[2][visit + 2])
 
 
-@helper
-def original_pair(pairs: Array, pair: int) -> int:
+@borrowing
+def fetch_per_pair(lists: tuple, visit: int, pairs: Array, matrix: Array) -> None:
+    splits, _, order = lists
+    if len(matrix) and visit + 1 < len(order):
+        row = order[visit + 1]
+        for pair in range(splits[row], splits[row + 1]):
+            prefetch(matrix, (original_pair(pairs, pair), 0))
+
+
+@borrowing
+def original_pair(pairs: Array, pair: int) -> Any:
     """Where a pair stands in the list by query. `pairs` is empty for that list itself."""
     return np.int64(pairs[np.uint64(pair)]) if len(pairs) else pair
 
 
-@helper
+@borrowing
 def dot(left: Array, row: int, right: Array, other: int, first: int, stop: int) -> float:
     """Over the columns from `first` to `stop`, which are whole vectors."""
     sums = zeros(left)

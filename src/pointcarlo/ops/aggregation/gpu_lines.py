@@ -9,8 +9,6 @@ A step ends by loading the next step's rows, and the indices of the one after. W
 assembler would put each load just before its use, and wait for them one by one.
 """
 
-# mypy: disable-error-code=assignment
-
 import math
 from functools import cache
 from typing import Any, NamedTuple

@@ -5,9 +5,11 @@ import torch
 from torch import Tensor
 
 from pointcarlo.ops.aggregation.cpu_rows import (
+    borrowing,
     dot,
     fetch_neighbors,
     fetch_own,
+    fetch_per_pair,
     launch,
     or_empty,
     original_pair,
@@ -18,7 +20,7 @@ from pointcarlo.ops.conv.checks import padded
 from pointcarlo.ops.conv.rows import Rows
 from pointcarlo.ops.ragged.api import summing_type
 from pointcarlo.ops.ragged.cpu import decay, exponentiate
-from pointcarlo.ops.runtime.cpu import Array, empty, helper, kernel
+from pointcarlo.ops.runtime.cpu import Array, empty, kernel
 from pointcarlo.ops.runtime.simd import LANES, fma, load, splat, store, zeros
 
 
@@ -80,6 +82,7 @@ def _forward(
     for visit in range(first, stop):
         row, start, length = visit_row(lists, visit, no_pairs)
         _fetch(lists, visit, queries, out, keys, values)
+        fetch_per_pair(lists, visit, no_pairs, bias)
         for head in range(heads):
             left = head * width
             for pair in range(length):
@@ -104,6 +107,11 @@ def _backward(
     for visit in range(first, stop):
         row, start, length = visit_row(lists, visit, pairs)
         _fetch(lists, visit, own, own_second, others, others_second)
+        fetch_per_pair(lists, visit, pairs, bias)
+        fetch_own(lists, visit, grad_own)
+        if len(pairs):
+            fetch_own(lists, visit, grad_second)
+            fetch_neighbors(lists, visit, summaries)
         for head in range(heads):
             left = head * width
             for pair in range(length):
@@ -139,7 +147,7 @@ def _backward(
                     grad_second[np.uint64(start + pair), head] = grads[pair]
 
 
-@helper
+@borrowing
 def _fetch(
     lists: tuple, visit: int, own: Array, own_too: Array, far: Array, far_too: Array
 ) -> None:
@@ -149,7 +157,7 @@ def _fetch(
     fetch_neighbors(lists, visit, far_too)
 
 
-@helper
+@borrowing
 def _mix(
     out: Array, row: int, left: int, width: int, weights: Array, factor: float, matrix: Array,
     indices: Array, start: int, length: int,

@@ -1,7 +1,5 @@
 """A line of `gpu_lines` is one head of one row. The softmax is online: one pass over the pairs."""
 
-# mypy: disable-error-code=assignment
-
 import math
 
 import torch

@@ -1,5 +1,6 @@
 import math
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import torch
@@ -8,6 +9,7 @@ from torch import Tensor
 from pointcarlo import _checks as check
 from pointcarlo._interop import Array, as_tensor
 from pointcarlo.ops.conv.rows import LONGEST_ROW, PIECE, cut_long_rows
+from pointcarlo.ops.runtime import transforms
 from pointcarlo.ops.runtime.dispatch import kernels
 from pointcarlo.ops.runtime.library import operator
 
@@ -83,7 +85,7 @@ def _flattened(
 def _run(function: Any, registered: Callable, values: Tensor, splits: Tensor, *rest: Any) -> Any:
     if torch.compiler.is_compiling():
         return registered(values, splits, *rest)
-    return function.apply(values, *_checked(splits, len(values)), *rest)
+    return function.call(values, *_checked(splits, len(values)), *rest)
 
 
 def _checked(splits: Tensor, total: int) -> tuple[Tensor, int]:
@@ -140,8 +142,8 @@ def softmax_rows(values: Tensor, splits: Tensor, longest: int) -> Tensor:
     if longest <= LONGEST_ROW:
         return backend.softmax_rows(values, splits, values.dtype)[0]
     fine, owners, ranges = cut_long_rows(splits)
-    shares, *summaries = backend.softmax_rows(values, fine, summing_type(values.dtype))
-    factors = join_softmax(*summaries, owners, ranges, longest)[0]
+    shares, peaks, totals = backend.softmax_rows(values, fine, summing_type(values.dtype))
+    factors = join_softmax(peaks, totals, owners, ranges, longest)[0]
     return shares.mul_(repeat_rows(factors, fine, len(values), LONGEST_ROW)).to(values.dtype)
 
 
@@ -163,13 +165,30 @@ def _softmax_gradient(shares: Tensor, grad: Tensor, splits: Tensor, longest: int
     if longest is None:
         means = _registered_repeat(_registered_sum(products, splits, dtype), splits, total)
     else:
-        means = _Repeat.apply(_Sum.apply(products, splits, longest, dtype), splits, longest, total)
+        means = _Repeat.call(_Sum.call(products, splits, longest, dtype), splits, longest, total)
     return products.addcmul(shares, means, value=-1).to(shares.dtype)
 
 
-class _Sum(torch.autograd.Function):
+class _Function(torch.autograd.Function):
     """These need no `Operation`: their derivatives are each other, and none keeps the values."""
 
+    @classmethod
+    def call(cls, *arguments: Any) -> Any:
+        """`torch.func` needs the form with `setup_context`, whose every call takes longer."""
+        return (cls if transforms.active() else _in_plain_form(cls)).apply(*arguments)
+
+
+@cache
+def _in_plain_form(function: Any) -> Any:
+    def forward(ctx: Any, *arguments: Any) -> Any:
+        function.setup_context(ctx, arguments, output := function.forward(*arguments))
+        return output
+
+    passes = {"forward": staticmethod(forward), "backward": staticmethod(function.backward)}
+    return type(function.__name__, (torch.autograd.Function,), passes)
+
+
+class _Sum(_Function):
     @staticmethod
     def forward(values: Tensor, splits: Tensor, longest: int, dtype: torch.dtype) -> Tensor:
         return sum_rows(values, splits, longest, dtype)
@@ -183,10 +202,10 @@ class _Sum(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple:
         rows = *ctx.saved_tensors, ctx.settings[0]
-        return _Repeat.apply(grad.to(ctx.dtype), *rows, ctx.total), None, None, None
+        return _Repeat.call(grad.to(ctx.dtype), *rows, ctx.total), None, None, None
 
 
-class _Repeat(torch.autograd.Function):
+class _Repeat(_Function):
     @staticmethod
     def forward(values: Tensor, splits: Tensor, longest: int, total: int) -> Tensor:
         return repeat_rows(values, splits, total, longest)
@@ -195,10 +214,10 @@ class _Repeat(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple:
-        return _Sum.apply(grad, *ctx.saved_tensors, ctx.settings[0], ctx.dtype), None, None, None
+        return _Sum.call(grad, *ctx.saved_tensors, ctx.settings[0], ctx.dtype), None, None, None
 
 
-class _Extreme(torch.autograd.Function):
+class _Extreme(_Function):
     @staticmethod
     def forward(values: Tensor, splits: Tensor, longest: int, largest: bool) -> tuple:
         return extreme_rows(values, splits, longest, largest)
@@ -210,12 +229,13 @@ class _Extreme(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor, _: Tensor) -> tuple:
+        (items,) = ctx.saved_tensors
         # The spare item takes the gradients of the empty rows.
-        grads = grad.new_zeros(ctx.total + 1, grad.shape[1]).scatter_(0, *ctx.saved_tensors, grad)
+        grads = grad.new_zeros(ctx.total + 1, grad.shape[1]).scatter_(0, items, grad)
         return grads.narrow(0, 0, ctx.total), *[None] * (len(ctx.needs_input_grad) - 1)
 
 
-class _Softmax(torch.autograd.Function):
+class _Softmax(_Function):
     @staticmethod
     def forward(values: Tensor, splits: Tensor, longest: int) -> Tensor:
         return softmax_rows(values, splits, longest)
