@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from pointcarlo import _compat  # noqa: F401 (lets older pickles find what has moved)
 
 if TYPE_CHECKING:
-    from pointcarlo import data, io, mccnn, models, nn, ops
+    from pointcarlo import data, io, mccnn, models, nn, ops, pyg
     from pointcarlo.checkpoint import Model, load
     from pointcarlo.evaluation.scores import Scores
     from pointcarlo.hierarchy import Hierarchy
@@ -41,6 +41,7 @@ __all__ = [
     "ops",
     "predict",
     "predict_files",
+    "pyg",
     "train",
 ]
 
