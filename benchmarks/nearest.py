@@ -1,0 +1,134 @@
+"""The cases for nearest neighbours, farthest points and grid pooling, with their peers."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+import pointcarlo as pc
+from benchmarks import inputs, workloads
+from benchmarks.cases import Case
+from benchmarks.measure import Trial
+from benchmarks.peers import Peers, _installed
+from pointcarlo import pyg
+
+_GROUP = "Nearest and farthest points"
+
+
+def cases(device: torch.device) -> Iterator[Case]:
+    def scene(count: int) -> Tensor:
+        return inputs.scene(device, count).points
+
+    million = partial(inputs.scene, device, 1_000_000)
+    trials = {
+        "16 nearest, scene of 1M points": lambda: nearest(million().points, with_peers=True),
+        "16 nearest, with a far outlier": lambda: nearest(inputs.with_outlier(million()).points),
+        "16 nearest, half of them in a clump": lambda: nearest(_clumped(million()).points),
+        "16 nearest, 1M identical points": lambda: nearest(torch.ones(10**6, 3, device=device)),
+        "20 nearest in 64 dimensions, 32 × 1,024 points": partial(nearest_features, device),
+        "Farthest points, 32 × 1,024 → 512": partial(farthest_of_objects, device, 32, 1024, 512),
+        "Farthest points, 8 × 16,384 → 4,096": partial(farthest_of_objects, device, 8, 16384, 4096),
+        "Farthest points, 200,000 → 50,000": lambda: farthest(scene(200_000), with_peers=True),
+        "Farthest points, 2M → 500,000": lambda: farthest(scene(2_000_000)),
+        "Grid pooling, scene of 1M points": lambda: Trial(
+            partial(pc.ops.grid_pool, million().points, workloads.SCENE_RADIUS)
+        ),
+    }
+    for count in (100_000, 10_000_000) if device.type == "cuda" else (100_000,):
+        trials[f"16 nearest, scene of {count:,} points"] = lambda n=count: nearest(scene(n))
+    for name, prepare in trials.items():
+        yield Case(_GROUP, name, prepare)
+
+
+def _clumped(cloud: inputs.Cloud) -> inputs.Cloud:
+    """Every second point moves into a box a thousandth of the cloud's size."""
+    points = cloud.points.clone()
+    points[::2] *= 1e-3
+    return replace(cloud, points=points)
+
+
+def _share_that_differs(ours: Tensor, theirs: Any) -> float:
+    """Rounding may order near ties otherwise."""
+    theirs = torch.from_dlpack(theirs).to(ours.dtype)
+    return float((ours.flatten() != theirs.flatten()).float().mean())
+
+
+def nearest(points: Tensor, with_peers: bool = False, k: int = 16) -> Trial:
+    """From bare points, so that the peers' time includes building their trees."""
+    peers: Peers = {}
+    if with_peers and points.is_cuda and (spatial := _installed("cupyx.scipy.spatial")):
+        on_device = _installed("cupy").from_dlpack(points)
+        peers["CuPy"] = lambda: spatial.KDTree(on_device).query(on_device, k)[1]
+    if with_peers and points.is_cpu:
+        array, threads = points.numpy(), torch.get_num_threads()
+        if pykdtree := _installed("pykdtree.kdtree"):
+            peers["pykdtree"] = lambda: pykdtree.KDTree(array).query(array, k)[1]
+        if spatial := _installed("scipy.spatial"):
+            peers["SciPy"] = lambda: spatial.cKDTree(array).query(array, k, workers=threads)[1]
+    least_bytes = len(points) * (12 + 4 * k)
+    return Trial(
+        lambda: pc.ops.knn_search(points, k).indices, peers, _share_that_differs, 1e-3, least_bytes
+    )
+
+
+def nearest_features(device: torch.device) -> Trial:
+    """As in a layer of DGCNN."""
+    clouds, size, columns, k = 32, 1024, 64, 20
+    dense = torch.randn(clouds, size, columns, device=device)
+    x, batch = dense.flatten(0, 1), torch.arange(clouds * size, device=device) // size
+    return Trial(
+        lambda: pyg.knn(x, x, k, batch, batch)[1],
+        {"cdist and topk": lambda: torch.cdist(dense, dense).topk(k, largest=False).indices},
+        lambda ours, theirs: _share_that_differs(ours % size, theirs),
+        1e-3,
+        multiply_adds=clouds * size * size * columns,
+    )
+
+
+def farthest(points: Tensor, with_peers: bool = False) -> Trial:
+    count, peers = len(points) // 4, {}
+    if with_peers and points.is_cpu and (fpsample := _installed("fpsample")):
+        sample = partial(fpsample.bucket_fps_kdline_sampling, points.numpy(), count, start_idx=0)
+        peers = {f"fpsample, h={height}": partial(sample, h=height) for height in (7, 9)}
+
+    def change_in_coverage(*samples: Any) -> float:
+        """fpsample starts at another point, so its sample is as good but not the same."""
+        ours, theirs = (
+            pc.ops.knn_search(points[torch.as_tensor(picks).long()], 1, points).offsets()
+            for picks in samples
+        )
+        return abs(float(theirs.norm(dim=1).max() / ours.norm(dim=1).max()) - 1)
+
+    return Trial(partial(pc.ops.farthest_sample, points, count), peers, change_in_coverage, 0.01)
+
+
+def farthest_of_objects(device: torch.device, clouds: int, size: int, count: int) -> Trial:
+    points, batch = (torch.from_numpy(a).to(device) for a in workloads.objects(clouds, size))
+    batch, dense = batch.long(), points.view(clouds, size, 3)
+    peers: Peers = {}
+    if device.type == "cuda":
+        peers["plain torch"] = partial(_plain_farthest, dense, count)
+    elif fpsample := _installed("fpsample"):
+        sample = partial(fpsample.fps_sampling, n_samples=count, start_idx=0)
+        peers["fpsample"] = lambda: torch.stack(
+            [torch.from_numpy(sample(x)) for x in dense.numpy()]
+        )
+    return Trial(
+        lambda: pc.ops.farthest_sample(pc.Clouds(points, batch), count),
+        peers,
+        lambda ours, theirs: _share_that_differs(ours % size, theirs),
+        0.01,
+    )
+
+
+def _plain_farthest(dense: Tensor, count: int) -> Tensor:
+    nearest = torch.full_like(dense[..., 0], torch.inf)
+    picks = [torch.zeros_like(nearest[:, :1], dtype=torch.int64)]
+    for _ in range(count - 1):
+        centres = dense.take_along_dim(picks[-1][..., None], 1)
+        nearest = nearest.minimum((dense - centres).square().sum(2))
+        picks.append(nearest.argmax(1, keepdim=True))
+    return torch.cat(picks, 1)
