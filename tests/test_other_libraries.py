@@ -51,6 +51,15 @@ def every_operator(convert):
         pc.ops.reduce_subarrays_sum(values, splits),
         pc.ops.invert_permutation(order),
         pc.ops.cross(points, values),
+        pc.ops.radius_search(points, convert(rng.uniform(0.2, 0.3, 40))).row_splits,
+        pc.Neighbors(splits, order, source=points, query=near.query, radius=1).offsets(),
+        pc.ops.knn_search(points, 3, values).indices,
+        pc.ops.farthest_sample(points, 5),
+        pc.ops.grid_pool(points, 0.3).query.points,
+        pc.ops.reduce_subarrays(values, splits, "max"),
+        pc.ops.softmax_subarrays(values, splits),
+        pc.ops.aggregate(values, near, "mean"),
+        pc.ops.interpolate(values, points, values),
     ]
 
 

@@ -17,8 +17,10 @@ OPERATORS = [
     "bounding_boxes",
     "convolve",
     "convolve_backward",
+    "farthest_sample",
     "grid_sort",
     "invert_permutation",
+    "knn_search",
     "pair_weights",
     "poisson_sample",
     "radius_search",
@@ -32,11 +34,11 @@ class Network(torch.nn.Module):
     def __init__(self):
         super().__init__()
         self.multi, self.single = pc.nn.MCConv(3, 5), pc.nn.MCConv(5, fade=True)
-        self.basis = pc.nn.BasisConv(5, 4)
+        self.basis, self.rigid = pc.nn.BasisConv(5, 4), pc.nn.KPConv(4, 4)
 
     def forward(self, features, near):
         features = self.multi(features, near).relu_()
-        return self.basis(features + self.single(features, near), near)
+        return self.rigid(self.basis(features + self.single(features, near), near), near)
 
 
 @pytest.fixture(autouse=True)
@@ -57,7 +59,9 @@ def assert_all_near(results, expected, tolerance=1e-5):
 def every_operator(clouds, query, network):
     near = pc.ops.radius_search(clouds, 0.4)
     grid = pc.ops.grid_sort(clouds, 0.3, relative=True)
-    between, pairs = pc.ops.transpose_neighbors(pc.ops.radius_search(clouds, 0.5, query))
+    radii = query.points[:, 0].abs() + 0.3
+    between, pairs = pc.ops.transpose_neighbors(pc.ops.radius_search(clouds, radii, query))
+    nearest = pc.ops.knn_search(clouds, 4, query)
     out = network(pc.ops.cross(clouds.points, clouds.points.flip(1)), near)
     values = out[near.indices] * pc.ops.neighbor_density(near)[:, None]
     return [
@@ -69,6 +73,11 @@ def every_operator(clouds, query, network):
         pc.ops.pair_weights(between, "normalized"),
         between.to_edge_index(),
         pairs,
+        between.radius,
+        nearest.offsets(),
+        nearest.query_radius,
+        pc.ops.farthest_sample(clouds, 3),
+        pc.ops.grid_pool(clouds, 0.3).query.points,
     ]
 
 
@@ -105,6 +114,23 @@ def test_every_operator_compiles_into_one_graph(real_device):
     network = Network().to(real_device)
     compiled = torch.compile(every_operator, fullgraph=True, dynamic=True, backend="aot_eager")
     assert_all_near(compiled(*arguments, network), every_operator(*arguments, network))
+
+
+def test_a_function_of_bare_points_compiles_into_one_graph(real_device):
+    layer = pc.nn.BasisConv(3, 4).to(real_device)
+
+    def convolve(points):
+        return layer(points, pc.ops.radius_search(points, 0.4))
+
+    compiled = torch.compile(convolve, fullgraph=True, dynamic=True, backend="aot_eager")
+    for count in (100, 137):
+        points = torch.rand(count, 3, device=real_device, requires_grad=True)
+        with torch.compiler.set_stance("default" if count == 100 else "fail_on_recompile"):
+            results = [call(points) for call in (compiled, convolve)]
+        assert_near(*results)
+        assert_near(*(torch.autograd.grad(out.square().sum(), points)[0] for out in results))
+    with pytest.raises(ValueError, match="points must be finite"):
+        compiled(torch.full_like(points, torch.nan, requires_grad=True))
 
 
 def test_a_model_compiles_once_for_all_sizes(real_device):
@@ -170,6 +196,81 @@ def test_inference_mode_and_then_training_on_the_same_neighbors(real_device):
         features, near = problem(60, real_device)
         out = network(features, near)
     assert torch.equal(output_and_gradients(network, features.clone(), near)[0], out)
+
+
+def calls_of_all(points):
+    """Each operator and layer as a function of [N, 3] values, on neighbours that are ready."""
+    ops, near, splits = pc.ops, pc.ops.radius_search(points, 0.5), torch.tensor([0, 4, len(points)])
+    splits = splits.to(points.device)
+    layers = (
+        pc.nn.MCConv(3),
+        pc.nn.BasisConv(3, 2),
+        pc.nn.KPConv(3, 2),
+        pc.nn.NeighborAttention(3, heads=1),
+    )
+    calls = {
+        "aggregate": lambda x: ops.aggregate(x, near, "max"),
+        "attend": lambda x: ops.attend(*[x[:, None]] * 3, near),
+        "bounding_boxes": lambda x: ops.bounding_boxes(x)[1],
+        "farthest_sample": lambda x: ops.farthest_sample(x, 3),
+        "grid_pool": lambda x: ops.grid_pool(x, 0.5).query.points,
+        "grid_sort": lambda x: ops.grid_sort(x, 0.5, relative=True).order,
+        "interpolate": lambda x: ops.interpolate(x, points, points / 2),
+        "invert_permutation": lambda x: ops.invert_permutation(x[:, 0].argsort()),
+        "knn_search": lambda x: ops.knn_search(x, 3).offsets(),
+        "neighbor_density": lambda x: ops.neighbor_density(ops.radius_search(x, 0.5)),
+        "pair_weights": lambda x: ops.pair_weights(ops.radius_search(x, 0.5), "normalized"),
+        "poisson_sample": lambda x: ops.poisson_sample(x, 0.3),
+        "radius_search": lambda x: ops.radius_search(x, x[:, 0] + 0.1).offsets(),
+        "reduce_subarrays": lambda x: ops.reduce_subarrays(x, splits, "min"),
+        "reduce_subarrays_sum": lambda x: ops.reduce_subarrays_sum(x, splits),
+        "softmax_subarrays": lambda x: ops.softmax_subarrays(x, splits),
+        "transpose_neighbors": lambda x: ops.transpose_neighbors(ops.knn_search(x, 3))[1],
+    }
+    for layer in layers:
+        calls[type(layer).__name__] = partial(
+            layer.to(points).requires_grad_(False), neighbors=near
+        )
+    assert set(calls) == {*ops.__all__, *pc.nn.__all__} - {"cross"}  # which is plain torch
+    return calls
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_tracing_is_refused_by_every_operator(real_device):
+    points = torch.rand(12, 3, device=real_device)
+    for call in calls_of_all(points).values():
+        call(points)
+        with pytest.raises(RuntimeError, match=r"torch\.jit\.trace cannot record"):
+            torch.jit.trace(lambda x, call=call: call(x), points)
+
+
+def test_every_operator_works_under_func_grad(real_device):
+    points = torch.rand(12, 3, device=real_device, requires_grad=True)
+    for call in calls_of_all(points.detach()).values():
+
+        def loss(x, call=call):
+            return call(x).float().sin().sum() * x.sum()
+
+        assert_near(torch.func.grad(loss)(points), torch.autograd.grad(loss(points), points)[0])
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_the_default_dtype_changes_nothing(real_device, dtype, request):
+    points = torch.rand(12, 3, device=real_device, dtype=dtype, requires_grad=True)
+
+    def with_gradient(call):
+        out = call(points)
+        return [out, *(torch.autograd.grad(out.sin().sum(), points) if out.requires_grad else ())]
+
+    calls = calls_of_all(points.detach()).values()
+    expected = [result for call in calls for result in with_gradient(call)]
+    torch.set_default_dtype(torch.float64)
+    request.addfinalizer(lambda: torch.set_default_dtype(torch.float32))
+    results = [result for call in calls for result in with_gradient(call)]
+    assert [result.dtype for result in results] == [result.dtype for result in expected]
+    assert_all_near(results, expected, 1e-6)
+    ones, near = torch.ones(12, 3, device=real_device), pc.ops.radius_search(points, 0.5)
+    assert Network().to(real_device)(ones, near).dtype == torch.float64
 
 
 def test_deep_copies(real_device):

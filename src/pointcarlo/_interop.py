@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import wraps
-from typing import Any, Protocol, TypeVar, cast
+from typing import Any, Protocol, TypeGuard, TypeVar, cast
 
 import numpy as np
 import torch
@@ -17,11 +17,15 @@ class Array(Protocol):
     def __dlpack_device__(self) -> Any: ...
 
 
+def is_array(value: object) -> TypeGuard[Array]:
+    return isinstance(value, Tensor) or hasattr(value, "__dlpack__")
+
+
 def as_tensor(name: str, value: Array) -> Tensor:
     """Shares the array's memory where torch can."""
     if isinstance(value, Tensor):
         return value
-    if not hasattr(value, "__dlpack__"):
+    if not is_array(value):
         kinds = "a Tensor, a NumPy array or a DLPack array"
         raise TypeError(f"{name} must be {kinds}, not {type(value).__name__}")
     try:

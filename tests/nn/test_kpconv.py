@@ -5,10 +5,10 @@ import torch
 
 import pointcarlo as pc
 from pointcarlo.ops.runtime import dispatch
-from tests.nn.test_convolutions import assert_equals_reference, kernel_matrix, search
+from tests.nn.test_convolutions import assert_equals_reference, search
 from tests.nn.test_derivatives import as_function
-from tests.nn.test_query_radius import scaled_offsets
-from tests.support import assert_near, output_and_gradients, pairs_of, random_clouds
+from tests.nn.test_query_radius import assert_equals_the_formula, scaled_offsets
+from tests.support import assert_near, output_and_gradients, random_clouds
 
 
 @pytest.mark.parametrize(("count", "transposed"), [(15, False), (17, True)])
@@ -16,15 +16,7 @@ def test_equals_autograd_of_the_formula(device, count, transposed):
     near, offsets = scaled_offsets(device, transposed)
     layer = pc.nn.KPConv(3, 2, kernel_points=count, weighting="average").to(device)
     features = torch.randn(len(near.source), 3, device=device, requires_grad=True)
-    out = layer(features, near)
-    expected, weights = torch.zeros_like(out), pc.ops.pair_weights(near, "average")
-    for (i, j), offset, weight in zip(pairs_of(near), offsets, weights, strict=True):
-        expected[i] += weight * kernel_matrix(layer, offset) @ features[j]
-    assert_near(out, expected)
-    inputs = [features, near.source.points, near.query.points, layer.weight]
-    grads = (torch.autograd.grad(result, inputs, out.detach()) for result in (out, expected))
-    for result, wanted in zip(*grads, strict=True):
-        assert_near(result, wanted)
+    assert_equals_the_formula(layer, features, near, offsets)
 
 
 def test_a_lone_point_sits_on_the_tip_of_the_central_cone(device):

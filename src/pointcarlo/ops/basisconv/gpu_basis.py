@@ -1,4 +1,3 @@
-# mypy: disable-error-code="assignment"
 import triton.language as tl
 
 from pointcarlo.ops.basisconv.gelu import BELL_EXPONENT, BELL_PEAK, T_SCALE, TAIL_POLYNOMIAL

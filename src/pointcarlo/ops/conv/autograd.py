@@ -13,9 +13,9 @@ from pointcarlo.ops.mcconv import api as mcconv
 from pointcarlo.ops.ragged.api import sum_rows
 from pointcarlo.ops.runtime import transforms
 from pointcarlo.ops.runtime.autograd import Operation, differentiate
-from pointcarlo.ops.runtime.library import flat_neighbors, operator, whole_neighbors
+from pointcarlo.ops.runtime.registration import register
 from pointcarlo.ops.runtime.slabs import Per, Slab
-from pointcarlo.ops.transpose.api import keep_transposed, registered_transpose, transposed_rows
+from pointcarlo.ops.transpose.api import transposed_rows
 from pointcarlo.structures import Neighbors
 
 # Each has `forward`, `backward`, `pair_gradients`, `formula` and `values_per_pair`.
@@ -33,8 +33,7 @@ def convolve(
     """Unchecked. The inputs that may get a gradient are always in the order given here."""
     inputs = [features, neighbors.source.points, neighbors.query.points, *parameters]
     if torch.compiler.is_compiling():
-        settings = kind, out_channels, weights.fade
-        return _registered(inputs, weights.plain, *flat_neighbors(neighbors), *settings)
+        return _in_graph(neighbors, [*inputs, weights.plain], kind, out_channels, weights.fade)
     if transforms.active():
         weights = PairWeights(transforms.unwrapped(weights.plain), weights.fade)
     return differentiate(_Convolution(kind, weights, out_channels), neighbors, *inputs)
@@ -88,61 +87,33 @@ def _centre_gradients(rows: Rows, by_offset: Tensor) -> Tensor:
     return sum_rows(by_offset, rows.splits, rows.longest) * scales[rows.batch]
 
 
-def _fake(inputs: list[Tensor], weights: Tensor, lists: list[Tensor], *settings: Any) -> Tensor:
-    features, _, queries = inputs[:3]
-    return features.new_empty(queries.shape[0], settings[-2] or features.shape[1])
+class _InGraph(_Convolution):
+    """For `torch.compile`, where the pair weights are a last input."""
+
+    def __init__(self, kind: str, out_channels: int | None, fade: bool) -> None:
+        self.kind, self.out_channels, self.fade = _KINDS[kind], out_channels, fade
+
+    def forward(self, neighbors: Neighbors, inputs: Sequence[Tensor]) -> list[Tensor]:
+        self.weights = PairWeights(inputs[-1], self.fade)
+        return [super().forward(neighbors, inputs[:-1])[0].contiguous()]
+
+    def backward(
+        self, neighbors: Neighbors, inputs: Sequence[Tensor], kept: Sequence[Tensor],
+        grad_out: Tensor, wanted: Sequence[bool],
+    ) -> list[Tensor | None]:  # fmt: skip
+        self.weights = PairWeights(inputs[-1], self.fade)
+        grads = super().backward(neighbors, inputs[:-1], kept, grad_out, wanted[:-1])
+        # Copies, because an operator's results may not share memory.
+        return [
+            like.new_empty(like.shape).copy_(grad) if is_wanted and grad is not None else None
+            for grad, like, is_wanted in zip([*grads, None], inputs, wanted, strict=True)
+        ]
 
 
-@operator("convolve", _fake)
-def _registered(
-    inputs: list[Tensor], weights: Tensor, lists: list[Tensor], longest: int,
-    longest_transposed: int, kind: str, out_channels: int | None, fade: bool,
-) -> Tensor:  # fmt: skip
-    pairs = whole_neighbors(lists, longest, longest_transposed), PairWeights(weights, fade)
-    return _KINDS[kind].forward(inputs[0], *pairs, inputs[3:], out_channels).contiguous()
-
-
-def _fake_backward(
-    grad_out: Tensor, wanted: list[bool], transposed: list[Tensor], inputs: list[Tensor], *rest: Any
+def _fake(
+    queries: int, inputs: list[Tensor], _: str, out_channels: int | None, fade: bool
 ) -> list[Tensor]:
-    return [x.new_empty(x.shape) for x, is_wanted in zip(inputs, wanted, strict=True) if is_wanted]
+    return [inputs[0].new_empty(queries, out_channels or inputs[0].shape[1])]
 
 
-@operator("convolve_backward", _fake_backward)
-def _registered_backward(
-    grad_out: Tensor, wanted: list[bool], transposed: list[Tensor], inputs: list[Tensor],
-    weights: Tensor, lists: list[Tensor], longest: int, longest_transposed: int, kind: str,
-    out_channels: int | None, fade: bool,
-) -> list[Tensor]:  # fmt: skip
-    """The gradients of the wanted inputs alone."""
-    neighbors = whole_neighbors(lists, longest, longest_transposed)
-    if transposed:
-        keep_transposed(neighbors, *transposed)
-    convolution = _Convolution(kind, PairWeights(weights, fade), out_channels)
-    grads = convolution.backward(neighbors, inputs, [], grad_out, wanted)
-    # Copies, because an operator's results may not share memory.
-    return [
-        like.new_empty(like.shape).copy_(grad)
-        for grad, like, is_wanted in zip(grads, inputs, wanted, strict=True)
-        if is_wanted and grad is not None
-    ]
-
-
-def _keep_inputs(ctx: Any, inputs: tuple, output: Tensor) -> None:
-    differentiable, weights, lists, *ctx.settings = inputs
-    ctx.save_for_backward(*differentiable, weights, *lists)
-
-
-def _backward(ctx: Any, grad_out: Tensor) -> tuple:
-    wanted, saved = list(ctx.needs_input_grad[0]), list(ctx.saved_tensors)
-    inputs, (weights, *lists) = saved[: len(wanted)], saved[len(wanted) :]
-    # An operator of its own, so that the compiler can share it between layers.
-    transposed = registered_transpose(lists, *ctx.settings[:2]) if any(wanted[:2]) else []
-    results = iter(
-        _registered_backward(grad_out, wanted, transposed, inputs, weights, lists, *ctx.settings)
-    )
-    grads = [next(results) if is_wanted else None for is_wanted in wanted]
-    return grads, None, [None] * len(lists), *[None] * len(ctx.settings)
-
-
-_registered.register_autograd(_backward, setup_context=_keep_inputs)
+_in_graph = register("convolve", _InGraph, _fake)

@@ -10,6 +10,7 @@ from torch import Tensor
 from pointcarlo import _checks as check
 from pointcarlo.ops.boxes.api import measure
 from pointcarlo.ops.grid.layout import SEARCH_MARGIN, Layout, axis_bits, fit_bits
+from pointcarlo.ops.runtime import transforms
 from pointcarlo.ops.runtime.dispatch import kernels
 from pointcarlo.structures import Clouds
 
@@ -23,6 +24,7 @@ class LengthScale(NamedTuple):
 
     @classmethod
     def measure(cls, clouds: Clouds, relative: bool, num_clouds: int = 0) -> Self:
+        transforms.refuse_unsupported()
         check.instance("relative", relative, bool)
         num_clouds = max(num_clouds, clouds.num_clouds)
         points = clouds.points.detach()

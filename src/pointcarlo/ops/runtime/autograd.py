@@ -95,11 +95,11 @@ def _saved(ctx: Any) -> list[Tensor]:
     return [b if a is None else a for a, b in zip(ctx.saved_tensors, ctx.unsaved, strict=True)]
 
 
-def _keep(ctx: Any, arguments: Sequence[Any], results: Sequence[Tensor]) -> None:
-    ctx.call, *inputs = arguments
+def _keep(ctx: Any, inputs: Sequence[Any], output: Sequence[Tensor]) -> None:
+    ctx.call, *tensors = inputs
     ctx.call.versions = ctx.call.list_versions()
-    _save(ctx, [*inputs, *(results if ctx.call.operation.keeps_result else results[1:])])
-    ctx.mark_non_differentiable(*results[1:])
+    _save(ctx, [*tensors, *(output if ctx.call.operation.keeps_result else output[1:])])
+    ctx.mark_non_differentiable(*output[1:])
     ctx.set_materialize_grads(False)
 
 
@@ -163,9 +163,11 @@ class _Order:
             kept, self.kept = self.kept, None
             grads = self.call.operation.backward(rows, inputs, kept, tensors[-1], self.wanted)
             return tuple(compress(grads, self.wanted))  # type: ignore[arg-type]
-        lists = (rows, None) if isinstance(rows, Tensor) else (rows.row_splits, rows.indices)
+        splits, indices = (
+            (rows, None) if isinstance(rows, Tensor) else (rows.row_splits, rows.indices)
+        )
         totals = [widened(torch.zeros_like(like)) for like in compress(inputs, self.wanted)]
-        self.formula.add_up(slabs(*lists, self.width), tensors, totals)
+        self.formula.add_up(slabs(splits, indices, self.width), tensors, totals)
         return tuple(totals)
 
 

@@ -2,7 +2,7 @@ import torch
 from torch import Tensor
 
 from pointcarlo import _checks as check
-from pointcarlo._interop import Array, as_tensor
+from pointcarlo._interop import Array, as_tensor, is_array
 from pointcarlo.ops.grid.api import sort_points
 from pointcarlo.ops.grid.layout import SortedPoints
 from pointcarlo.ops.grid.scale import LengthScale
@@ -35,7 +35,7 @@ def radius_search(
     source = as_clouds("source", source)
     query = source if query is None else as_clouds("query", query)
     check_pairing(source, query)
-    if isinstance(radius, Tensor) or hasattr(radius, "__dlpack__"):
+    if is_array(radius):
         lengths, length, per = as_tensor("radius", radius).detach(), 1.0, RadiusPer.QUERY
         check.tensor("radius", lengths, check.FLOATS)
         check.shape("radius", lengths, len(query))
