@@ -1,21 +1,31 @@
 """Runs a tour of the operators with every Triton launch replaced by a compilation.
 
-    python -m tests.compile_kernels 90
+    python -m tests.compile_kernels 90 80
 
 It needs no GPU, and runs as a program because the test process has Triton's interpreter on. Prints
-one line per compiled kernel. Results come from the CPU kernels, so the tour takes its real path.
+one line per compiled kernel. Results come from the reference, so the tour takes its real path.
+
+These binaries never run, so they are not optimised, and have a cache of their own. Architectures
+differ in their tensor cores: all get every variant of a kernel with products, and the later ones
+only the first variant of any other.
 """
 
+import inspect
+import os
 import sys
+from contextlib import nullcontext
 from functools import partial, partialmethod
+from unittest import mock
 
 import torch
 import triton
 import triton.language as tl
+from triton._C.libtriton import passes
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 
 import pointcarlo as pc
+from pointcarlo import pyg
 from pointcarlo.ops.conv import balance
 from pointcarlo.ops.runtime import dispatch, gpu
 
@@ -30,10 +40,15 @@ POINTERS = {
     torch.float64: "*fp64",
 }
 SCALARS = {"int32": "i32", "int64": "i64", "fp32": "fp32", "fp64": "fp64"}
-compiled = {}
+compiled = set()
 
 
-def compile_instead(kernel, capability, programs, *arguments, **options):
+def without_coalescing():
+    """That pass widens loads, and takes most of the time for a long kernel."""
+    return mock.patch.object(passes.ttgpuir, "add_coalesce")
+
+
+def compile_instead(kernel, capabilities, programs, *arguments, **options):
     function, options = kernel.function, gpu.DEFAULT_OPTIONS | options
     values = dict(zip(function.arg_names, arguments, strict=False))
     values |= {name: options.pop(name) for name in function.arg_names if name in options}
@@ -47,11 +62,17 @@ def compile_instead(kernel, capability, programs, *arguments, **options):
             alignment[place,] = [["tt.divisibility", 16]]
         else:
             signature[name] = SCALARS[str(kind)]
-    key = function.__name__, *signature.values(), *constants.items()
-    if key not in compiled:
-        source = ASTSource(function, signature, constants, alignment)
-        compiled[key] = triton.compile(source, GPUTarget("cuda", capability, 32), options)
-        print(function.fn.__module__, function.__name__, len(compiled[key].asm["cubin"]))
+    key = function.fn.__module__, function.__name__, *signature.values(), *constants.items()
+    name, has_products = key[:2], "tl.dot" in inspect.getsource(inspect.getmodule(function.fn))
+    for capability in capabilities:
+        is_first = capability == capabilities[0]
+        variant = capability, *(key if is_first or has_products else name)
+        if variant not in compiled:
+            compiled.add(variant)
+            source = ASTSource(function, signature, constants, alignment)
+            with nullcontext() if is_first and has_products else without_coalescing():
+                binary = triton.compile(source, GPUTarget("cuda", capability, 32), options)
+            print(capability, *name, len(binary.asm["cubin"]))
     if function.__name__ == "_search":
         values["totals"].fill_(1)  # one pair and one crowded query: all four sweeps follow
 
@@ -73,27 +94,56 @@ class BothBackends:
         return call
 
 
+def ones(*shape, dtype):
+    return torch.ones(shape, dtype=dtype, requires_grad=True)
+
+
 def tour(coordinates, features):
     clouds = pc.Clouds(torch.rand(50, 3, dtype=coordinates, requires_grad=True))
     pc.ops.poisson_sample(clouds, 0.3, relative=True)
+    pc.ops.farthest_sample(clouds, 3)
+    pc.ops.knn_search(clouds, 3)
+    wide = torch.rand(50, 5, dtype=coordinates)
+    pyg.knn(wide, wide, 3)
+    pyg.fps(wide)
     near = pc.ops.radius_search(clouds, 0.3)
     pc.ops.neighbor_density(near)
-    for width in (1, 5):
-        values = torch.ones(len(near.indices), width, dtype=features, requires_grad=True)
-        pc.ops.reduce_subarrays_sum(values, near.row_splits).sum().backward()
-    for layer in (pc.nn.MCConv(64), pc.nn.BasisConv(64, 64)):
-        layer(torch.ones(50, 64, dtype=features, requires_grad=True), near).sum().backward()
+    pairs, splits, heads = len(near.indices), near.row_splits, ones(50, 4, 16, dtype=features)
+    weights = pc.ops.softmax_subarrays(ones(pairs, 4, dtype=features), splits)
+    results = [
+        *(
+            pc.ops.reduce_subarrays_sum(ones(pairs, width, dtype=features), splits)
+            for width in (1, 5)
+        ),
+        pc.ops.reduce_subarrays(weights, splits, "max"),
+        pc.ops.aggregate(heads.flatten(1), near, "max", weights=weights),
+        pc.ops.attend(heads, heads, heads, near, bias=weights),
+        pc.nn.MCConv(64)(heads.flatten(1), near),
+        pc.nn.BasisConv(64, 64)(heads.flatten(1), near),
+    ]
+    sum(result.sum() for result in results).backward()
 
 
-def main(capability):
-    gpu.Kernel.launch = partialmethod(compile_instead, capability)
+def tour_of_variants():
+    """Kernel points, and rows whose pairs have radii of their own."""
+    near = pc.ops.radius_search(torch.rand(50, 3, requires_grad=True), torch.rand(50) / 4 + 0.3)
+    transposed = pc.ops.transpose_neighbors(near)[0]
+    for layer in (pc.nn.MCConv(16, weighting="sum"), pc.nn.KPConv(16, 16)):
+        layer(torch.ones(50, 16, dtype=torch.float16), transposed).sum().backward()
+
+
+def main(capabilities):
+    os.environ.update(DISABLE_LLVM_OPT="1", DISABLE_PTXAS_OPT="1", TRITON_DISABLE_LINE_INFO="1")
+    triton.knobs.cache.dir += "/pointcarlo-unoptimised"
+    gpu.Kernel.launch = partialmethod(compile_instead, capabilities)
     dispatch.load("basisconv", "gpu").SLAB_BYTES = 2**16
     balance._FEWEST_ROWS = 0
     dispatch.name_for = lambda tensor: "gpu"
     dispatch.load = partial(BothBackends, dispatch.load)
     tour(torch.float32, torch.float32)
     tour(torch.float64, torch.bfloat16)
+    tour_of_variants()
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]))
+    main([int(argument) for argument in sys.argv[1:]])

@@ -6,7 +6,7 @@ from functools import cache
 
 @cache
 def adjust_interpreter():
-    """Spares it three jobs that take most of its time and change no result, and mends one fault."""
+    """Spares it jobs that take most of its time and change no result, and mends one fault."""
     import triton.language as tl
     from triton.runtime import interpreter
 
@@ -39,6 +39,8 @@ def adjust_interpreter():
 
     semantic.broadcast_impl_value = broadcast_if_unlike
 
+    _remember_types(tl, interpreter)
+
     # In Triton 3.6 it makes a loop's bound with int(array), which recent NumPy refuses.
     patch_tensor = interpreter._patch_lang_tensor
 
@@ -47,3 +49,34 @@ def adjust_interpreter():
         scope.set_attr(tensor, "__index__", lambda self: int(self.handle.data.item()))
 
     interpreter._patch_lang_tensor = patch_with_item
+
+
+def _remember_types(tl, interpreter):
+    """It works out the same few types, shapes and sizes anew for every intermediate value."""
+    block_init, tensor_init, np_dtype = (
+        tl.block_type.__init__,
+        tl.tensor.__init__,
+        interpreter._get_np_dtype,
+    )
+    blocks, tensors, np_dtypes = {}, {}, {}
+
+    def init_block(self, element_ty, shape):
+        sizes = [getattr(size, "value", size) for size in getattr(shape, "values", shape)]
+        if (key := (element_ty.name, *sizes)) not in blocks:
+            block_init(self, element_ty, shape)
+            blocks[key] = dict(vars(self))
+        vars(self).update(blocks[key])
+
+    def init_tensor(self, handle, type):
+        if type.name not in tensors:
+            tensor_init(self, handle, type)
+            tensors[type.name] = vars(self) | {"handle": None}
+        vars(self).update(tensors[type.name], handle=handle)
+
+    def known_np_dtype(type):
+        if type.name not in np_dtypes:
+            np_dtypes[type.name] = np_dtype(type)
+        return np_dtypes[type.name]
+
+    tl.block_type.__init__, tl.tensor.__init__ = init_block, init_tensor
+    interpreter._get_np_dtype = known_np_dtype

@@ -22,6 +22,11 @@ def pipeline(clouds, layers):
     results = [levels.indices(1), near.indices, pc.ops.neighbor_density(near)]
     for layer in layers:
         results += output_and_gradients(layer, clouds.points, near)
+    coarse = pc.Clouds(levels[1].points[::8].clone().requires_grad_(), levels[1].batch[::8])
+    nearest = pc.ops.knn_search(coarse, 4, clouds)
+    results += torch.autograd.grad(nearest.offsets().sin().sum(), coarse.points)
+    results.append(pc.ops.radius_search(coarse, nearest.query_radius, clouds).indices)
+    results += [pc.ops.farthest_sample(coarse, 9), pc.ops.grid_pool(clouds, 0.1).query.points]
     return results
 
 
@@ -30,10 +35,9 @@ def assert_same_bits(results, expected):
         assert torch.equal(result.cpu(), wanted.cpu())
 
 
-def three_layers(device="cpu"):
-    return [
-        layer.to(device) for layer in (pc.nn.MCConv(3), pc.nn.MCConv(3, 4), pc.nn.BasisConv(3, 4))
-    ]
+def four_layers(device="cpu"):
+    layers = pc.nn.MCConv(3), pc.nn.MCConv(3, 4), pc.nn.BasisConv(3, 4), pc.nn.KPConv(3, 4)
+    return [layer.to(device) for layer in layers]
 
 
 def run_python(*arguments, **environment):
@@ -47,7 +51,7 @@ def run_python(*arguments, **environment):
 
 
 def test_two_runs_and_two_python_threads_give_the_same_bits(real_device):
-    clouds, layers = random_clouds(40_000, 2, real_device), three_layers(real_device)
+    clouds, layers = random_clouds(40_000, 2, real_device), four_layers(real_device)
     expected = pipeline(clouds, layers)
     with ThreadPoolExecutor(2) as pool:
         for results in pool.map(pipeline, [clouds] * 2, [layers] * 2):
@@ -55,7 +59,7 @@ def test_two_runs_and_two_python_threads_give_the_same_bits(real_device):
 
 
 def test_thread_counts_give_the_same_bits():
-    clouds, layers, results = random_clouds(60_000, 2), three_layers()[:2], []
+    clouds, layers, results = random_clouds(60_000, 2), four_layers()[:2], []
     before = torch.get_num_threads()
     try:
         for threads in (1, 2, 3):
@@ -90,7 +94,7 @@ def test_forked_workers_after_the_parent():
 
 @needs_gpu
 def test_a_side_stream():
-    clouds, layers = random_clouds(40_000, 2, "cuda"), three_layers("cuda")
+    clouds, layers = random_clouds(40_000, 2, "cuda"), four_layers("cuda")
     expected, stream = pipeline(clouds, layers), torch.cuda.Stream()
     torch.cuda.synchronize()
     with torch.cuda.stream(stream):
@@ -103,7 +107,7 @@ def test_a_side_stream():
 
 @pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
 def test_a_gpu_that_is_not_the_current_one():
-    clouds, layers = random_clouds(5000, 2, "cuda:0"), three_layers("cuda:0")
+    clouds, layers = random_clouds(5000, 2, "cuda:0"), four_layers("cuda:0")
     expected = pipeline(clouds, layers)
     assert_same_bits(
         pipeline(clouds.to("cuda:1"), [layer.to("cuda:1") for layer in layers]), expected
@@ -111,7 +115,7 @@ def test_a_gpu_that_is_not_the_current_one():
 
 
 def test_new_sizes_compile_nothing(real_device, monkeypatch):
-    layers, compiled = three_layers(real_device), []
+    layers, compiled = four_layers(real_device), []
     pipeline(random_clouds(100, 1, real_device), layers)
     if real_device.type == "cuda":
         listener = "triton.knobs.compilation.listener"
@@ -138,11 +142,10 @@ def test_importing_loads_neither_numba_nor_triton():
     assert run_python("-c", program).strip() == "set()"
 
 
-@pytest.mark.parametrize("capability", ["80", "90"])
-def test_every_triton_kernel_compiles(capability):
+def test_every_triton_kernel_compiles():
     pytest.importorskip("triton")
-    listing = run_python("-m", "tests.compile_kernels", capability, CUDA_VISIBLE_DEVICES="")
-    compiled = {tuple(line.split()[:2]) for line in listing.splitlines()}
+    listing = run_python("-m", "tests.compile_kernels", "90", "80", CUDA_VISIBLE_DEVICES="")
+    compiled = {tuple(line.split()[:3]) for line in listing.splitlines()}
     root = Path(pc.__file__).parents[1]
     defined = {
         (".".join(path.relative_to(root).with_suffix("").parts), text.split("(")[0])
@@ -151,4 +154,4 @@ def test_every_triton_kernel_compiles(capability):
         for text in source.split("@kernel\ndef ")[1:]
     }
     assert len(defined) > 10
-    assert compiled == defined
+    assert compiled == {(capability, *kernel) for capability in ("80", "90") for kernel in defined}
