@@ -3,7 +3,6 @@
 import math
 import numbers
 from collections.abc import Callable, Collection
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -49,7 +48,7 @@ def same_device(name: str, value: Tensor, other_name: str, other: Tensor) -> Non
         raise ValueError(f"{name} is on {value.device}, but {other_name} is on {other.device}")
 
 
-def length(name: str, value: Any) -> float:
+def length(name: str, value: float) -> float:
     """A radius, cell size or window, as a float."""
     if isinstance(value, bool) or not isinstance(value, numbers.Real):
         raise TypeError(f"{name} must be a number, not {type(value).__name__}")

@@ -1,3 +1,5 @@
+from typing import cast
+
 import torch
 from torch import Tensor
 
@@ -41,7 +43,7 @@ def radius_search(
         check.shape("radius", lengths, len(query))
         check.same_device("radius", lengths, "query", query.points)
     else:
-        lengths, length, per = None, check.length("radius", radius), RadiusPer.CLOUD
+        lengths, length, per = None, check.length("radius", cast(float, radius)), RadiusPer.CLOUD
     if not torch.compiler.is_compiling():
         return _search(source, query, length, lengths, relative)
     splits, indices, *rest = _registered(
