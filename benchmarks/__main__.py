@@ -6,13 +6,12 @@ import platform
 import re
 import sys
 from importlib import metadata
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from benchmarks import nearest, profiles, records
+from benchmarks import profiles, records
 from benchmarks.cases import Case, cases
 from benchmarks.measure import ceilings, measure
 from benchmarks.report import table_row
@@ -73,7 +72,7 @@ def main() -> None:
     setup = describe(device)
     results = {"kind": device.type, "setups": [setup], "cases": [], "profiles": []}
     print(setup["device"])
-    for case in chain(cases(device, options.files), nearest.cases(device)):
+    for case in cases(device, options.files):
         if re.search(options.only, f"{case.group}: {case.name}"):
             results["cases"].append(row := run_case(case, device, setup))
             print(f"{case.group} |", " | ".join(table_row(row).values()), flush=True)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import torch
 
-from benchmarks import inputs, trials
+from benchmarks import inputs, nearest, trials
 from benchmarks.measure import Trial
 from pointcarlo.nn import BasisConv, KPConv, MCConv
 
@@ -57,6 +57,45 @@ def _reductions(group: str, cloud: Callable[[], inputs.Cloud], parts: list[str])
     for name, trial in jobs.items():
         for part in parts:
             yield _case(group, cloud, f"{name}, {_PARTS[part]}, float32", trial, part=part)
+
+
+def _nearest_and_farthest(device: torch.device) -> Iterator[Case]:
+    group, million = "Nearest and farthest points", partial(inputs.scene, device, 1_000_000)
+    yield _case(group, million, "16 nearest, scene of 1M points", nearest.search, with_peers=True)
+    for name, change in (
+        ("with a far outlier", inputs.with_outlier),
+        ("half of them in a clump", inputs.clumped),
+        ("all identical", inputs.collapsed),
+    ):
+        yield _case(group, lambda f=change: f(million()), f"16 nearest, {name}", nearest.search)
+    name = "20 nearest in 64 dimensions, 32 × 1,024 points"
+    yield Case(group, name, partial(nearest.search_features, device))
+    for sizes in ((32, 1024, 512), (8, 16384, 4096)):
+        name = "Farthest points, {} × {:,} → {:,}".format(*sizes)
+        yield Case(group, name, partial(nearest.farthest_of_objects, device, *sizes))
+    name, scene = "Farthest points, 200,000 → 50,000", partial(inputs.scene, device, 200_000)
+    yield _case(group, scene, name, nearest.farthest, with_peers=True)
+
+
+def _scaling(device: torch.device) -> Iterator[Case]:
+    gpu, alone = device.type == "cuda", {"with_peers": False}
+    three = (100_000, 1_000_000, 10_000_000) if gpu else (30_000, 300_000, 3_000_000)
+    costly = three if gpu else three[:2]
+    for name, trial, counts in (
+        ("Search", partial(trials.search, **alone), three),
+        ("Poisson sampling", partial(trials.poisson, **alone), three),
+        ("Whole layer", trials.whole_layer, three),
+        ("16 nearest", nearest.search, three),
+        ("Farthest quarter", nearest.farthest, (20_000, 200_000, 2_000_000)),
+        ("Grid pooling", nearest.grid_pool, three),
+        ("Maximum with backward", partial(trials.neighbor_maximum, part="both", **alone), costly),
+        ("Attention with backward", partial(trials.attention, part="both", **alone), costly),
+    ):
+        for count in counts:
+            scene = partial(inputs.scene, device, count)
+            yield _case("Scaling", scene, f"{name}, {count:,} points", trial)
+    if gpu:
+        yield Case("Scaling", "Search, more than 2³¹ pairs", partial(trials.lattice_search, device))
 
 
 def _on_autograd_thread(case: Case) -> Case:
@@ -120,6 +159,8 @@ def cases(device: torch.device, files: Sequence[Path]) -> Iterator[Case]:
         yield from _with_positions(*layer.args)
         yield from _reductions(*layer.args, ["both"])
 
+    yield from _nearest_and_farthest(device)
+
     group, batch = "32 objects of 1,024 points", partial(inputs.objects, device)
     yield _case(group, batch, "Box, sort, search and density", trials.search_and_density)
     yield _case(group, batch, "Poisson sampling", trials.poisson, with_peers=False)
@@ -151,14 +192,4 @@ def cases(device: torch.device, files: Sequence[Path]) -> Iterator[Case]:
         yield case(f"{name}: whole layer, `average`", trials.whole_layer, weighting="average")
         yield case(f"{name}: density", trials.density)
 
-    for name, trial in (
-        ("Search", partial(trials.search, with_peers=False)),
-        ("Poisson sampling", partial(trials.poisson, with_peers=False)),
-        ("Whole layer", trials.whole_layer),
-    ):
-        for count in (100_000, 1_000_000, 10_000_000) if gpu else (30_000, 300_000, 3_000_000):
-            yield _case(
-                "Scaling", partial(inputs.scene, device, count), f"{name}, {count:,} points", trial
-            )
-    if gpu:
-        yield Case("Scaling", "Search, more than 2³¹ pairs", partial(trials.lattice_search, device))
+    yield from _scaling(device)

@@ -44,6 +44,17 @@ def with_outlier(cloud: Cloud) -> Cloud:
     return replace(cloud, points=torch.cat([cloud.points, far]))
 
 
+def clumped(cloud: Cloud) -> Cloud:
+    """Every second point moves into a box a thousandth of the cloud's size."""
+    points = cloud.points.clone()
+    points[::2] *= 1e-3
+    return replace(cloud, points=points)
+
+
+def collapsed(cloud: Cloud) -> Cloud:
+    return replace(cloud, points=torch.ones_like(cloud.points))
+
+
 def sparse(cloud: Cloud) -> Cloud:
     """About ten neighbours to a query."""
     return replace(cloud, radius=cloud.radius * 0.57, queries=cloud.points)

@@ -1,7 +1,5 @@
-"""The cases for nearest neighbours, farthest points and grid pooling, with their peers."""
+"""The trials of nearest neighbours, farthest points and grid pooling, with their peers."""
 
-from collections.abc import Iterator
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -9,45 +7,11 @@ import torch
 from torch import Tensor
 
 import pointcarlo as pc
-from benchmarks import inputs, workloads
-from benchmarks.cases import Case
+from benchmarks import workloads
+from benchmarks.inputs import Cloud
 from benchmarks.measure import Trial
 from benchmarks.peers import Peers, _installed
 from pointcarlo import pyg
-
-_GROUP = "Nearest and farthest points"
-
-
-def cases(device: torch.device) -> Iterator[Case]:
-    def scene(count: int) -> Tensor:
-        return inputs.scene(device, count).points
-
-    million = partial(inputs.scene, device, 1_000_000)
-    trials = {
-        "16 nearest, scene of 1M points": lambda: nearest(million().points, with_peers=True),
-        "16 nearest, with a far outlier": lambda: nearest(inputs.with_outlier(million()).points),
-        "16 nearest, half of them in a clump": lambda: nearest(_clumped(million()).points),
-        "16 nearest, 1M identical points": lambda: nearest(torch.ones(10**6, 3, device=device)),
-        "20 nearest in 64 dimensions, 32 × 1,024 points": partial(nearest_features, device),
-        "Farthest points, 32 × 1,024 → 512": partial(farthest_of_objects, device, 32, 1024, 512),
-        "Farthest points, 8 × 16,384 → 4,096": partial(farthest_of_objects, device, 8, 16384, 4096),
-        "Farthest points, 200,000 → 50,000": lambda: farthest(scene(200_000), with_peers=True),
-        "Farthest points, 2M → 500,000": lambda: farthest(scene(2_000_000)),
-        "Grid pooling, scene of 1M points": lambda: Trial(
-            partial(pc.ops.grid_pool, million().points, workloads.SCENE_RADIUS)
-        ),
-    }
-    for count in (100_000, 10_000_000) if device.type == "cuda" else (100_000,):
-        trials[f"16 nearest, scene of {count:,} points"] = lambda n=count: nearest(scene(n))
-    for name, prepare in trials.items():
-        yield Case(_GROUP, name, prepare)
-
-
-def _clumped(cloud: inputs.Cloud) -> inputs.Cloud:
-    """Every second point moves into a box a thousandth of the cloud's size."""
-    points = cloud.points.clone()
-    points[::2] *= 1e-3
-    return replace(cloud, points=points)
 
 
 def _share_that_differs(ours: Tensor, theirs: Any) -> float:
@@ -56,8 +20,9 @@ def _share_that_differs(ours: Tensor, theirs: Any) -> float:
     return float((ours.flatten() != theirs.flatten()).float().mean())
 
 
-def nearest(points: Tensor, with_peers: bool = False, k: int = 16) -> Trial:
+def search(cloud: Cloud, with_peers: bool = False, k: int = 16) -> Trial:
     """From bare points, so that the peers' time includes building their trees."""
+    points = cloud.points
     peers: Peers = {}
     if with_peers and points.is_cuda and (spatial := _installed("cupyx.scipy.spatial")):
         on_device = _installed("cupy").from_dlpack(points)
@@ -74,7 +39,7 @@ def nearest(points: Tensor, with_peers: bool = False, k: int = 16) -> Trial:
     )
 
 
-def nearest_features(device: torch.device) -> Trial:
+def search_features(device: torch.device) -> Trial:
     """As in a layer of DGCNN."""
     clouds, size, columns, k = 32, 1024, 64, 20
     dense = torch.randn(clouds, size, columns, device=device)
@@ -88,8 +53,13 @@ def nearest_features(device: torch.device) -> Trial:
     )
 
 
-def farthest(points: Tensor, with_peers: bool = False) -> Trial:
-    count, peers = len(points) // 4, {}
+def grid_pool(cloud: Cloud) -> Trial:
+    return Trial(partial(pc.ops.grid_pool, cloud.points, cloud.radius))
+
+
+def farthest(cloud: Cloud, with_peers: bool = False) -> Trial:
+    """A quarter of the points."""
+    points, count, peers = cloud.points, len(cloud.points) // 4, {}
     if with_peers and points.is_cpu and (fpsample := _installed("fpsample")):
         sample = partial(fpsample.bucket_fps_kdline_sampling, points.numpy(), count, start_idx=0)
         peers = {f"fpsample, h={height}": partial(sample, h=height) for height in (7, 9)}

@@ -188,9 +188,12 @@ def _reduction(
     near: pc.Neighbors, part: str, ours: Callable, plain: dict[str, Callable], inputs: list[Tensor]
 ) -> Trial:
     """The peers take the inputs and then the lists. The first of them is also compiled."""
-    lists = near.row_splits, torch.repeat_interleave(near.row_splits.diff()), near.indices.long()
-    torch.compiler.reset()
-    plain = plain | {"PyTorch compiled": torch.compile(next(iter(plain.values())), dynamic=False)}
+    lists: tuple = ()
+    if plain:
+        torch.compiler.reset()
+        compiled = torch.compile(next(iter(plain.values())), dynamic=False)
+        plain = plain | {"PyTorch compiled": compiled}
+        lists = near.row_splits, near._pair_queries(), near.indices.long()
     inputs, grad = [x.requires_grad_() for x in inputs], torch.randn_like(inputs[0])
     calls = {
         name: _passes(partial(call, *inputs, *lists), inputs, grad, part)
@@ -203,17 +206,19 @@ def _reduction(
     return Trial(ours, calls, relative_error, 5e-3, least_bytes)
 
 
-def neighbor_maximum(cloud: Cloud, part: str) -> Trial:
+def neighbor_maximum(cloud: Cloud, part: str, with_peers: bool = True) -> Trial:
     near, features = cloud.search(), torch.randn(len(cloud.points), 64, device=cloud.points.device)
     plain = {"scatter_reduce": peers.scattered_maximum, "segment_reduce": peers.segment_maximum}
-    return _reduction(near, part, lambda x: pc.ops.aggregate(x, near, "max"), plain, [features])
+    ours = partial(pc.ops.aggregate, neighbors=near, reduce="max")
+    return _reduction(near, part, ours, plain if with_peers else {}, [features])
 
 
-def attention(cloud: Cloud, part: str) -> Trial:
+def attention(cloud: Cloud, part: str, with_peers: bool = True) -> Trial:
     near, shape = cloud.search(), (len(cloud.points), 4, 16)
     inputs = [torch.randn(shape, device=cloud.points.device) for _ in range(3)]
     ours = partial(pc.ops.attend, neighbors=near)
-    return _reduction(near, part, ours, {"PyTorch eager": peers.plain_attention}, inputs)
+    plain = {"PyTorch eager": peers.plain_attention} if with_peers else {}
+    return _reduction(near, part, ours, plain, inputs)
 
 
 def with_positions(cloud: Cloud, make: Callable[[], Any]) -> Trial:
