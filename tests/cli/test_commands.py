@@ -120,6 +120,7 @@ def test_one_bad_file_does_not_stop_the_rest(run):
         ("train segment data --out run --merge 3=4 --merge 3=5", "merged twice"),
         ("train segment data --out run --ignore 9-1", "'9-1'"),
         ("train segment data --out run --steps many", "--steps"),
+        ("train segment data --out run --plugin nets.py", "goes before the command"),
         ("evaluate data --model data/a.laz", "not a model"),
         ("evaluate data --model model.safetensors --device gpu", "cpu, cuda"),
         ("predict data/a.laz --model model.safetensors --out data/a.laz", "never overwritten"),

@@ -12,6 +12,7 @@ import pointcarlo as pc
 from pointcarlo.cli import main
 from pointcarlo.models import _registry
 from pointcarlo.scenes.frames import needs_local_coordinates
+from pointcarlo.training._step import make_optimizer
 from tests import figures, village
 
 PLUGIN = """
@@ -47,6 +48,31 @@ class Sampled(nn.Module):
 
     def forward(self, features, clouds):
         return self.inner(features, clouds)
+
+@pc.models.register
+class Quirky(nn.Module):
+    def __init__(self, in_channels, num_classes, *, quirk=""):
+        super().__init__()
+        self.quirk, self.first = quirk, nn.Linear(in_channels, 4)
+        self.heads = nn.ModuleList(nn.Linear(4, 1) for _ in range(num_classes))
+        self.turned = nn.Parameter(torch.randn(4, 4).T)
+        self.register_buffer("mask", torch.tensor([0, -torch.inf]))
+        if quirk == "complex":
+            self.turned = nn.Parameter(torch.randn(4, 4, dtype=torch.cfloat))
+        if quirk == "compiled":
+            self.first = torch.compile(self.first, backend="eager")
+
+    def forward(self, features, clouds):
+        x = self.first(features) @ self.turned.real
+        if self.quirk == "keeps":
+            self.seen = x
+        if self.quirk == "rounds":
+            rounded = clouds.points.float()
+            x = x + 1e-4 * (rounded - rounded[0]).sum(dim=1, keepdim=True).to(x)
+        x = torch.cat([head(x) for head in self.heads], dim=1)
+        if self.quirk == "pair" and self.training:
+            return x, x
+        return x.detach() if self.quirk == "detached" else x
 """
 QUICK = village.QUICK | {"width": None, "network": "Plain"}
 
@@ -90,20 +116,43 @@ def test_any_module_trains_resumes_is_tuned_and_labels_in_a_new_process():
 
 
 def test_only_a_network_that_reads_positions_gets_local_ones():
+    choices = {"Plain": None, "Sampled": None, "Quirky": {"quirk": "rounds"}}
     models = [
-        pc.train("segment", "a.laz", out=name, **QUICK | {"network": name})
-        for name in ("Plain", "Sampled")
+        pc.train("segment", "a.laz", out=name, **QUICK | {"network": name, "arguments": arguments})
+        for name, arguments in choices.items()
     ]
-    assert [needs_local_coordinates(m.network, m._config, torch.device("cpu")) for m in models] == [
-        True,
-        False,
-    ]
+    found = [needs_local_coordinates(m.network, m._config, torch.device("cpu")) for m in models]
+    assert found == [True, False, True]
     scan = village.scan()
     near, far = (
         pc.predict(pc.io.Scan(scan.points + shift), model=models[0]).confidence
         for shift in (0, 8e6)
     )
     np.testing.assert_allclose(far, near, atol=0.02)
+
+
+@pytest.mark.parametrize("quirk", ["", "complex"])
+def test_an_unusual_module_is_trained_and_tuned_to_more_classes(quirk):
+    options = QUICK | {"network": "Quirky", "arguments": {"quirk": quirk}, "steps": 1}
+    model = pc.train("segment", "a.laz", out="run", ignore=[5], **options)
+    frozen = {"steps": 1, "learning_rate": 1e-12, "batch_points": 2000, "device": "cpu"}
+    tuned = pc.train("segment", "a.laz", out="tuned", start_from="run", ignore=[], **frozen)
+    assert list(tuned.classes) == [2, 5, 64]
+    torch.testing.assert_close(tuned.network.first.weight, model.network.first.weight)
+
+
+def test_a_transposed_weight_gets_its_own_gradients():
+    network = torch.nn.ParameterList([torch.zeros(3, 2).T])
+    network[0].grad = torch.tensor([[1.0, 1, 1], [-1, -1, -1]])
+    make_optimizer(network).step()
+    torch.testing.assert_close(network[0].detach().sign(), -network[0].grad)
+
+
+def test_a_run_whose_network_has_changed_is_not_resumed():
+    pc.train("segment", "a.laz", out="run", **QUICK)
+    exec(PLUGIN.replace("Linear(1, 1)", "Linear(1, 2)"), {"__name__": "nets"})
+    with pytest.raises(ValueError, match=r"(?s)Plain has changed.*unused\.weight"):
+        pc.train("segment", "a.laz", out="run", resume=True, device="cpu")
 
 
 @pytest.mark.parametrize("task", ["classify", "parts", "normals", "regress"])
@@ -145,6 +194,12 @@ def test_a_model_names_its_network_and_an_entry_point_may_offer_it(monkeypatch, 
     monkeypatch.syspath_prepend("site")
     assert type(pc.load("run").network).__name__ == "Plain"
 
+    del _registry._NETWORKS["Plain"]
+    with Path("site/nets-1.dist-info/entry_points.txt").open("a") as file:
+        file.write("Plain = rival:Plain\n")
+    with pytest.raises(ValueError, match="taken twice: nets:Plain and rival:Plain"):
+        pc.load("run")
+
 
 @pytest.mark.parametrize(
     ("options", "cause"),
@@ -153,6 +208,9 @@ def test_a_model_names_its_network_and_an_entry_point_may_offer_it(monkeypatch, 
         ({"arguments": {"depth": torch.relu}}, "depth cannot be stored"),
         ({"arguments": {"pools": True}}, r"shape \[\d+, 3\].*each point"),
         ({"network": "os.system"}, "no network is named"),
+        ({"arguments": {"depth": "deep"}}, r"Plain cannot be built: TypeError.*nets\.py, line 15"),
+        ({"network": "Quirky", "arguments": {"quirk": "pair"}}, "in training.*gives a tuple"),
+        ({"network": "Quirky", "arguments": {"quirk": "detached"}}, "no parameter to learn"),
         ({"levels": 6}, "takes no spacings"),
     ],
 )
@@ -168,6 +226,7 @@ def test_a_mistake_is_named_and_leaves_no_run(options, cause):
         (PLUGIN, "'Plain' is taken"),
         ("import no_such_module", "no_such_module"),
         ("def", "SyntaxError"),
+        ("\nraise SystemExit(0)", "SystemExit: 0 (other.py, line 2)"),
         (None, "No such file"),
     ],
 )

@@ -58,6 +58,7 @@ def test_values_are_learnt_written_and_scored_in_their_own_unit(tmp_path, capsys
         ({}, "--label-field must name"),
         ({"label_field": "intensity"}, "the same for every"),
         ({"label_field": "mass", "ignore": [0]}, "ignore does not apply"),
+        ({"label_field": "mass", "augment": "houses"}, "houses needs classes"),
         ({"label_field": "mass", "inputs": "mass"}, "cannot be an input"),
     ],
 )

@@ -64,6 +64,8 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
         if isinstance(error, _UsageError):
             command = error.ctx.command_path if error.ctx else "pointcarlo"
             status, text = 2, f"{error.format_message()} (see `{command} --help`)"
+            if getattr(error, "option_name", None) == "--plugin" and command != "pointcarlo":
+                text = "--plugin goes before the command, as in `pointcarlo --plugin FILE train`"
         print_json(text, error)
         if not isinstance(error, (_UsageError, *USER_ERRORS)):
             raise

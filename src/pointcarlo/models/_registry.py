@@ -2,18 +2,22 @@
 
 import importlib.util
 import sys
+import traceback
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from importlib.metadata import entry_points
 from inspect import Parameter, signature
 from pathlib import Path
 from typing import Any, TypeVar
 
+import torch
 from torch import nn
 
 Network = TypeVar("Network", bound=type[nn.Module])
 
 _GROUP = "pointcarlo.networks"
+_LIBRARIES = {"pointcarlo", "torch", *sys.stdlib_module_names}
 _NETWORKS: dict[str, type[nn.Module]] = {}
 
 
@@ -41,21 +45,38 @@ def register(network: Network) -> Network:
 
 def network_class(name: str) -> type[nn.Module]:
     if name not in _NETWORKS:
-        for entry in entry_points(group=_GROUP, name=name):
-            try:
-                offered = entry.load()
-            except Exception as error:
-                raise ImportError(
-                    f"network {name!r} cannot be imported from {entry.value}: {error!r}"
-                ) from error
-            if isinstance(offered, type) and issubclass(offered, nn.Module):
-                _NETWORKS.setdefault(name, offered)
+        _load_entry_point(name)
     if name not in _NETWORKS:
         raise UnknownNetworkError(
             f"no network is named {name!r}; import the file that registers it, as with "
-            "`pointcarlo --plugin FILE`, or install the package that offers it"
+            "`pointcarlo --plugin FILE`, or install the package that offers it. Known are "
+            + ", ".join(sorted(_NETWORKS))
         )
     return _NETWORKS[name]
+
+
+def _load_entry_point(name: str) -> None:
+    """It names the class, or a module that registers it."""
+    entries = {entry.value: entry for entry in entry_points(group=_GROUP, name=name)}
+    if len(entries) > 1:
+        raise ValueError(f"the network name {name!r} is taken twice: {' and '.join(entries)}")
+    for value, entry in entries.items():
+        try:
+            offered = entry.load()
+        except Exception as error:
+            raise ImportError(f"network {name} from {value}: {cause_of(error)}") from error
+        if isinstance(offered, type) and issubclass(offered, nn.Module):
+            _NETWORKS.setdefault(name, offered)
+
+
+def cause_of(error: BaseException) -> str:
+    """An error in a user's code as one line, with the last place there that it passed."""
+    places = [
+        f" ({Path(frame.f_code.co_filename).name}, line {line})"
+        for frame, line in traceback.walk_tb(error.__traceback__)
+        if frame.f_globals.get("__name__", "").partition(".")[0] not in _LIBRARIES
+    ]
+    return f"{type(error).__name__}: {error}{''.join(places[-1:])}"
 
 
 def is_built_in(network: type) -> bool:
@@ -67,7 +88,20 @@ def parameters_of(name: str) -> Mapping[str, Parameter]:
 
 
 def build(name: str, in_channels: int, outputs: int, arguments: Mapping[str, Any]) -> nn.Module:
-    return network_class(name)(*_sizes(name, in_channels, outputs), **arguments)
+    with blaming_network(name, "cannot be built"):
+        return network_class(name)(*_sizes(name, in_channels, outputs), **arguments)
+
+
+@contextmanager
+def blaming_network(name: str, fault: str) -> Iterator[None]:
+    """Names a user's network in whatever it raises. Ours raise messages that stand alone."""
+    is_ours = is_built_in(network_class(name))
+    try:
+        yield
+    except Exception as error:
+        if is_ours or isinstance(error, MemoryError | torch.OutOfMemoryError):
+            raise
+        raise ValueError(f"network {name} {fault}: {cause_of(error)}") from error
 
 
 def check_arguments(name: str, arguments: Mapping[str, Any]) -> None:
@@ -87,25 +121,31 @@ def _sizes(name: str, in_channels: int, outputs: int) -> list[int]:
 def import_plugin(plugin: str) -> None:
     """A Python file, which may import its neighbours, or the name of a module."""
     path = Path(plugin).expanduser().resolve()
+    is_file = plugin.endswith(".py") or path.is_file()
+    if (folder := str(path.parent if is_file else Path.cwd())) not in sys.path:
+        sys.path.append(folder)
     try:
-        if not plugin.endswith(".py") and not path.is_file():
-            sys.path += {str(Path.cwd())}.difference(sys.path)
+        if is_file:
+            _import_file(path)
+        else:
             importlib.import_module(plugin)
-            return
-        sys.path += {str(path.parent)}.difference(sys.path)
-        found = importlib.util.find_spec(path.stem) if path.stem.isidentifier() else None
-        # Under its own name where that leads to it, so that other plugins may import it too.
-        is_free = found is not None and found.origin == str(path)
-        name = path.stem if is_free else f"plugin_{zlib.crc32(bytes(path)):08x}"
-        if name not in sys.modules:
-            spec = importlib.util.spec_from_file_location(name, path)
-            if spec is None or spec.loader is None:
-                raise ImportError("it is no Python file")
-            sys.modules[name] = module = importlib.util.module_from_spec(spec)
-            try:
-                spec.loader.exec_module(module)
-            except BaseException:
-                del sys.modules[name]
-                raise
-    except Exception as error:
-        raise ImportError(f"plugin {plugin}: {type(error).__name__}: {error}") from error
+    except (Exception, SystemExit) as error:  # a script may read our arguments as its own, and exit
+        raise ImportError(f"plugin {plugin}: {cause_of(error)}") from error
+
+
+def _import_file(path: Path) -> None:
+    """Under its own name where that leads to it, so that other plugins may import it too."""
+    found = importlib.util.find_spec(path.stem) if path.stem.isidentifier() else None
+    is_free = found is not None and found.origin == str(path)
+    name = path.stem if is_free else f"plugin_{zlib.crc32(bytes(path)):08x}"
+    if name in sys.modules:
+        return
+    spec = importlib.util.spec_from_file_location(name, path)
+    if spec is None or spec.loader is None:
+        raise ImportError("it is no Python file")
+    sys.modules[name] = module = importlib.util.module_from_spec(spec)
+    try:
+        spec.loader.exec_module(module)
+    except BaseException:
+        del sys.modules[name]
+        raise

@@ -26,7 +26,6 @@ Loss = Callable[[Tensor, Tensor], Tensor]
 Table = list[list[str]]
 
 _DEFAULT_STEPS = 2000
-_OFFERED = {"width", "weighting", "spacings", "num_categories"}
 
 
 class AnyScores(Protocol):
@@ -156,18 +155,14 @@ class Task(ABC):
         return defaults
 
     def network_arguments(self, options: Options, spacings: Sequence[float]) -> dict[str, Any]:
-        name, given = options.network, options.arguments or {}
+        """Our options that the network takes, then the task's arguments, then the user's."""
+        parameters = parameters_of(options.network)
         offered = {"width": options.width, "weighting": options.weighting, "spacings": spacings}
-        taken = {
-            key: v for key, v in offered.items() if v is not None and key in parameters_of(name)
-        }
-        if unused := [key for key in ("width", "weighting") if offered[key] and key not in taken]:
-            log.info("network %s takes no %s", name, " and no ".join(unused))
-        return {**taken, **self.networks.get(name, {}), **given}
+        taken = {key: v for key, v in offered.items() if v is not None and key in parameters}
+        return {**taken, **self.networks.get(options.network, {}), **(options.arguments or {})}
 
     def with_defaults(self, given: Mapping[str, Any], device: torch.device) -> Options:
-        usable = {name: o for name, o in OPTIONS.items() if o.scope in (None, *self.scopes)}
-        if unusable := sorted(given.keys() - usable):
+        if unusable := sorted(name for name in given if not self._has_option(name)):
             raise ValueError(f"{unusable[0]} does not apply to the task {self.name}")
         values = {**self.defaults, "batch_points": self.batch_points[device.type == "cuda"]}
         if "minutes" not in given:
@@ -183,30 +178,32 @@ class Task(ABC):
             choices = ", ".join(self.networks)
             raise ValueError(f"network must be one of {choices} for {self.name}, not {network!r}")
         options = Options(**values | self.network_defaults(network) | {"network": network, **given})
-        check_arguments(
-            network,
-            dict.fromkeys(parameters_of(network).keys() & _OFFERED) | (options.arguments or {}),
-        )
+        parameters = parameters_of(network)
+        told = {"num_categories": 1} if "num_categories" in parameters else {}
+        check_arguments(network, self.network_arguments(options, ()) | told)
+        for name in ("width", "weighting"):
+            if name in given and name not in parameters:
+                log.info("network %s takes no %s", network, name)
         return options
 
     def saved_options(self, options: Options) -> dict[str, Any]:
         """Those that apply, and have a value."""
-        usable = (name for name, option in OPTIONS.items() if option.scope in (None, *self.scopes))
-        return {name: value for name in usable if (value := getattr(options, name)) is not None}
+        values = vars(options).items()
+        return {name: v for name, v in values if v is not None and self._has_option(name)}
 
     def check(self, request: Request) -> Request:
-        for option in fields(request):
-            name = option.name
-            if (
-                getattr(request, name) != option.default
-                and name not in self.takes + EVERY_TASK_TAKES
-            ):
+        given = (each.name for each in fields(request) if vars(request)[each.name] != each.default)
+        for name in given:
+            if name not in self.takes + EVERY_TASK_TAKES:
                 others = " and ".join(task for task in TASKS if name in task_named(task).takes)
                 raise ValueError(
                     f"{name} does not apply to this model, whose task is {self.name}: "
                     f"{name} is for {others} models"
                 )
         return request
+
+    def _has_option(self, name: str) -> bool:
+        return OPTIONS[name].scope in (None, *self.scopes)
 
 
 def class_weights(data: TrainingData, device: torch.device) -> Tensor:

@@ -15,6 +15,7 @@ from pointcarlo._progress import Progress
 from pointcarlo.checkpoint import Model
 from pointcarlo.checkpoint.config import Config
 from pointcarlo.datasets.entry import Entry
+from pointcarlo.scenes.augment import SIMULATIONS
 from pointcarlo.scenes.scene import Scene
 from pointcarlo.scenes.survey import Site
 from pointcarlo.tasks.base import Loss, Metric, Plan, TrainingData, scaled_fields, weighted_mean
@@ -64,8 +65,10 @@ class Regress(SceneTask):
         self, base: Config, labels: Counter[int], samples: Sequence[Scene], plan: Plan
     ) -> tuple[Config, list[str]]:
         kinds = plan.options.augment or list(_HARMLESS_KINDS)
-        if "houses" in kinds:
-            raise ValueError("houses need classes, since no value is known for a simulated roof")
+        if simulated := [kind for kind in kinds if kind in SIMULATIONS]:
+            raise ValueError(
+                f"the augmentation {simulated[0]} needs classes: a simulated point has no value"
+            )
         if plan.start and plan.start.label_field == base.label_field:
             return base, kinds
         values = [sample.targets[:, None] for sample in samples]

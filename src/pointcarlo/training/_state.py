@@ -10,6 +10,7 @@ import torch
 
 from pointcarlo.checkpoint import Model
 from pointcarlo.checkpoint.checksummed import ChecksummedFormat
+from pointcarlo.models._registry import blaming_network
 
 _FORMAT = ChecksummedFormat("checkpoint", "pointcarlo_checkpoint_format", 1, "state")
 
@@ -43,12 +44,19 @@ class State:
     """Of the data and the model's config."""
     position: Position = field(default_factory=Position)
 
+    def __post_init__(self) -> None:
+        # A network may hold infinities on purpose, as in a mask.
+        self._watched = [key for key, t in self._tensors().items() if t.isfinite().all()]
+
     def is_finite(self) -> bool:
-        tensors = self.model.network.state_dict().values()
-        return bool(torch.stack([tensor.isfinite().all() for tensor in tensors]).all())
+        tensors = self._tensors()
+        return bool(torch.stack([tensors[key].isfinite().all() for key in self._watched]).all())
+
+    def _tensors(self) -> dict[str, torch.Tensor]:
+        return self.model.network.state_dict()
 
     def save(self, path: Path) -> None:
-        tensors = {f"network/{name}": t for name, t in self.model.network.state_dict().items()}
+        tensors = {f"network/{name}": t for name, t in self._tensors().items()}
         for number, moments in self.optimizer.state_dict()["state"].items():
             tensors |= {f"{number}/{name}": tensor for name, tensor in moments.items()}
         text = json.dumps({"fingerprint": self.fingerprint, "position": asdict(self.position)})
@@ -66,7 +74,9 @@ class State:
         for key, tensor in tensors.items():
             group, _, name = key.partition("/")
             groups[group][name] = tensor
-        self.model.network.load_state_dict(groups.pop("network"))
+        weights = groups.pop("network")
         moments = {int(number): group for number, group in groups.items()}
-        self.optimizer.load_state_dict({**self.optimizer.state_dict(), "state": moments})
+        with blaming_network(self.model._config.network, "has changed since the run was started"):
+            self.model.network.load_state_dict(weights)
+            self.optimizer.load_state_dict({**self.optimizer.state_dict(), "state": moments})
         self.position = Position(**stored["position"])

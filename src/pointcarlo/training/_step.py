@@ -16,7 +16,9 @@ def make_optimizer(network: nn.Module) -> torch.optim.Optimizer:
     matrices = [weight for weight in network.parameters() if weight.ndim > 1]
     vectors = [weight for weight in network.parameters() if weight.ndim <= 1]
     groups: list[dict[str, Any]] = [{"params": matrices}, {"params": vectors, "weight_decay": 0.0}]
-    return torch.optim.AdamW(groups, weight_decay=_WEIGHT_DECAY, fused=True)
+    # The fused step takes neither complex weights nor transposed ones.
+    is_plain = all(w.is_contiguous() and not w.is_complex() for w in network.parameters())
+    return torch.optim.AdamW(groups, weight_decay=_WEIGHT_DECAY, fused=is_plain or None)
 
 
 def train_step(

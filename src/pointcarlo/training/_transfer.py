@@ -9,6 +9,7 @@ from torch.nn.parameter import is_lazy
 from pointcarlo.checkpoint import Model
 from pointcarlo.checkpoint.config import Config
 from pointcarlo.checkpoint.model import outline
+from pointcarlo.models._modules import weights_of
 from pointcarlo.tasks import task_named
 
 # MCSeg's first dense layer, whose leading columns belong to the categories.
@@ -20,21 +21,17 @@ def transfer_weights(start: Model, model: Model) -> int:
     before, after = start._config, model._config
     old_classes, new_classes = map(task_named(after.task).identities, (before, after))
     old_weights, by_class = start._weights(), _tensors_by_class(after)
-    for name, new in model.network.state_dict().items():
-        old = old_weights[name].to(new.device)
-        if axes := by_class.get(name):
-            # A user's own network may have its classes along any axis, or along several.
-            if len(axes) == 1 and new.shape[axes[0]] == len(new_classes):
-                _copy_rows(
-                    old.movedim(axes[0], 0), old_classes, new.movedim(axes[0], 0), new_classes
-                )
-            elif old_classes == new_classes:
-                new.copy_(old)
+    for name, new in model._weights().items():
+        if name not in old_weights:  # a user's own network may have a module for each class
+            continue
+        old, axes = old_weights[name].to(new.device), by_class.get(name, [])
+        if len(axes) == 1 and new.shape[axes[0]] == len(new_classes):
+            _copy_rows(old.movedim(axes[0], 0), old_classes, new.movedim(axes[0], 0), new_classes)
         elif after.network == "MCSeg" and name == _CATEGORY_WEIGHT:
             others = range(new.shape[1] - len(after.shapes.categories))
-            columns = ([*d.shapes.categories, *others] for d in (before, after))
-            _copy_rows(old.T, next(columns), new.T, next(columns))
-        elif new.shape == old.shape:
+            old_columns, new_columns = ([*c.shapes.categories, *others] for c in (before, after))
+            _copy_rows(old.T, old_columns, new.T, new_columns)
+        elif new.shape == old.shape and (not axes or old_classes == new_classes):
             new.copy_(old)
     return len(set(new_classes) - set(old_classes))
 
@@ -43,8 +40,8 @@ def _tensors_by_class(config: Config) -> dict[str, list[int]]:
     """Each tensor's axes that grow with one class more."""
     if not config.codes:
         return {}
-    present = outline(config).state_dict()
-    grown = outline(replace(config, codes=(*config.codes, 0))).state_dict()
+    present = weights_of(outline(config))
+    grown = weights_of(outline(replace(config, codes=(*config.codes, 0))))
     return {
         name: [axis for axis, size in enumerate(tensor.shape) if size != grown[name].shape[axis]]
         for name, tensor in present.items()
