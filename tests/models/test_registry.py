@@ -131,7 +131,7 @@ def test_only_a_network_that_reads_positions_gets_local_ones():
     np.testing.assert_allclose(far, near, atol=0.02)
 
 
-@pytest.mark.parametrize("quirk", ["", "complex"])
+@pytest.mark.parametrize("quirk", ["", "complex", "keeps", "compiled"])
 def test_an_unusual_module_is_trained_and_tuned_to_more_classes(quirk):
     options = QUICK | {"network": "Quirky", "arguments": {"quirk": quirk}, "steps": 1}
     model = pc.train("segment", "a.laz", out="run", ignore=[5], **options)
@@ -168,6 +168,20 @@ def test_every_task_takes_it_and_gives_embeddings(task):
     assert pc.evaluate(data, model=model)._as_json()
     result = pc.predict(source, model=model, embeddings=True)
     assert result.embeddings.shape == (1 if task == "classify" else len(result.labelled), 8)
+
+
+def test_a_classifier_is_not_told_the_category():
+    @pc.models.register
+    class Told(torch.nn.Linear):
+        def __init__(self, in_channels, num_classes, *, num_categories=0):
+            super().__init__(in_channels, num_classes)
+
+        def forward(self, features, clouds, categories=None):
+            assert categories is None
+            return super().forward(features[: clouds.num_clouds])
+
+    data, options = figures.write_folder(Path("data")), figures.QUICK | {"network": "Told"}
+    assert len(pc.train("classify", data, out="run", **options).classes) == 2
 
 
 def test_embeddings_are_the_input_of_the_last_linear_layer():
@@ -208,7 +222,7 @@ def test_a_model_names_its_network_and_an_entry_point_may_offer_it(monkeypatch, 
         ({"arguments": {"depth": torch.relu}}, "depth cannot be stored"),
         ({"arguments": {"pools": True}}, r"shape \[\d+, 3\].*each point"),
         ({"network": "os.system"}, "no network is named"),
-        ({"arguments": {"depth": "deep"}}, r"Plain cannot be built: TypeError.*nets\.py, line 15"),
+        ({"arguments": {"depth": "deep"}}, r"Plain cannot be built: TypeError.*nets\.py, line 16"),
         ({"network": "Quirky", "arguments": {"quirk": "pair"}}, "in training.*gives a tuple"),
         ({"network": "Quirky", "arguments": {"quirk": "detached"}}, "no parameter to learn"),
         ({"levels": 6}, "takes no spacings"),

@@ -104,9 +104,9 @@ class Config:
 
     @property
     def takes_categories(self) -> bool:
-        return isinstance(self.setup, ShapeSetup) and "num_categories" in parameters_of(
-            self.network
-        )
+        """Only for parts: to a classifier, a shape's category is the answer."""
+        has_parts = isinstance(self.setup, ShapeSetup) and bool(self.setup.owners)
+        return has_parts and "num_categories" in parameters_of(self.network)
 
     def build_network(self) -> nn.Module:
         channels = self.inputs.channels

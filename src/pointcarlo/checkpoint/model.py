@@ -1,6 +1,5 @@
 """A trained model, and the one safetensors file that holds it."""
 
-import copy
 import os
 from collections.abc import Callable
 from pathlib import Path
@@ -13,6 +12,7 @@ from torch.overrides import TorchFunctionMode
 
 from pointcarlo.checkpoint.checksummed import ChecksummedFormat
 from pointcarlo.checkpoint.config import Config
+from pointcarlo.models._modules import copy_of, stored_names, weights_of
 from pointcarlo.models._registry import UnknownNetworkError, is_built_in, network_class
 
 FILE_IN_RUN = "model.safetensors"
@@ -33,6 +33,7 @@ class Model:
     def __setstate__(self, state: dict[str, Any]) -> None:
         # Version 0.1.0 pickled the config as `_description`.
         self.network, self._config = state["network"], state.get("_config") or state["_description"]
+        self._replaces_first_aerial = state.get("_replaces_first_aerial", False)
 
     @property
     def task(self) -> str:
@@ -56,9 +57,7 @@ class Model:
         """
         built, weights = outline(self._config), self._weights()
         # A lazy layer has no shape before it has run.
-        expected = {
-            k: weights.get(k, t) if is_lazy(t) else t for k, t in built.state_dict().items()
-        }
+        expected = {k: weights.get(k, t) if is_lazy(t) else t for k, t in weights_of(built).items()}
         if _structure(self._plain(), weights, self._config) != _structure(
             built, expected, self._config
         ):
@@ -76,11 +75,11 @@ class Model:
         return getattr(self.network, "_orig_mod", self.network)
 
     def _weights(self) -> dict[str, Tensor]:
-        return {k.replace("_orig_mod.", ""): t for k, t in self.network.state_dict().items()}
+        return weights_of(self.network)
 
     def _copy_for(self, device: torch.device) -> nn.Module:
         """The network as it is applied. The caller's own keeps its device, precision and mode."""
-        return copy.deepcopy(self._plain()).to(device).float().eval()
+        return copy_of(self._plain()).to(device).float().eval()
 
 
 def _structure(network: nn.Module, weights: dict[str, Tensor], config: Config) -> object:
@@ -144,6 +143,8 @@ def load(path: str | os.PathLike[str]) -> Model:
     try:
         config = Config.from_json(text)
         network = outline(config)
+        keys = stored_names(network)
+        tensors = {keys.get(name, name): tensor for name, tensor in tensors.items()}
         network.load_state_dict(tensors, assign=is_built_in(type(network)))
     except UnknownNetworkError as error:
         raise ValueError(f"{file}: {error}") from None
