@@ -82,6 +82,8 @@ def test_text_as_people_save_it(read, text):
         ("id,x,y,z\n#1,1,2,3\n#2,1,2,3\n", "line 2 could be a point or a comment"),
         ("3\n1 2 3\n4 5 6\n", "says 3 points but it holds 2"),
         ('x,y,z,a\n1,2,3,"open\n4,5,6,b\n', "line 2 has a quotation mark"),
+        ('x,y,z\n1,2,3\n"4"5,6,7\n', "line 3 has a quotation mark"),
+        ("x,y,z\n1,2,3\n0x10,2,3\n", "line 3 has '0x10' for x"),
         ("Dear reader\n", "no row of three numbers"),
         ("\n \n", "only blank lines"),
         ("x,y,z\n1,2,3\n".encode("utf-16"), "save it as UTF-8"),
@@ -143,6 +145,13 @@ def test_blocks_leave_no_trace(read, monkeypatch):
         read(text + "\n1,2\n")
     with pytest.raises(io.FileError, match=r"line 302 has '1\.234' for x, with another decimal"):
         read("x;y;z\n" + "1,5;2;3\n" * 300 + "1.234;2;3\n")
+
+
+@pytest.mark.parametrize(("last", "dtype"), [(7, "int32"), (2**40, "int64"), (0.5, "float64")])
+def test_a_columns_type_suits_its_last_block_too(read, monkeypatch, last, dtype):
+    monkeypatch.setattr(reader, "_BLOCK_CHARACTERS", 64)
+    values = read("x y z n\n" + "1 2 3 4\n" * 50 + f"1 2 3 {last}\n").fields["n"]
+    assert (values.dtype, values.tolist()) == (dtype, [4] * 50 + [last])
 
 
 @pytest.mark.parametrize(

@@ -167,7 +167,8 @@ def fits(values: np.ndarray, dtype: np.typing.DTypeLike) -> bool:
     with np.errstate(invalid="ignore", over="ignore"):
         converted = values.astype(dtype)
         returned = converted.astype(values.dtype)
-    return all(np.array_equal(other, values, equal_nan=True) for other in (converted, returned))
+    keeps_nan = converted.dtype.kind == "f"
+    return all(np.array_equal(other, values, keeps_nan) for other in (converted, returned))
 
 
 def has_colour(fields: Mapping[str, np.ndarray]) -> bool:

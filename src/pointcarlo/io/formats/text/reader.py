@@ -54,7 +54,7 @@ def _blocks(path: Path) -> Iterator[tuple[int, str]]:
     with path.open(encoding="utf-8-sig") as file:
         while block := file.read(_BLOCK_CHARACTERS):
             block += file.readline(MAX_TEXT_LINE)
-            if block.count('"') % 2:  # the block may end inside a cell of several lines
+            if '"' in block and block.count('"') % 2:  # it may end inside a cell of several lines
                 rest: list[str] = []
                 while len(rest) < _SAMPLE_LINES and (line := file.readline(MAX_TEXT_LINE)):
                     rest.append(line)
@@ -65,11 +65,18 @@ def _blocks(path: Path) -> Iterator[tuple[int, str]]:
                 number += block.count("\n", 0, block.index("\0"))
                 hint = "if it is text, save it as UTF-8" if number == 1 else "it is damaged"
                 raise FormatError(f"line {number} holds a NUL byte, as binary data does; {hint}")
-            lengths = list(map(len, block.split("\n")))
-            if max(lengths) >= MAX_TEXT_LINE:
-                raise line_too_long(number + lengths.index(max(lengths)))
+            _check_lengths(block, number)
             yield number, block
-            number += len(lengths) - 1
+            number += block.count("\n")
+
+
+def _check_lengths(block: str, first_number: int) -> None:
+    """Leaps from the start of a line to that of the last one within the limit."""
+    start = 0
+    while start + MAX_TEXT_LINE <= len(block):
+        if (end := block.rfind("\n", start, start + MAX_TEXT_LINE)) < 0:
+            raise line_too_long(first_number + block.count("\n", 0, start))
+        start = end + 1
 
 
 def _sample(path: Path) -> list[tuple[int, str]]:
@@ -91,8 +98,9 @@ def _read_columns(path: Path, layout: Layout, text_columns: set[int]) -> dict[st
     for number, block in _blocks(path):
         skipped = max(layout.first_line - number, 0)
         body = "".join(block.split("\n", skipped)[skipped:]) or "\n"
-        for part, values in zip(parts, parser.parse(body, number + skipped), strict=True):
-            part.append(values)
+        columns = parser.parse(body, number + skipped)
+        for name, part, values in zip(layout.names, parts, columns, strict=True):
+            part.append(values if name in (*AXES, *COLOURS, *NORMALS) else _narrowed(values))
         check_size(parser.row_count)
     if parser.claimed_count not in (None, parser.row_count):
         raise FormatError(
@@ -108,12 +116,14 @@ def _read_columns(path: Path, layout: Layout, text_columns: set[int]) -> dict[st
             continue
         if index in text_columns:
             named[name] = _text_or_long_integers(values)
-        elif name in (*AXES, *COLOURS, *NORMALS):
-            named[name] = values
         elif name != f"column_{index + 1}" or not np.isnan(values).all():
-            whole = next((dtype for dtype in (np.int32, np.int64) if fits(values, dtype)), None)
-            named[name] = values.astype(whole) if whole else values
+            named[name] = values
     return named
+
+
+def _narrowed(values: np.ndarray) -> np.ndarray:
+    """Whole numbers as integers. Joined to a block with fractions, they become floats again."""
+    return next((values.astype(t) for t in (np.int32, np.int64) if fits(values, t)), values)
 
 
 def _text_or_long_integers(values: np.ndarray) -> np.ndarray:
