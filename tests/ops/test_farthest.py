@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 import pointcarlo as pc
 from pointcarlo.ops import farthest_sample
 from tests.nearest_support import farthest_picks, lattice_points
-from tests.support import random_clouds, using
+from tests.support import needs_gpu, random_clouds, using
 
 
 def assert_exact(clouds, count):
@@ -63,6 +63,13 @@ def test_large_clouds(real_device, shape):
     else:
         points += torch.tensor([650_000, 6_860_000, 100])
     assert_exact(pc.Clouds(points.to(real_device)), 150)
+
+
+@needs_gpu
+@pytest.mark.parametrize("size", [1000, 4000, 30_000, 500_000, 2_200_000])
+def test_a_gpu_picks_what_the_cpu_picks_in_every_class_of_size(size):
+    points = torch.randn(size, 3)
+    assert torch.equal(farthest_sample(points.cuda(), 900).cpu(), farthest_sample(points, 900))
 
 
 def test_all_of_a_cloud_with_duplicates(device):

@@ -10,13 +10,29 @@ from torch import Tensor
 from pointcarlo.ops.curve import reference
 from pointcarlo.ops.curve.hilbert import STEPS
 from pointcarlo.ops.runtime.cpu import Array, empty, even_chunks, helper, kernel, run
+from pointcarlo.ops.runtime.simd import Vector, where_less
 
 _GRAIN = 2**14
 _STEPS = np.array(STEPS, np.uint8)
 NO_ROW = np.iinfo(np.int32).max
 
-# On a CPU, torch's own calls are fast enough for these.
-assume_sorted, gather_columns = reference.assume_sorted, reference.gather_columns
+assume_sorted = reference.assume_sorted
+
+
+def gather_columns(points: Tensor, order: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    coordinates, rows = empty((points.shape[1], count), points.dtype), empty(count, torch.int32)
+    run(_gather_columns, even_chunks(count, _GRAIN), points, order, coordinates, rows)
+    return coordinates, rows
+
+
+@kernel
+def _gather_columns(
+    points: Array, order: Array, coordinates: Array, rows: Array, first: int, stop: int
+) -> None:
+    for place in range(first, stop):
+        rows[place] = row = order[min(place, len(order) - 1)]
+        for column in range(points.shape[1]):
+            coordinates[column, place] = points[row, column]
 
 
 def curve_keys(points: Tensor, batch: Tensor, corners: Tensor, sides: Tensor, depth: int) -> Tensor:
@@ -57,7 +73,7 @@ def build_tree(
     coordinates: Array, rows: Array, start: int, stop: int, leaf_size: int
 ) -> tuple[Array, Array, Array]:
     """Each node's [3, nodes] lower and upper corners, and its least row. Half are leaves."""
-    leaves = 1
+    leaves = 4  # so that the nodes fill a vector
     while leaves * leaf_size < stop - start:
         leaves *= 2
     lower = np.empty((3, 2 * leaves), coordinates.dtype)
@@ -79,3 +95,10 @@ def build_tree(
             upper[axis, node] = max(upper[axis, 2 * node], upper[axis, 2 * node + 1])
         least[node] = min(least[2 * node], least[2 * node + 1])
     return lower, upper, least
+
+
+@helper
+def box_gap(lower: Vector, upper: Vector, centre: Vector) -> Vector:
+    """Along one axis. No point in the box is nearer, even by rounding."""
+    inside = where_less(centre, lower, lower, centre)
+    return where_less(upper, inside, upper, inside) - centre

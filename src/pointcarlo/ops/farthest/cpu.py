@@ -1,14 +1,27 @@
 """A cloud is a tree of boxes, in which each node knows its farthest point. A pick updates only the
-nodes whose box is nearer than that point is far. Threads share out the clouds."""
+nodes whose box is nearer than that point is far. Threads share out the clouds.
+
+Only every third level of the binary tree is used: node i has the children 8i to 8i + 7, which fill
+a vector. Node 0 is the root, and its children are the first such level.
+"""
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from pointcarlo.ops.curve.api import gather_columns, sort_along_curve
-from pointcarlo.ops.curve.cpu import NO_ROW, build_tree
+from pointcarlo.ops.curve.cpu import NO_ROW, box_gap, build_tree
 from pointcarlo.ops.runtime.cpu import Array, balanced_chunks, empty, helper, kernel, run
-from pointcarlo.ops.runtime.simd import LANES, count_bits, less_bits, load, splat, store, where_less
+from pointcarlo.ops.runtime.simd import (
+    LANES,
+    count_bits,
+    less_bits,
+    load,
+    prefetch,
+    splat,
+    store,
+    where_less,
+)
 
 _LEAF = 64
 _GRAIN = 2**11  # picks
@@ -38,48 +51,65 @@ def _sample(
         nearest, farthest = np.empty(size + _LEAF, points.dtype), np.empty_like(lower[0])
         for place in range(len(nearest)):
             nearest[place] = np.inf if place < size else -1
-        for node in range(1, 2 * leaves):
+        top = 1 << count_bits(leaves - 1) % 3
+        winners[:top] = winners[2 * top : LANES] = NO_ROW
+        for node in range(2 * leaves):
             farthest[node] = np.inf if winners[node] != NO_ROW else -1
-        queue, pick = np.empty(2 * leaves + 1, np.int64), order[start + first_pick]
+        queue, pick = np.empty(2 * leaves, np.int64), order[start + first_pick]
         for slot in range(first_slot, first_slot + count):
-            picks[slot], queue[0], visited, length = pick, 1, 0, 1
+            picks[slot], queue[0], visited, length = pick, 0, 0, 1
             while visited < length and queue[visited] < leaves:
-                for node in range(2 * queue[visited], 2 * queue[visited] + 2):
-                    gap = _box_distance(lower, upper, node, points, pick)
-                    queue[length] = node
-                    length += (gap < farthest[node]) | (winners[node] == pick)
+                child = LANES * queue[visited]
+                reached = _reached(lower, upper, farthest, winners, child, points, pick)
+                while reached:
+                    queue[length] = child + count_bits(~reached & reached - 1)
+                    length, reached = length + 1, reached & reached - 1
                 visited += 1
             for at in range(visited, length):
+                _fetch_leaf(coordinates, rows, nearest, start, (queue[at] - leaves) * _LEAF)
+            for at in range(visited, length):
                 node, offset = queue[at], (queue[at] - leaves) * _LEAF
-                farthest[node], winners[node] = _update_leaf(
-                    coordinates, rows, start, offset, points, pick, nearest, lanes
+                _update_leaf(coordinates, rows, start, offset, points, pick, nearest)
+                farthest[node], winners[node] = _best(nearest, offset, _LEAF, rows, start, lanes)
+            for at in range(visited - 1, 0, -1):
+                node = queue[at]
+                farthest[node], winners[node] = _best(
+                    farthest, LANES * node, LANES, winners, 0, lanes
                 )
-            for at in range(visited - 1, -1, -1):
-                node, left, right = queue[at], 2 * queue[at], 2 * queue[at] + 1
-                tie = (farthest[right] == farthest[left]) & (winners[right] < winners[left])
-                child = left + ((farthest[right] > farthest[left]) | tie)
-                farthest[node], winners[node] = farthest[child], winners[child]
-            pick = winners[1]
+            pick = _best(farthest, 0, LANES, winners, 0, lanes)[1]
 
 
 @helper
-def _box_distance(lower: Array, upper: Array, node: int, points: Array, pick: int) -> float:
-    """Over the first three columns. No point in the box is nearer, even by rounding."""
-    x = min(max(points[pick, 0], lower[0, node]), upper[0, node]) - points[pick, 0]
-    y = min(max(points[pick, 1], lower[1, node]), upper[1, node]) - points[pick, 1]
-    z = min(max(points[pick, 2], lower[2, node]), upper[2, node]) - points[pick, 2]
-    return x * x + y * y + z * z
+def _reached(
+    lower: Array, upper: Array, farthest: Array, winners: Array, node: int, points: Array, pick: int
+) -> int:
+    """A bit for each of eight nodes that the pick may change. Boxes span three columns."""
+    x = box_gap(load(lower, (0, node)), load(upper, (0, node)), splat(points, (pick, 0)))
+    y = box_gap(load(lower, (1, node)), load(upper, (1, node)), splat(points, (pick, 1)))
+    z = box_gap(load(lower, (2, node)), load(upper, (2, node)), splat(points, (pick, 2)))
+    bits = less_bits(x * x + y * y + z * z, load(farthest, node))
+    for lane in range(LANES):
+        bits |= (winners[np.uint64(node + lane)] == pick) << lane
+    return bits
+
+
+@helper
+def _fetch_leaf(coordinates: Array, rows: Array, nearest: Array, start: int, offset: int) -> None:
+    """A pick lies far from the last, so in a large cloud none of its leaves is in the cache."""
+    for at in range(offset, offset + _LEAF + 1, 2 * LANES):
+        prefetch(rows, start + at)
+        prefetch(nearest, at)
+        for axis in range(3):
+            prefetch(coordinates, (axis, start + at))
 
 
 @helper
 def _update_leaf(
     coordinates: Array, rows: Array, start: int, offset: int, points: Array, pick: int,
-    nearest: Array, lanes: Array,
-) -> tuple[float, int]:  # fmt: skip
-    """Returns the leaf's largest distance, and the least row that has it."""
-    for at in range(offset, offset + _LEAF):
-        nearest[at] = -1 if rows[start + at] == pick else nearest[at]
-    most = splat(nearest, len(nearest) - 1)
+    nearest: Array,
+) -> None:  # fmt: skip
+    for at in range(np.uint64(offset), np.uint64(offset + _LEAF)):
+        nearest[at] = -1 if rows[np.uint64(start) + at] == pick else nearest[at]
     for at in range(offset, offset + _LEAF, LANES):
         # No fused multiply-adds: every device then picks the same points.
         x = load(coordinates, (0, start + at)) - splat(points, (pick, 0))
@@ -89,17 +119,24 @@ def _update_leaf(
         for column in range(3, len(coordinates)):
             difference = load(coordinates, (column, start + at)) - splat(points, (pick, column))
             distances = distances + difference * difference
-        distances = where_less(distances, load(nearest, at), distances, load(nearest, at))
-        store(nearest, at, distances)
-        most = where_less(most, distances, distances, most)
+        store(nearest, at, where_less(distances, load(nearest, at), distances, load(nearest, at)))
+
+
+@helper
+def _best(
+    distances: Array, first: int, count: int, rows: Array, shift: int, lanes: Array
+) -> tuple[float, int]:
+    """The largest of some distances, and the least row that has it. Rows stand `shift` later."""
+    most = load(distances, first)
+    for at in range(first + LANES, first + count, LANES):
+        most = where_less(most, load(distances, at), load(distances, at), most)
     store(lanes, 0, most)
-    largest, winner = lanes[0], NO_ROW
+    largest, winner, ties = lanes[0], NO_ROW, 0
     for lane in range(1, LANES):
         largest = max(largest, lanes[lane])
-    ties = 0
-    for step in range(0, _LEAF, LANES):
-        ties |= (less_bits(load(nearest, offset + step), largest) ^ (1 << LANES) - 1) << step
+    for step in range(0, count, LANES):
+        ties |= (less_bits(load(distances, first + step), largest) ^ (1 << LANES) - 1) << step
     while ties and largest >= 0:
-        winner = min(winner, rows[start + offset + count_bits(~ties & ties - 1)])
+        winner = min(winner, rows[shift + first + count_bits(~ties & ties - 1)])
         ties &= ties - 1
     return largest, winner

@@ -19,7 +19,8 @@ from pointcarlo.ops.runtime.gpu import helper, kernel, load_point
 _IN_REGISTERS = {1024: {"num_warps": 4}, 4096: {"num_warps": 8}}
 _IN_BUCKETS = {
     2**15: {"BUCKETS": 128, "TILE": 128, "num_warps": 1},
-    2**31: {"BUCKETS": 1024, "TILE": 256, "num_warps": 4},
+    2**19: {"BUCKETS": 1024, "TILE": 256, "num_warps": 4},
+    2**31: {"BUCKETS": 2048, "TILE": 1024, "num_warps": 8},
 }
 _PLAN = tl.constexpr(5)
 

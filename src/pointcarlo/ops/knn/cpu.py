@@ -16,7 +16,7 @@ from numba.extending import intrinsic
 from torch import Tensor
 
 from pointcarlo.ops.curve.api import gather_columns
-from pointcarlo.ops.curve.cpu import NO_ROW, build_tree
+from pointcarlo.ops.curve.cpu import NO_ROW, box_gap, build_tree
 from pointcarlo.ops.knn.problem import Nearest, Problem
 from pointcarlo.ops.runtime.cpu import Array, as_array, empty, even_chunks, helper, kernel, run
 from pointcarlo.ops.runtime.masks import where
@@ -31,7 +31,6 @@ from pointcarlo.ops.runtime.simd import (
     prefetch,
     splat,
     store,
-    where_less,
     zeros,
 )
 
@@ -130,17 +129,10 @@ def _search_tree(
 
 @helper
 def _box_distances(lower: Array, upper: Array, node: int, centre: tuple) -> Vector:
-    """No point in the box is nearer, even by rounding."""
-    x = _gap(splat(lower, (0, node)), splat(upper, (0, node)), centre[0])
-    y = _gap(splat(lower, (1, node)), splat(upper, (1, node)), centre[1])
-    z = _gap(splat(lower, (2, node)), splat(upper, (2, node)), centre[2])
+    x = box_gap(splat(lower, (0, node)), splat(upper, (0, node)), centre[0])
+    y = box_gap(splat(lower, (1, node)), splat(upper, (1, node)), centre[1])
+    z = box_gap(splat(lower, (2, node)), splat(upper, (2, node)), centre[2])
     return x * x + y * y + z * z
-
-
-@helper
-def _gap(lower: Vector, upper: Vector, centre: Vector) -> Vector:
-    inside = where_less(centre, lower, lower, centre)
-    return where_less(upper, inside, upper, inside) - centre
 
 
 @kernel
