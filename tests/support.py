@@ -78,6 +78,11 @@ def assert_near(actual, expected, tolerance=1e-5):
     assert error <= tolerance * float(expected.norm()), f"{error / float(expected.norm() or 1):.2e}"
 
 
+def assert_same_bits(results, expected):
+    for result, wanted in zip(results, expected, strict=True):
+        assert torch.equal(result.cpu(), wanted.cpu())
+
+
 def output_and_gradients(layer, features, neighbors, grad_out=None):
     features = features.detach().requires_grad_()
     out = layer(features, neighbors)

@@ -13,7 +13,7 @@ from torch.utils.data import DataLoader
 import pointcarlo as pc
 from pointcarlo.ops.runtime import slabs
 from tests.ops.rows import leaves, random_lists, with_gradients
-from tests.support import assert_near, needs_gpu, random_clouds, using
+from tests.support import assert_near, assert_same_bits, needs_gpu, random_clouds, using
 from tests.test_pytorch import Recorder
 
 
@@ -64,11 +64,6 @@ def all_outputs(near, inputs):
 def everything(near, inputs):
     calls = (partial(call, near) for call, _ in CALLS.values())
     return [x for call, own in zip(calls, inputs, strict=True) for x in with_gradients(call, own)]
-
-
-def assert_same_bits(results, expected):
-    for result, wanted in zip(results, expected, strict=True):
-        assert torch.equal(result, wanted)
 
 
 @each_call

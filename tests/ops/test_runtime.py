@@ -12,7 +12,7 @@ from torch.utils.data import DataLoader
 
 import pointcarlo as pc
 from pointcarlo.ops.runtime import compiling, cpu
-from tests.support import needs_gpu, output_and_gradients, random_clouds
+from tests.support import assert_same_bits, needs_gpu, output_and_gradients, random_clouds
 
 
 def pipeline(clouds, layers):
@@ -28,11 +28,6 @@ def pipeline(clouds, layers):
     results.append(pc.ops.radius_search(coarse, nearest.query_radius, clouds).indices)
     results += [pc.ops.farthest_sample(coarse, 9), pc.ops.grid_pool(clouds, 0.1).query.points]
     return results
-
-
-def assert_same_bits(results, expected):
-    for result, wanted in zip(results, expected, strict=True):
-        assert torch.equal(result.cpu(), wanted.cpu())
 
 
 def four_layers(device="cpu"):

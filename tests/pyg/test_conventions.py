@@ -8,7 +8,7 @@ from torch.utils.data import DataLoader
 
 import pointcarlo as pc
 from pointcarlo import pyg
-from tests.support import assert_near, needs_gpu, random_clouds
+from tests.support import assert_near, assert_same_bits, needs_gpu, random_clouds
 
 
 def find_and_sample(clouds):
@@ -31,18 +31,13 @@ def find_and_sample(clouds):
     ]
 
 
-def assert_same(results, expected):
-    for result, wanted in zip(results, expected, strict=True):
-        assert torch.equal(result, wanted)
-
-
 def test_compiled_once_for_all_sizes(real_device):
     torch.compiler.reset()
     compiled = torch.compile(find_and_sample, fullgraph=True, dynamic=True, backend="aot_eager")
     for count, num_clouds in ((100, 2), (137, 2), (2500, 7)):
         clouds = random_clouds(count, num_clouds, real_device)
         with torch.compiler.set_stance("default" if count == 100 else "fail_on_recompile"):
-            assert_same(compiled(clouds), find_and_sample(clouds))
+            assert_same_bits(compiled(clouds), find_and_sample(clouds))
 
 
 def test_registered_operators(real_device):
@@ -83,7 +78,7 @@ def test_transposed_sliced_and_expanded_tensors(real_device):
             *find_and_sample(pc.Clouds(x[:, :3], batch)),
         ]
 
-    assert_same(run(x, batch), run(x.contiguous(), batch.contiguous()))
+    assert_same_bits(run(x, batch), run(x.contiguous(), batch.contiguous()))
 
 
 def test_a_cloud_alone_and_beside_another(real_device):
@@ -103,7 +98,7 @@ def test_one_and_two_threads():
             results.append([*find_and_sample(clouds), pc.ops.farthest_sample(clouds, 500)])
     finally:
         torch.set_num_threads(before)
-    assert_same(*results)
+    assert_same_bits(*results)
 
 
 def test_two_python_threads_at_once(real_device):
@@ -111,7 +106,7 @@ def test_two_python_threads_at_once(real_device):
     expected = find_and_sample(clouds)
     with ThreadPoolExecutor(2) as pool:
         for results in pool.map(find_and_sample, [clouds] * 4):
-            assert_same(results, expected)
+            assert_same_bits(results, expected)
 
 
 @pytest.mark.filterwarnings("ignore:.*multi-threaded.*fork", "ignore:This DataLoader will create")
@@ -120,7 +115,7 @@ def test_the_parent_and_then_two_forked_workers():
     expected = find_and_sample(clouds)
     options = {"num_workers": 2, "collate_fn": find_and_sample, "multiprocessing_context": "fork"}
     for results in DataLoader([clouds] * 2, None, timeout=120, **options):
-        assert_same(results, expected)
+        assert_same_bits(results, expected)
 
 
 @needs_gpu
