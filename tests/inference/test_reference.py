@@ -6,7 +6,9 @@ import pytest
 
 import pointcarlo as pc
 from pointcarlo.cli import main
+from pointcarlo.datasets.entry import Entry
 from pointcarlo.scenes import pairing
+from pointcarlo.scenes.reader import Reading
 
 RNG = np.random.default_rng(0)
 POINTS = (RNG.uniform(0, [40, 40, 5], (4000, 3)) + np.array([650_000, 6_860_000, 100])).round(3)
@@ -57,6 +59,23 @@ def test_a_reordered_or_rescaled_copy_scores_the_same(tmp_path, monkeypatch, nam
     assert scores.unpaired == (0, 0)
 
 
+@pytest.mark.parametrize(("scale", "offset"), [(0.01, 0), (0.001, 0.0005)])
+def test_crowded_points_halfway_between_places_find_their_own_partners(tmp_path, scale, offset):
+    points = POINTS[0] + ((POINTS - POINTS[0]) * scale * [3, 3, 0]).round(3)
+    truth = write(tmp_path / "a.las", points, TRUTH)
+    nudged = points + RNG.choice([-1e-6, 1e-6], points.shape)  # each writer rounds its own way
+    scores = pc.evaluate(write(tmp_path / "b.las", nudged, TRUTH, scale, offset), reference=truth)
+    assert (scores.accuracy, scores.unpaired) == (1, (0, 0))
+
+
+def test_a_stray_point_does_not_make_one_block_of_the_file(tmp_path, monkeypatch):
+    monkeypatch.setattr(pairing, "_BLOCK_POINTS", 1000)
+    entry = Entry(write(tmp_path / "a.las", np.r_[POINTS[1:], POINTS[:1] + 1e6], TRUTH))
+    sizes = [len(labels) for labels, _ in pairing.Pairs((entry, entry), (Reading(), Reading()))]
+    assert sum(sizes) == len(POINTS)
+    assert max(sizes) <= 500
+
+
 def test_points_at_one_place_pair_in_file_order_and_the_others_are_counted(tmp_path):
     rows = [0, 0, 1, 0, 2, 3]
     truth = write(tmp_path / "a.las", POINTS[rows], [2, 5, 6, 6, 2, 2], withheld=[0, 0, 0, 0, 0, 1])
@@ -98,6 +117,12 @@ def test_folders_pair_by_name_and_the_report_has_every_figure(tmp_path, capsys):
     assert [each["classes"][0]["count"] for each in result["files"]] == [
         np.sum(t == 2) for t in np.split(TRUTH, [1000])
     ]
+
+
+def test_an_unquoted_pattern_of_references_is_named(tmp_path):
+    files = [write(tmp_path / f"{f}/{n}.las", POINTS[:5], TRUTH[:5]) for f in "xy" for n in "ab"]
+    with pytest.raises(ValueError, match="quote a pattern"):
+        pc.evaluate([tmp_path / "x", files[3]], reference=files[2])
 
 
 def test_a_set_is_right_within_and_a_false_positive_outside(tmp_path):

@@ -88,8 +88,10 @@ def _paired_files(paths: Sequence[Path], references: Sequence[Path]) -> list[tup
         for file, inside in side.items():
             key = str(inside.parent / _stem(file)) if _stem(file) in repeated else _stem(file)
             if found.setdefault(key, file) != file:
+                # A shell gives --reference only the first match, and the others count as data.
+                hint = "; quote a pattern after --reference" * (file.parent == references[0].parent)
                 raise FileError(
-                    file, f"it has the name of {found[key]}, so their partners are unclear"
+                    file, f"it has the name of {found[key]}, so their partners are unclear{hint}"
                 )
     ours, theirs = by_key
     for found, others, missing in ((ours, theirs, "reference"), (theirs, ours, "labelled file")):

@@ -16,12 +16,15 @@ from pointcarlo.scenes.store import Run, Store, StoredScene
 from pointcarlo.scenes.tiles import cut_into_tiles
 
 _BLOCK_POINTS = 2_000_000
-_CELLS_A_SIDE = 64
+_CELLS_A_SIDE, _LEAST_CELL_STEPS = 32, 16.0
 _MOST_DECIMALS = 9
 _SAMPLE = 100_000
 # Text with no more digits than this may merely have left out its zeros.
 _COARSEST_GUESS = 0.1
-_ROUNDS = 8
+# In steps. A copy was rounded, or else cut off or rounded twice.
+_REACHES = (0.501, 1.001)
+_HALFWAY = 0.499
+_MOST_CANDIDATES = 8
 
 
 class _Lattice(NamedTuple):
@@ -30,13 +33,14 @@ class _Lattice(NamedTuple):
     origin: np.ndarray
     step: np.ndarray
     width: float
+    """Of the bulk of some of its points, in plan."""
 
 
 class Pairs:
     """Coordinates are compared as the files hold them, whatever their coordinate systems say.
 
     Both files are rounded to the coarser one's places, and points at one place pair in file
-    order. Those left over pair with the nearest, within one step.
+    order. Points halfway between two places, and those left over, are matched within one step.
     """
 
     def __init__(self, entries: tuple[Entry, Entry], readings: tuple[Reading, Reading]) -> None:
@@ -47,7 +51,8 @@ class Pairs:
         first, second = map(_lattice, loaded)
         step = np.maximum(first.step, second.step)
         origin = np.where(first.step >= second.step, first.origin, second.origin)
-        self._cell = np.ceil(max(first.width, second.width) / step[:2].min() / _CELLS_A_SIDE) or 1.0
+        width = max(first.width, second.width) / step[:2].min()
+        self._cell = max(np.ceil(width / _CELLS_A_SIDE), _LEAST_CELL_STEPS)
 
         def stored(reader: SceneReader) -> StoredScene:
             def add(chunk: Chunk) -> list[Run]:
@@ -75,28 +80,19 @@ class Pairs:
         for rows, inner in cut_into_tiles(cells, max_points=_BLOCK_POINTS, weights=weights):
             block = torch.stack(cells[rows[inner]].aminmax(dim=0)).long().numpy()
             sides = [scene.read(block) for scene in self._scenes]
-            yield self._take(sides, _at_one_place(*sides))
-            yield from self._nearest(sides)
+            # A point halfway may have gone to either place, so only piles are then beyond doubt.
+            has_doubt = any((np.abs(side["values"]) > _HALFWAY).any() for side in sides)
+            yield self._take(sides, _at_one_place(*sides, _MOST_CANDIDATES if has_doubt else 1))
+            for reach in _REACHES:
+                yield self._take(sides, _within(*sides, reach))
             lower, upper = (block + np.array([[0], [1]])) * self._cell
             for number, side in enumerate(sides):  # a partner may lie in the next block
                 at_edge = (
                     (side["point"][:, :2] < lower + 1) | (side["point"][:, :2] >= upper - 1)
                 ).any(1)
                 waiting[number] = np.concatenate([waiting[number], side[at_edge]])
-        yield from self._nearest(waiting)
-
-    def _nearest(self, sides: list[np.ndarray]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        from scipy.spatial import KDTree
-
-        for _ in range(_ROUNDS):
-            first, second = (side["point"] + side["values"] for side in sides)
-            distances, nearest = KDTree(second).query(first, p=np.inf, distance_upper_bound=1.001)
-            found = np.flatnonzero(np.isfinite(distances))
-            if not len(found):
-                return
-            found = found[np.lexsort([sides[0]["row"][found], distances[found]])]
-            partners, closest = np.unique(nearest[found], return_index=True)
-            yield self._take(sides, (found[closest], partners))
+        for reach in _REACHES:
+            yield self._take(waiting, _within(*waiting, reach))
 
     def _take(
         self, sides: list[np.ndarray], rows: tuple[np.ndarray, np.ndarray]
@@ -108,8 +104,13 @@ class Pairs:
         return labels
 
 
-def _at_one_place(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Rows that pair the k-th point of a place in one file with its k-th in the other."""
+def _at_one_place(
+    first: np.ndarray, second: np.ndarray, fewest: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Rows that pair the k-th point of a place in one file with its k-th in the other.
+
+    Only places count at which both files have at least the `fewest` points.
+    """
     points = np.r_[first["point"], second["point"]]
     rows = np.r_[first["row"], second["row"].astype(np.int64) + 2**32]
     order = np.lexsort([rows, *points.T])
@@ -117,10 +118,39 @@ def _at_one_place(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np
     place, starts = begins.cumsum() - 1, np.flatnonzero(begins)
     is_first = order < len(first)
     firsts, sizes = np.bincount(place, is_first).astype(int), np.bincount(place)
-    here = np.flatnonzero(is_first)
+    here = np.flatnonzero(is_first & (np.minimum(firsts, sizes - firsts) >= fewest)[place])
     there = here + firsts[place[here]]
     has_partner = there < (starts + sizes)[place[here]]
     return order[here[has_partner]], order[there[has_partner]] - len(first)
+
+
+def _within(first: np.ndarray, second: np.ndarray, reach: float) -> tuple[np.ndarray, np.ndarray]:
+    """Rows of as many pairs as can be. Each point first tries its candidates in file order."""
+    from scipy.sparse import csr_array
+    from scipy.sparse.csgraph import maximum_bipartite_matching
+    from scipy.spatial import KDTree
+
+    orders = [side["row"].argsort() for side in (first, second)]
+    ours, theirs = (
+        (side["point"] + side["values"])[order]
+        for side, order in zip((first, second), orders, strict=True)
+    )
+    tree = KDTree(theirs, balanced_tree=False)
+    near = tree.query(ours, _MOST_CANDIDATES, p=np.inf, distance_upper_bound=reach)[1]
+    near.sort()
+    is_found = near < len(theirs)
+    splits = np.r_[0, is_found.sum(axis=1).cumsum()]
+    links = csr_array(
+        (np.ones(splits[-1], bool), near[is_found].astype(np.int32), splits.astype(np.int32)),
+        shape=(len(ours), len(theirs)),
+    )
+    partners = maximum_bipartite_matching(links, perm_type="column")
+    return orders[0][partners >= 0], orders[1][partners[partners >= 0]]
+
+
+def _width(points: np.ndarray) -> float:
+    """A stray point must not make the cells so large that one holds the whole file."""
+    return float(np.ptp(np.percentile(points[:, :2], [10, 90], axis=0), axis=0).max())
 
 
 def _lattice(entry: Entry) -> _Lattice:
@@ -129,9 +159,8 @@ def _lattice(entry: Entry) -> _Lattice:
         scan = next((scan for scan in entry.chunks((), None) if len(scan)), None)
         if scan is None:
             return _Lattice(np.zeros(3), np.full(3, 10.0**-_MOST_DECIMALS), 0)
-        width = float(np.ptp(entry.corners(None).points[:, :2], axis=0).max())
         with open_las(entry.path) as source:
-            return _Lattice(scan.points[0], np.abs(source.scales), width)
+            return _Lattice(scan.points[0], np.abs(source.scales), _width(scan.points))
     points = Source(entry.read(None)).points()
     if not len(points):
         return _Lattice(np.zeros(3), np.full(3, 10.0**-_MOST_DECIMALS), 0)
@@ -148,4 +177,4 @@ def _lattice(entry: Entry) -> _Lattice:
         steps.append(
             max(step, 8 * np.spacing(farthest), np.spacing(np.float32(farthest)) * is_single)
         )
-    return _Lattice(points[0], np.array(steps), float(np.ptp(points[:, :2], axis=0).max()))
+    return _Lattice(points[0], np.array(steps), _width(points))
