@@ -94,6 +94,12 @@ def test_no_node_is_too_large(tmp_path, small_nodes, points):
     np.testing.assert_allclose(np.c_[found.x, found.y, found.z][order], points, rtol=0, atol=1e-6)
 
 
+def test_points_at_one_place_stay_in_their_order(tmp_path, small_nodes):
+    path = write_copc(tmp_path / "a.copc.laz", np.tile(terrain(2000), (3, 1)))
+    rows = io.read(path).fields["row"]
+    assert (np.diff(rows.argsort().reshape(3, -1), axis=0) > 0).all()
+
+
 def test_the_real_limit_on_nodes_holds_for_duplicates(tmp_path):
     path = write_copc(tmp_path / "a.copc.laz", np.ones((100_001, 3)))
     assert sorted(nodes_of(path).values()) == [1, 100_000]

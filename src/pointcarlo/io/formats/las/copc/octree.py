@@ -119,11 +119,13 @@ class Octree(NamedTuple):
         if cell_side < np.abs(self.scales).min() / 2 or key[0] >= _SPREADING_LEVEL:
             return None
         rng = np.random.default_rng(key)
-        # A point's random ticket has its row in the low half, and the lowest in a cell wins.
+        salts = rng.integers(2**64, size=3, dtype=np.uint64) | np.uint64(1)
+        # A point's ticket has its row in the low half, and the lowest in a cell wins. The high half
+        # comes from its position, so that points at one place stay in their order.
         best = np.full(GRID**3, 2**64 - 1, np.uint64)
         start, first, is_pile = 0, None, True
         for block in bucket.blocks():
-            tickets = rng.integers(2**32, size=len(block), dtype=np.uint64) << np.uint64(32)
+            tickets = _hashes(block, salts) >> np.uint64(32) << np.uint64(32)
             tickets |= np.arange(start, start + len(block), dtype=np.uint64)
             np.minimum.at(best, self._cells(block, key, GRID), tickets)
             first = block[0, :12] if first is None else first
@@ -144,3 +146,13 @@ class Octree(NamedTuple):
             cells *= grid
             cells += place.clip(0, grid - 1, out=place).astype(np.intp)
         return cells
+
+
+def _hashes(block: np.ndarray, salts: np.ndarray) -> np.ndarray:
+    """A random number for each position, whose high bits are the best."""
+    mixed = np.zeros(len(block), np.uint64)
+    for steps, salt in zip(block[:, :12].view("<u4").T, salts, strict=True):
+        mixed ^= steps
+        mixed *= salt
+        mixed ^= mixed >> np.uint64(32)
+    return mixed * salts[0]
