@@ -92,7 +92,7 @@ def test_patterns_and_lists_are_expanded_unless_a_file_has_that_name(run):
         return [Path(each["file"]).as_posix() for each in json.loads(run(f"info {text} --json")[1])]
 
     assert files("data/**/*.laz") == files("@data/list.txt") == ["data/a.laz", "data/deep/b.laz"]
-    assert files("[d]ata/a.laz") == ["[d]ata/a.laz"]
+    assert files("[d]ata/a.laz") == files("[d]ata/*.laz") == ["[d]ata/a.laz"]
     assert "no such file" in run("predict none/*.laz --out out")[2][-1]
     assert run("predict data/d*/*.laz --model model.safetensors --out out")[1].startswith("out")
 

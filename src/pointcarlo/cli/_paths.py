@@ -11,9 +11,15 @@ def expanded(paths: Iterable[Path]) -> list[Path]:
     for path in paths:
         is_list = str(path).startswith("@") and not path.exists()
         for each in _listed(Path(str(path)[1:])) if is_list else [path]:
-            matches = [] if each.exists() else glob.glob(str(each.expanduser()), recursive=True)  # noqa: PTH207
-            found += sorted(map(Path, matches)) or [each]
+            found += [each] if each.exists() else _matches(each.expanduser()) or [each]
     return found
+
+
+def _matches(pattern: Path) -> list[Path]:
+    """A folder that exists is taken as it is, also one named `survey [2024]`."""
+    folder = next((parent for parent in pattern.parents if parent.is_dir()), Path())
+    names = glob.glob(str(pattern.relative_to(folder)), root_dir=folder, recursive=True)  # noqa: PTH207
+    return sorted(folder / name for name in names)
 
 
 def _listed(listing: Path) -> list[Path]:
