@@ -1,6 +1,8 @@
-"""Times `pointcarlo predict` from file to file, on a survey made by repeating one tile.
+"""Times `pointcarlo predict` and `evaluate` from file to file, on a survey of one repeated tile.
 
-python -m benchmarks.survey TILE.laz --model run --points 5e6 50e6
+python -m benchmarks.survey TILE.laz --model run --points 5e6 50e6 --jobs predict evaluate
+
+Options that are not listed here go to each command that runs a model.
 """
 
 import argparse
@@ -14,6 +16,15 @@ from pathlib import Path
 
 import laspy
 import numpy as np
+
+# Each job's arguments, in a folder that holds `survey`. COPC takes a survey of one file.
+JOBS = {
+    "predict": "predict {0}/survey --out {0}/labelled",
+    "height": "predict {0}/survey --out {0}/heights --height height",
+    "copc": "predict {0}/survey --out {0}/labelled.copc.laz",
+    "evaluate": "evaluate {0}/survey",
+    "reference": "evaluate {0}/survey --reference {0}/survey",
+}
 
 
 def write_survey(tile: Path, folder: Path, points: float, files: int) -> int:
@@ -38,9 +49,10 @@ def write_survey(tile: Path, folder: Path, points: float, files: int) -> int:
     return copies * len(source)
 
 
-def run_predict(*arguments: object) -> tuple[float, int]:
+def run(job: str, folder: str, for_model: list[str]) -> tuple[float, int]:
     """The seconds and the peak resident bytes of a new process, its start included."""
-    command = [sys.executable, "-m", "pointcarlo", "predict", *map(str, arguments)]
+    command = [sys.executable, "-m", "pointcarlo", *(w.format(folder) for w in JOBS[job].split())]
+    command += [] if job == "reference" else for_model
     start = time.perf_counter()
     process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
@@ -55,20 +67,25 @@ def main() -> None:
     parser.add_argument("tile", type=Path)
     parser.add_argument("--points", type=float, nargs="+", default=[5e6, 50e6])
     parser.add_argument("--files", type=int, default=1, help="how many files hold the survey")
-    options, for_predict = parser.parse_known_args()
+    parser.add_argument(
+        "--jobs", nargs="+", choices=JOBS, default=["predict", "height", "evaluate"]
+    )
+    options, for_model = parser.parse_known_args()
 
-    for number, wanted in enumerate(options.points):
-        with tempfile.TemporaryDirectory() as name:
-            survey, out = Path(name, "survey"), Path(name, "labelled")
-            if number == 0:  # compiles the kernels
-                run_predict(options.tile, "--out", Path(name, "first.laz"), *for_predict)
-            points = write_survey(options.tile, survey, wanted, options.files)
-            seconds, peak = run_predict(survey, "--out", out, *for_predict)
-        print(
-            f"{points:,} points in {options.files} files: {seconds:.1f} s, "
-            f"{points / seconds:,.0f} points/s, peak memory {peak / 1e9:.2f} GB",
-            flush=True,
-        )
+    with tempfile.TemporaryDirectory() as folder:  # compiles the kernels
+        write_survey(options.tile, Path(folder, "survey"), 1, 1)
+        for job in options.jobs:
+            run(job, folder, for_model)
+    for wanted in options.points:
+        with tempfile.TemporaryDirectory() as folder:
+            points = write_survey(options.tile, Path(folder, "survey"), wanted, options.files)
+            for job in options.jobs:
+                seconds, peak = run(job, folder, for_model)
+                print(
+                    f"{job}, {points:,} points in {options.files} files: {seconds:.1f} s, "
+                    f"{points / seconds:,.0f} points/s, peak memory {peak / 1e9:.2f} GB",
+                    flush=True,
+                )
 
 
 if __name__ == "__main__":
