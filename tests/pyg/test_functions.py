@@ -116,6 +116,14 @@ def test_vectors_integers_and_mixed_types(real_device):
     assert pyg.nearest(x[:1].float(), x.flip(0).double()).tolist() == [2]
 
 
+def test_numbers_may_be_tensors_and_the_radius_infinite(real_device):
+    x, two = lattice_points(20).to(real_device), torch.tensor(2)
+    assert torch.equal(pyg.knn_graph(x, two, batch_size=two), pyg.knn_graph(x, 2))
+    assert torch.equal(pyg.radius_graph(x, two / 4), pyg.radius_graph(x, 0.5))
+    assert torch.equal(pyg.radius_graph(x, math.inf), pyg.knn_graph(x, 19))
+    assert len(pyg.fps(x, ratio=two / 8)) == 5
+
+
 @pytest.mark.parametrize("columns", [2, 5])
 def test_nearest(device, columns):
     x, y = (lattice_points(n, columns).to(device) for n in (20, 30))

@@ -1,6 +1,7 @@
 """Checks PyG's kind of input: rows of any width and type, and their batch ids."""
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -30,8 +31,13 @@ def as_batch(name: str, batch: Tensor | None, rows_name: str, rows: Tensor) -> T
     return batch.long()
 
 
+def number(value: Any) -> Any:
+    """PyG's operators take a tensor of one element for a number, such as a model's cutoff."""
+    return value.item() if isinstance(value, Tensor) and value.numel() == 1 else value
+
+
 def check_batch_size(batch_size: int | None) -> int | None:
-    return None if batch_size is None else check.integer("batch_size", batch_size, 0)
+    return None if batch_size is None else check.integer("batch_size", number(batch_size), 0)
 
 
 def count_clouds(name: str, rows: Tensor, batch: Tensor, batch_size: int | None) -> int:

@@ -15,6 +15,7 @@ from pointcarlo.pyg._inputs import (
     at_least_three_columns,
     check_batch_size,
     count_clouds,
+    number,
 )
 
 PerColumn = float | Sequence[float] | Tensor
@@ -37,7 +38,7 @@ def fps(
     batch = as_batch("batch", batch, "x", points)
     seed = torch.randint(2**62, (), device="cpu") if random_start else None
     sample = _registered_fps if torch.compiler.is_compiling() else _fps
-    return sample(points, batch, check_batch_size(batch_size), check_ratio(ratio), seed)
+    return sample(points, batch, check_batch_size(batch_size), check_ratio(number(ratio)), seed)
 
 
 def _fps(

@@ -1,5 +1,6 @@
 """The searches. All are nearest-neighbour searches, so a row that is cut keeps its nearest."""
 
+import math
 import warnings
 from typing import NamedTuple
 
@@ -16,6 +17,7 @@ from pointcarlo.pyg._inputs import (
     at_least_three_columns,
     check_batch_size,
     count_clouds,
+    number,
 )
 from pointcarlo.structures import Clouds, Neighbors
 
@@ -50,7 +52,7 @@ def knn(
     Returns:
         [2, E] int64: row 0 indexes `y`, and row 1 `x`.
     """
-    rule = Rule(check.integer("k", k, 1), cosine=bool(cosine))
+    rule = Rule(check.integer("k", number(k), 1), cosine=bool(cosine))
     return search(x, y, batch_x, batch_y, batch_size, rule)
 
 
@@ -69,7 +71,7 @@ def knn_graph(
     Returns:
         [2, E] int64. Row 0 is the neighbour, or row 1 with `flow="target_to_source"`.
     """
-    rule = Rule(check.integer("k", k, 1), cosine=bool(cosine), skip_same_index=not loop)
+    rule = Rule(check.integer("k", number(k), 1), cosine=bool(cosine), skip_same_index=not loop)
     return _graph(x, batch, batch_size, rule, flow)
 
 
@@ -130,7 +132,7 @@ def knn_interpolate(
     num_workers: int = 1,
 ) -> Tensor:
     """Carries the features `x` from `pos_x` to `pos_y`, as `ops.interpolate` does."""
-    rule, names = Rule(check.integer("k", k, 1), required=True), ("pos_x", "pos_y")
+    rule, names = Rule(check.integer("k", number(k), 1), required=True), ("pos_x", "pos_y")
     queries, sources = search(pos_x, pos_y, batch_x, batch_y, None, rule, names)
     points, centres = as_rows("pos_x", pos_x), as_rows("pos_y", pos_y)
     check.tensor("x", x, check.FLOATS)
@@ -152,7 +154,8 @@ def _as_neighbors(
 
 
 def radius_rule(r: float, max_num_neighbors: int, skip_same_index: bool) -> Rule:
-    most = check.integer("max_num_neighbors", max_num_neighbors, 1)
+    most = check.integer("max_num_neighbors", number(max_num_neighbors), 1)
+    r = check.LONGEST_LENGTH if number(r) == math.inf else number(r)
     return Rule(most, check.length("r", r), skip_same_index=skip_same_index)
 
 
