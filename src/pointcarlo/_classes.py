@@ -92,13 +92,13 @@ class Relabelling:
         """For fine-tuning: a given list takes the place of ours, and its codes leave the others."""
         named = {*(ignore or ()), *(merge or ()), *(either or ())}
         targets = named | {*(merge or {}).values()}
-        return Relabelling.of(
-            {old: new for old, new in self.merge if old not in targets} if merge is None else merge,
-            [code for code in self.ignore if code not in targets] if ignore is None else ignore,
-            {code: each for code, each in self.either if code not in named}
-            if either is None
-            else either,
-        )
+        if merge is None:
+            merge = {old: new for old, new in self.merge if old not in targets}
+        if ignore is None:
+            ignore = [code for code in self.ignore if code not in targets]
+        if either is None:
+            either = {code: members for code, members in self.either if code not in named}
+        return Relabelling.of(merge, ignore, either)
 
     def then(self, further: Relabelling) -> Relabelling:
         """For scoring: this one, and `further` on what it gives. Its sets win over all of ours."""

@@ -22,19 +22,14 @@ def print_table(rows: Sequence[Sequence[str]]) -> None:
 
 def print_scores(task: "Task", scores: dict[str, Any]) -> None:
     if files := scores.get("files"):
-        rows = [
-            [each["file"], *(task.totals(each).get(name, "") for name in task.totals(scores))]
-            for each in files
-        ]
-        print_table([["file", *task.totals(scores)], *rows])
+        names = list(task.totals(scores))
+        rows = [[f["file"], *(task.totals(f).get(name, "") for name in names)] for f in files]
+        print_table([["file", *names], *rows])
         print()
     print_table(task.table(scores))
     if unpaired := scores.get("unpaired"):
-        print(
-            "without a partner: {predicted:,} points, and {reference:,} of the reference".format(
-                **unpaired
-            )
-        )
+        own, reference = unpaired["predicted"], unpaired["reference"]
+        print(f"without a partner: {own:,} points, and {reference:,} of the reference")
     left_out: Counter[int] = Counter()
     for part in scores.get("categories", [scores]):
         left_out.update({row["code"]: row["count"] for row in part.get("left_out", ())})

@@ -41,9 +41,8 @@ def train(
     """
     arguments = {name: v for name, v in locals().items() if name not in ("as_json", "flags")}
     for name, value in flags.items():
-        arguments[name] = options.parsed(
-            OPTIONS[name].kind.parse, value, name, OPTIONS[name].kind.flag
-        )
+        kind = OPTIONS[name].kind
+        arguments[name] = options.parsed(kind.parse, value, name, kind.flag)
     arguments.update(data=expanded(data), validation=expanded(flags["validation"] or ()) or None)
     from pointcarlo.checkpoint.model import FILE_IN_RUN
     from pointcarlo.training._run import Run

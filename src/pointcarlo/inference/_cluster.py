@@ -39,16 +39,21 @@ def connected(address: str) -> Iterator[None]:
 def local_cluster(cores: int | None = None) -> Iterator[str]:
     """Yields its address."""
     import ray
-    from ray._private import node, ray_constants
 
     with ExitStack() as patches:
         patches.enter_context(mock.patch.dict(os.environ, _LOCAL_ENVIRONMENT))
-        # Ray read these from the environment at its import. The second would install packages.
-        for constant in ("ENABLE_RAY_CLUSTER", "RAY_ENABLE_UV_RUN_RUNTIME_ENV"):
-            patches.enter_context(mock.patch.object(ray_constants, constant, False))
-        # Even with the dashboard and usage statistics off, this server asks three clouds' metadata
-        # addresses where it runs, and no option stops that. Nothing here needs it.
-        patches.enter_context(mock.patch.object(node.Node, "start_api_server"))
+        try:
+            # Ray read these from the environment at its import. The second would install packages.
+            for constant in ("ENABLE_RAY_CLUSTER", "RAY_ENABLE_UV_RUN_RUNTIME_ENV"):
+                patches.enter_context(mock.patch(f"ray._private.ray_constants.{constant}", False))
+            # Even with the dashboard and usage statistics off, this server asks three clouds'
+            # metadata addresses where it runs, and no option stops that. Nothing here needs it.
+            patches.enter_context(mock.patch("ray._private.node.Node.start_api_server"))
+        except (AttributeError, ImportError) as error:
+            raise ImportError(
+                f"--ray local cannot keep Ray {ray.__version__} from contacting other hosts "
+                f"({error}); start a cluster yourself, and give its address"
+            ) from error
         with ray.init(
             "local",
             num_cpus=cores,

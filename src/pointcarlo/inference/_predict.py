@@ -76,9 +76,8 @@ def predict(
     for name, value in {"confidence": confidence, "height": height}.items():
         if out is None and isinstance(value, str):
             raise ValueError(f"{name} names a field of out, which is not given")
-    entry = (
-        Entry(Path("the scan")).holding(source) if isinstance(source, Scan) else Entry(Path(source))
-    )
+    entry = Entry(Path("the scan" if isinstance(source, Scan) else source))
+    entry = entry.holding(source) if isinstance(source, Scan) else entry
     job = Job(task.predictor(model, request, [entry]), {entry.path: request.out}, overwrite, False)
     (outcome,) = Labeller(job, device).label([entry.path], progress or silent)
     if outcome.error:
@@ -86,9 +85,8 @@ def predict(
     result = outcome.prediction
     assert result
     if result.labels is not None:
-        result = replace(
-            result, labels=np.where(result.labelled, result.labels, np.int32(UNLABELLED))
-        )
+        labels = np.where(result.labelled, result.labels, np.int32(UNLABELLED))
+        result = replace(result, labels=labels)
     if result.confidence is not None:
         result = replace(result, confidence=result.confidence.astype(np.float32))
     return result
@@ -133,18 +131,14 @@ def predict_files(
 
     The other arguments are those of `predict`.
     """
-    # The default stands for each task's own.
-    model, request = (
-        as_model(model),
-        Request.of(locals(), field=None if field == "classification" else field),
-    )
+    # The default field stands for each task's own.
+    request = Request.of(locals(), field=None if field == "classification" else field)
+    model, progress = as_model(model), progress or silent
     if "separate" not in task_named(model.task).takes:
         raise ValueError(f"predict_files is for models of scenes; this one is for {model.task}")
-    job, files = plan_job(
-        listed_paths(inputs), model, request, overwrite, shard, progress or silent
-    )
+    job, files = plan_job(listed_paths(inputs), model, request, overwrite, shard, progress)
     results = {}
-    for result, _ in run_job(job, files, device, progress or silent):
+    for result, _ in run_job(job, files, device, progress):
         if on_result:
             on_result(result)
         elif result.error:
@@ -177,9 +171,8 @@ def run_job(
 ) -> Iterator[tuple[FileResult, Prediction | None]]:
     """As each file ends. Predictions do not come back from Ray."""
     if files and (address := job.predictor.request.ray) is not None:
-        yield from (
-            (result, None) for result in label_on_ray(address, job, files, device, progress)
-        )
+        for result in label_on_ray(address, job, files, device, progress):
+            yield result, None
     elif files:
         for outcome in Labeller(job, device).label(files, progress):
             yield outcome.result(), outcome.prediction

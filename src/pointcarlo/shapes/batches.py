@@ -75,11 +75,9 @@ class ShapeBatches:
 
         cloud_ids, slots = kept.nonzero(as_tuple=True)
         rows, points, normals = (padded[cloud_ids, slots] for padded in (rows, points, normals))
-        targets = (
-            normals
-            if self._targets is None
-            else self._targets[rows if self._per_point else numbers]
-        )
+        targets = normals
+        if self._targets is not None:
+            targets = self._targets[rows if self._per_point else numbers]
         features = setup.features(self._fields[rows], points, normals)
         told = categories if self._config.takes_categories else None
         return Batch(points, cloud_ids, features, targets, len(chosen), told)

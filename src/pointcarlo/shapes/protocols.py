@@ -97,9 +97,9 @@ def sampled_entry(entry: Entry, protocol: str, columns: Columns, *seeds: int) ->
         fields = {name: values[rows] for name, values in scan.fields.items()}
         return Scan(scan.points[rows], fields, scan.crs, notes=scan.notes)
 
-    return (
-        entry if protocol == "uniform" else entry._replace(layout=entry.layout._replace(read=read))
-    )
+    if protocol == "uniform":
+        return entry
+    return entry._replace(layout=entry.layout._replace(read=read))
 
 
 def chances(
@@ -119,9 +119,8 @@ def chances(
         return _visible(points, present, facing * side > 0, views * side[..., None]).float()
     centres, sides = boxes(points, present)
     longest, axis = sides.max(dim=2, keepdim=True)
-    along = ((points - centres).take_along_dim(axis, dim=2) / longest.clamp(min=_TINY))[
-        ..., 0
-    ] + 0.5
+    offsets = (points - centres).take_along_dim(axis, dim=2) / longest.clamp(min=_TINY)
+    along = offsets[..., 0] + 0.5
     if protocol == "split":
         return torch.where(along > 0.5, 1.0, 0.25) * present
     return ((along - 0.2) / 0.6).clamp(0.01, 1).sqrt() * present

@@ -52,10 +52,7 @@ class ShapeReader:
     relabelling: Relabelling = AS_THEY_ARE
 
     def read_all(
-        self,
-        entries: Sequence[Entry],
-        columns: Columns,
-        progress: Progress,
+        self, entries: Sequence[Entry], columns: Columns, progress: Progress
     ) -> list[Shape]:
         shapes = []
         for done, entry in enumerate(entries):
@@ -100,10 +97,8 @@ class ShapeReader:
 def at_points_of(source: Source, shape: Shape, results: np.ndarray, missing: float) -> np.ndarray:
     """A shape's results, in its file's rows. A mesh's vertex takes that of the nearest sample."""
     if source.faces() is not None:
-        surface, vertices = (
-            torch.from_numpy(shape.points),
-            torch.from_numpy(in_unit_box(source.points())),
-        )
+        surface = torch.from_numpy(shape.points)
+        vertices = torch.from_numpy(in_unit_box(source.points()))
         blocks = vertices.float().split(max(1, _DISTANCES_AT_ONCE // len(surface)))
         results = results[torch.cat([torch.cdist(part, surface).argmin(dim=1) for part in blocks])]
     whole = np.full((len(source.usable), *results.shape[1:]), missing, results.dtype)

@@ -177,13 +177,16 @@ class Task(ABC):
         if network not in self.networks and is_built_in(network_class(network)):
             choices = ", ".join(self.networks)
             raise ValueError(f"network must be one of {choices} for {self.name}, not {network!r}")
-        options = Options(**values | self.network_defaults(network) | {"network": network, **given})
-        parameters = parameters_of(network)
+        parameters, arguments = parameters_of(network), given.get("arguments", {})
+        defaults = {k: v for k, v in self.network_defaults(network).items() if k not in arguments}
+        options = Options(**values | defaults | {"network": network, **given})
         told = {"num_categories": 1} if "num_categories" in parameters else {}
         check_arguments(network, self.network_arguments(options, ()) | told)
         for name in ("width", "weighting"):
             if name in given and name not in parameters:
                 log.info("network %s takes no %s", network, name)
+            elif name in given and name in arguments:
+                raise ValueError(f"{name} is given twice: as an option, and among the arguments")
         return options
 
     def saved_options(self, options: Options) -> dict[str, Any]:

@@ -4,6 +4,7 @@ import math
 import os
 import tomllib
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from functools import partial
 from numbers import Integral, Real
 from pathlib import Path
@@ -25,18 +26,17 @@ class Kind(NamedTuple):
     """Gives a keyword's or a TOML key's value in its one form."""
     parse: Callable[[Any], Any] = lambda value: value
     """Turns the flag's value into the keyword's."""
-    is_path: bool = False
     flag: str | None = None
     """Where it is not the option's name."""
 
 
+def _is_number(value: Any, kind: type = Real) -> bool:
+    return isinstance(value, kind) and not isinstance(value, bool)
+
+
 def whole(least: int, most: int) -> Kind:
     def check(value: Any) -> int:
-        if (
-            isinstance(value, bool)
-            or not isinstance(value, Integral)
-            or not least <= int(value) <= most
-        ):
+        if not (_is_number(value, Integral) and least <= value <= most):
             raise UnfitError(f"a whole number from {least:,} to {most:,}")
         return int(value)
 
@@ -45,12 +45,9 @@ def whole(least: int, most: int) -> Kind:
 
 def number(metavar: str, least: float, most: float) -> Kind:
     def check(value: Any) -> float:
-        given = (
-            float(value) if isinstance(value, Real) and not isinstance(value, bool) else math.nan
-        )
-        if not least <= given <= most:
+        if not (_is_number(value) and least <= value <= most):
             raise UnfitError(f"a number from {least:g} to {most:g}")
-        return given
+        return float(value)
 
     return Kind(metavar, float, check)
 
@@ -59,12 +56,9 @@ def choice(among: str | tuple[str, ...], *more: str) -> Kind:
     """A text names the choices as "module:NAME", which is imported only when a value is given."""
 
     def check(value: Any) -> str:
-        choices = (
-            *(resolve_name(f"pointcarlo.{among}") if isinstance(among, str) else among),
-            *more,
-        )
-        if value not in choices:
-            raise UnfitError(f"one of {', '.join(choices)}")
+        names = resolve_name(f"pointcarlo.{among}") if isinstance(among, str) else among
+        if value not in (*names, *more):
+            raise UnfitError(f"one of {', '.join([*names, *more])}")
         return str(value)
 
     return Kind("NAME", str, check)
@@ -87,10 +81,6 @@ def each(convert: Callable[[Any], Any], value: Any) -> list[Any]:
     return [convert(item) for item in ([value] if is_one else value)]
 
 
-def is_shipped_model(value: object) -> bool:
-    return resolve_name("pointcarlo.checkpoint.model:shipped_file")(value) is not None
-
-
 def _text(value: Any) -> str:
     if not isinstance(value, str):
         raise UnfitError("a name")
@@ -107,6 +97,12 @@ def _path(value: Any) -> str:
     return str(Path(value).expanduser().absolute())
 
 
+def _model(value: Any) -> str:
+    from pointcarlo.checkpoint.model import shipped_file
+
+    return value if shipped_file(value) else _path(value)
+
+
 def _units(value: Any) -> str:
     from pointcarlo.io._units import parse_units
 
@@ -118,13 +114,9 @@ _code = whole(-(2**31), 2**31 - 1).check
 
 
 def _table(convert: Callable[[Any], Any], example: str, value: Any) -> dict[int, Any]:
-    try:
-        if isinstance(value, Mapping):  # TOML's keys are text
-            return {
-                _code(int(k) if isinstance(k, str) else k): convert(v) for k, v in value.items()
-            }
-    except ValueError:
-        pass
+    if isinstance(value, Mapping):
+        with suppress(ValueError):  # TOML's keys are text
+            return {_code(int(k) if isinstance(k, str) else k): convert(value[k]) for k in value}
     raise UnfitError(f"a table of codes and {example}")
 
 
@@ -174,6 +166,6 @@ SETS = Kind(
     "CODE=CODES", list[str], partial(_table, _codes, "lists, such as {100 = [1, 5, 6]}"), parse_sets
 )
 ARGUMENTS = Kind("NAME=VALUE", list[str], _storable, _parse_arguments, flag="--argument")
-PATHS = Kind("PATH", list[Path], lambda value: each(_path, value), is_path=True)
+PATHS = Kind("PATH", list[Path], lambda value: each(_path, value))
 # The flag is text, since a Path would not tell ./aerial from aerial.
-MODEL = Kind("PATH", str, lambda v: v if is_shipped_model(v) else _path(v), is_path=True)
+MODEL = Kind("PATH", str, _model)

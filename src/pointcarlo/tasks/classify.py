@@ -64,10 +64,8 @@ class Classify(ShapeTask):
     def score(
         self, config: Config, shapes: Sequence[Shape], results: Sequence[np.ndarray]
     ) -> Scores:
-        tally = Tally()
-        tally.add(
-            np.concatenate([self.targets(config, s) for s in shapes]), np.argmax(results, axis=1)
-        )
+        tally, truth = Tally(), np.concatenate([self.targets(config, shape) for shape in shapes])
+        tally.add(truth, np.argmax(results, axis=1))
         return tally.scores(config.names.__getitem__)
 
     def totals(self, scores: Mapping[str, Any]) -> dict[str, str]:
@@ -77,14 +75,9 @@ class Classify(ShapeTask):
         }
 
     def table(self, scores: Mapping[str, Any]) -> Table:
-        return [
-            ["class", "shapes", "accuracy"],
-            *(
-                [row["name"], f"{row['count']:,}", percent(row["recall"])]
-                for row in scores["classes"]
-            ),
-            *([name, "", figure] for name, figure in self.totals(scores).items()),
-        ]
+        rows = ([c["name"], f"{c['count']:,}", percent(c["recall"])] for c in scores["classes"])
+        totals = ([name, "", figure] for name, figure in self.totals(scores).items())
+        return [["class", "shapes", "accuracy"], *rows, *totals]
 
 
 class _Predictor(ShapePredictor):

@@ -86,9 +86,8 @@ class _Predictor(ShapePredictor):
     extra = NORMALS
 
     def prediction(self, source: Source, shape: Shape, result: np.ndarray) -> Prediction:
-        return Prediction(
-            labelled=source.usable, normals=at_points_of(source, shape, result, np.nan)
-        )
+        normals = at_points_of(source, shape, result, np.nan)
+        return Prediction(labelled=source.usable, normals=normals)
 
     def extra_values(self, prediction: Prediction) -> Sequence[np.ndarray]:
         return [*np.asarray(prediction.normals).T]

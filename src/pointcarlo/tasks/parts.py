@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -50,19 +51,12 @@ class PartScores:
 
     def _as_json(self) -> dict[str, Any]:
         categories = [
-            {
-                "name": name,
-                "shapes": len(self.shape_iou[name]),
-                "instance_iou": float(self.shape_iou[name].mean()),
-                **scores._as_json(),
-            }
-            for name, scores in self.categories.items()
+            {"name": name, "shapes": len(iou), "instance_iou": float(iou.mean())}
+            | self.categories[name]._as_json()
+            for name, iou in self.shape_iou.items()
         ]
-        return {
-            "accuracy": self.accuracy,
-            "instance_iou": self.instance_iou,
-            "categories": categories,
-        }
+        totals = {"accuracy": self.accuracy, "instance_iou": self.instance_iou}
+        return totals | {"categories": categories}
 
 
 class Parts(ShapeTask):
@@ -117,21 +111,14 @@ class Parts(ShapeTask):
     def score(
         self, config: Config, shapes: Sequence[Shape], results: Sequence[np.ndarray]
     ) -> PartScores:
-        tallies: dict[str, Tally] = defaultdict(
-            lambda: Tally(None, config.relabelling, config.codes)
-        )
+        tallies = defaultdict[str, Tally](partial(Tally, None, config.relabelling, config.codes))
         shape_iou, learnt = defaultdict(list), config.parts
         for shape, result in zip(shapes, results, strict=True):
             known = shape.labelled | ~config.relabelling.kept(shape.labels)
             scored = tallies[shape.category].add(shape.labels, result, known)
             if scored.any():
-                truth, predicted = shape.labels[scored], result[scored]
-                parts = np.union1d(learnt[shape.category], truth)[:, None]
-                hits = ((truth == parts) & (predicted == parts)).sum(axis=1)
-                unions = ((truth == parts) | (predicted == parts)).sum(axis=1)
-                shape_iou[shape.category].append(
-                    np.where(unions, hits / unions.clip(min=1), 1).mean()
-                )
+                iou = _mean_iou(shape.labels[scored], result[scored], learnt[shape.category])
+                shape_iou[shape.category].append(iou)
         if not shape_iou:
             raise ValueError(NOTHING_TO_SCORE)
         return PartScores(
@@ -147,26 +134,29 @@ class Parts(ShapeTask):
 
     def table(self, scores: Mapping[str, Any]) -> Table:
         totals = self.totals(scores)
-        return [
-            ["category", "shapes", *totals],
-            *(
-                [c["name"], f"{c['shapes']:,}", *self.totals(c).values()]
-                for c in scores["categories"]
-            ),
-            ["all", "", *totals.values()],
-        ]
+        rows = (
+            [each["name"], f"{each['shapes']:,}", *self.totals(each).values()]
+            for each in scores["categories"]
+        )
+        return [["category", "shapes", *totals], *rows, ["all", "", *totals.values()]]
+
+
+def _mean_iou(truth: np.ndarray, predicted: np.ndarray, learnt: Sequence[int]) -> float:
+    parts = np.union1d(learnt, truth)[:, None]
+    hits = ((truth == parts) & (predicted == parts)).sum(axis=1)
+    unions = ((truth == parts) | (predicted == parts)).sum(axis=1)
+    return np.where(unions, hits / unions.clip(min=1), 1).mean()
 
 
 class _Predictor(ShapePredictor):
     def category(self, entry: Entry) -> str:
         known, given = list(self.model.parts), self.request.category
-        if len(known) == 1 and given is None:
+        if given is None and len(known) == 1:
             return known[0]
-        for hint in (
-            [given] if given is not None else [] if entry.layout.read else folders_above(entry.path)
-        ):
-            if hint in known:
-                return hint
+        folders = [] if entry.layout.read else folders_above(entry.path)  # a scan has none
+        for name in folders if given is None else [given]:
+            if name in known:
+                return name
         raise ValueError(f"--category must name the kind of shape, one of: {', '.join(known)}")
 
     def prediction(self, source: Source, shape: Shape, result: np.ndarray) -> Prediction:

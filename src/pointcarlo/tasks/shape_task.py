@@ -70,24 +70,20 @@ class ShapeTask(Task):
 
     def network_defaults(self, network: str) -> dict[str, Any]:
         is_from_paper = network.startswith("MC") and network in self.networks
-        own = {"inputs": [] if is_from_paper else list(AXES)}
-        return (
-            super().network_defaults(network) | own | ({"width": 64} if network == "UNet" else {})
-        )
+        defaults = super().network_defaults(network) | {"inputs": [] if is_from_paper else [*AXES]}
+        return defaults | {"width": 64} if network == "UNet" else defaults
 
     def prepare(self, plan: Plan) -> "ShapeData":
         """With a model to start from, its network and inputs are kept."""
         options, files, held_out = plan.options, plan.training, plan.validation
         if not held_out:
             files, held_out = hold_out_shapes(files)
-        if options.points is None:
-            options = replace(
-                options, points=plan.start.shapes.points if plan.start else self.points
-            )
+        points = options.points or (plan.start.shapes.points if plan.start else self.points)
+        options = replace(options, points=points)
         base = plan.start or self._new_config(options)
         base = replace(
             base,
-            setup=replace(base.shapes, points=options.points),
+            setup=replace(base.shapes, points=points),
             relabelling=base.relabelling.replaced(options.merge, options.ignore),
         )
         names = (n for n in map(common_name, options.inputs or ()) if n not in AXES + NORMALS)
@@ -108,21 +104,19 @@ class ShapeTask(Task):
             base = replace(base, inputs=replace(base.inputs, fields=tuple(fields)))
         config = self.describe(base, training, plan)
         _check_categories(validation, config)
-        if config.label_field and all(
-            (self.targets(config, s) == IGNORED).all() for s in validation
-        ):
+        is_unlabelled = ((self.targets(config, shape) == IGNORED).all() for shape in validation)
+        if config.label_field and all(is_unlabelled):
             raise ValueError("the validation shapes have no point with a label that is not ignored")
         return ShapeData(self, training, validation, config, options)
 
-    def reader(self, config: Config, labels: tuple[str, ...] | None = None) -> ShapeReader:
+    def reader(self, config: Config, labels: tuple[str, ...] = ()) -> ShapeReader:
         """With the fields that may hold the `labels`, it also reads the truth."""
         return ShapeReader(
             SPARE_POINTS * config.shapes.points,
             is_limited=not self.per_point,
             fields=config.inputs.defaults,
-            needs_normals=config.shapes.takes_normals
-            or (self.learns_normals and labels is not None),
-            label_fields=labels if labels and config.label_field else (),
+            needs_normals=config.shapes.takes_normals or (self.learns_normals and bool(labels)),
+            label_fields=labels if config.label_field else (),
             relabelling=config.relabelling,
         )
 
@@ -140,10 +134,8 @@ class ShapeTask(Task):
     ) -> dict[str, AnyScores]:
         config = model._config
         reader = self.reader(config, label_fields(request.label_field, config.label_field))
-        shapes, runner = (
-            reader.read_all(entries, request.columns, progress),
-            self.runner(model, device),
-        )
+        shapes = reader.read_all(entries, request.columns, progress)
+        runner = self.runner(model, device)
         return {
             name: self.score_under(name, runner, shapes, request.seed, progress)
             for name in protocols
@@ -158,13 +150,11 @@ class ShapeTask(Task):
         progress: Progress = silent,
     ) -> AnyScores:
         _check_categories(shapes, runner.config)
-        shapes = [
-            shape.take(
-                surviving_rows(protocol, shape.points, shape.normals, shape.name, seed, number)
-            )
-            for number, shape in enumerate(shapes)
+        sampled = [
+            s.take(surviving_rows(protocol, s.points, s.normals, s.name, seed, number))
+            for number, s in enumerate(shapes)
         ]
-        return self.score(runner.config, shapes, runner.results(shapes, progress))
+        return self.score(runner.config, sampled, runner.results(sampled, progress))
 
     def _new_config(self, options: Options) -> Config:
         """Without the classes and input fields, which the data decides."""
@@ -264,12 +254,13 @@ class ShapePredictor(Predictor):
         prediction = self.prediction(source, shape, self.runner.results([shape], progress)[0])
         if not self.request.embeddings:
             return prediction
-        count, per_point = self.model._config.num_outputs, self.task.per_point
-        model = Model(WithEmbeddings(self.model._plain()), self.model._config)
+        config, per_point = self.model._config, self.task.per_point
         runner = ShapeRunner(
-            model, self._device, lambda _, rows: rows[:, count:].numpy(), per_point
+            Model(WithEmbeddings(self.model._plain()), config),
+            self._device,
+            lambda category, rows: rows[:, config.num_outputs :].numpy(),
+            per_point,
         )
         (found,) = runner.results([shape], progress)
-        return replace(
-            prediction, embeddings=at_points_of(source, shape, found, 0) if per_point else found
-        )
+        found = at_points_of(source, shape, found, 0) if per_point else found
+        return replace(prediction, embeddings=found)

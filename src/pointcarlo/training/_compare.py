@@ -10,6 +10,7 @@ import torch
 from pointcarlo._progress import Progress, log
 from pointcarlo.checkpoint import load
 from pointcarlo.datasets.source import Paths
+from pointcarlo.models._registry import parameters_of
 from pointcarlo.shapes.protocols import NEED_NORMALS, PROTOCOLS
 from pointcarlo.tasks import TASKS, task_named
 from pointcarlo.tasks.options import checked
@@ -44,6 +45,10 @@ def compare_weightings(
     for weighting in weightings or [""]:
         checked({"weighting": weighting})
     options = {"network": task.compared_network, **given, **_EVENLY}
+    if "weighting" not in parameters_of(options["network"]):
+        raise ValueError(
+            f"network {options['network']} takes no weighting, so none can be compared"
+        )
     metric = task.metric
     scores: dict[str, dict[str, list[float]]] = {weighting: {} for weighting in weightings}
     for seed in range(seeds):

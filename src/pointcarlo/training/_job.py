@@ -15,13 +15,12 @@ from pointcarlo._progress import Progress, log, silent
 from pointcarlo._threads import map_ahead
 from pointcarlo.checkpoint import Model, load
 from pointcarlo.checkpoint.config import Config
-from pointcarlo.checkpoint.model import AERIAL, first_aerial
+from pointcarlo.checkpoint.model import AERIAL, first_aerial, shipped_file
 from pointcarlo.datasets.catalogue import entries_to_train_on
 from pointcarlo.datasets.entry import Entry
 from pointcarlo.datasets.source import Paths
 from pointcarlo.models._registry import is_built_in
 from pointcarlo.tasks.base import Plan, Task, TrainingData
-from pointcarlo.tasks.checks import is_shipped_model
 from pointcarlo.training._loop import seed_torch, train_with_pauses
 from pointcarlo.training._probe import check_network
 from pointcarlo.training._run import Run, best_entry
@@ -92,7 +91,7 @@ class Job:
         if name == AERIAL and self.run.is_legacy:
             return first_aerial()
         path = Path(name).resolve()
-        if not is_shipped_model(name) and self.run.folder.resolve() in (path, path.parent):
+        if not shipped_file(name) and self.run.folder.resolve() in (path, path.parent):
             raise ValueError("the model to start from is in --out, and would be lost")
         if (start := load(name)).task != self.task.name:
             raise ValueError(f"{name}: is a model for the task {start.task}, not {self.task.name}")
@@ -109,7 +108,8 @@ class Job:
             log.info("%s", line)
         if start:
             new = transfer_weights(start, model)
-            log.info("starting from %s; new classes: %d", options.start_from, new)
+            classes = f"; new classes: {new}" if config.codes else ""
+            log.info("starting from %s%s", options.start_from, classes)
             # The model's own may take away just the class that was to be added.
             merge, ignore = config.relabelling.merge, config.relabelling.ignore
             if options.merge is None and merge:

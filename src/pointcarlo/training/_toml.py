@@ -25,18 +25,14 @@ def read_toml(path: Path) -> dict[str, Any]:
     except ValueError as error:
         raise FileError(path, str(error)) from None
 
-    def beside(value: Any) -> Any:
-        return (
-            [*map(beside, value)]
-            if isinstance(value, list)
-            else path.parent / Path(value).expanduser()
-        )
-
     for name, value in values.items():
         kind = OPTIONS[name].kind
-        is_name = value == AERIAL or (value == FIRST_AERIAL and not beside(value).exists())
-        if kind.is_path and not (kind is checks.MODEL and is_name):
-            values[name] = beside(value)
+        if kind is checks.PATHS:
+            values[name] = checks.each(lambda item: path.parent / Path(item).expanduser(), value)
+        elif kind is checks.MODEL:
+            beside = path.parent / Path(value).expanduser()
+            is_shipped = value == AERIAL or (value == FIRST_AERIAL and not beside.exists())
+            values[name] = value if is_shipped else beside
     return checked(values)
 
 

@@ -97,9 +97,8 @@ def train(
         check_tensorboard()
     run = Run(Path(out), chosen, tensorboard=tensorboard)
     with joined_world(pick_device(device)) as world, float32_by_default():
-        Job(chosen, run, world, resume, overwrite, workers, progress or silent).complete(
-            data, given
-        )
+        job = Job(chosen, run, world, resume, overwrite, workers, progress or silent)
+        job.complete(data, given)
     return load(run.folder)
 
 
