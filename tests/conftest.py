@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -5,6 +6,7 @@ import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
+from tests import trained
 from tests.support import BACKENDS, using
 
 if not torch.cuda.is_available():
@@ -18,6 +20,24 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
 )
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    """The garbage collector would go through all that is imported, again and again."""
+    gc.freeze()
+    gc.set_threshold(20_000)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _folder_of_trained_models(tmp_path_factory):
+    own = tmp_path_factory.getbasetemp()
+    trained.folder = own.parent if "PYTEST_XDIST_WORKER" in os.environ else own
+
+
+@pytest.fixture
+def one_validation(monkeypatch):
+    """At the end of a run, and not after each tenth."""
+    monkeypatch.setattr("pointcarlo.training._loop._ROUNDS", 1)
 
 
 @pytest.fixture(autouse=True)

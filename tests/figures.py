@@ -1,12 +1,9 @@
 """Folders of small simulated shapes, and one model for each task trained on them."""
 
-import tempfile
-from functools import cache
-from pathlib import Path
-
 import numpy as np
 
 import pointcarlo as pc
+from tests import trained
 
 QUICK = {"width": 4, "steps": 2, "points": 128, "batch_points": 512, "device": "cpu"}
 CUBE = pc.io.Scan(
@@ -38,14 +35,11 @@ def write_folder(folder, kinds=("ball", "box"), train=4, test=2):
     return folder
 
 
-@cache
+@trained.once
 def model(task):
     steps = 100 if task == "parts" else 50
     options = QUICK | {"width": 8, "steps": steps, "batch_points": 800, "learning_rate": 0.02}
-    with tempfile.TemporaryDirectory() as folder:
-        data = write_folder(Path(folder) / "data")
-        pc.train(task, data, out=Path(folder) / "run", **options)
-        return pc.load(Path(folder) / "run" / "last.safetensors")
+    return trained.train(task, lambda folder: write_folder(folder / "data"), **options)
 
 
 def same_weights(first, second):

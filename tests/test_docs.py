@@ -3,9 +3,11 @@
 import re
 import shutil
 import textwrap
+from functools import partial
 from pathlib import Path
 
 import pytest
+import torch
 
 import pointcarlo as pc
 from pointcarlo.scenes.simulate import simulate_scan
@@ -15,6 +17,7 @@ ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^ *```python\n(.*?)^ *```", re.MULTILINE | re.DOTALL)
 OPTIONAL_PEERS = ("cupy", "jax", "open3d", "torch_geometric")
+pytestmark = pytest.mark.usefixtures("one_validation")
 
 
 def text_of(page):
@@ -25,7 +28,7 @@ def text_of(page):
 def trained_run(tmp_path_factory):
     folder = tmp_path_factory.mktemp("docs")
     pc.io.write(folder / "tile.laz", simulate_scan(0, side=60))
-    pc.train("segment", folder / "tile.laz", out=folder / "run", **village.QUICK)
+    pc.train("segment", folder / "tile.laz", out=folder / "run", **village.QUICK | {"steps": 1})
     return folder / "run"
 
 
@@ -53,6 +56,8 @@ def test_the_python_blocks_of_a_page_run_in_order(page, tmp_path, monkeypatch, r
     provide_inputs("".join(block[1] for block in blocks), request)
     # The examples' own arguments count, but a full-length run would take minutes.
     monkeypatch.setattr(pc, "train", lambda *a, **options: train(*a, **options | village.QUICK))
+    # Inductor builds C++ for many seconds, and test_pytorch.py tries it.
+    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend="aot_eager"))
     namespace, missing = {"__name__": "__main__"}, set()
     for block in blocks:
         above = "\n" * text.count("\n", 0, block.start(1))  # tracebacks show the page's lines

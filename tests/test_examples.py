@@ -73,7 +73,7 @@ def test_the_rasters_follow_the_simulated_ground_and_trees(tmp_path):
 
 @pytest.mark.parametrize("network", [kpconv_unet.KPConvUNet, attention_unet.AttentionUNet])
 def test_a_plugin_learns_to_label_another_scan(network, tmp_path):
-    model = village.trained(network=network.__name__, levels=2, steps=25)
+    model = village.train(network=network.__name__, levels=2, steps=25)
     scores = pc.evaluate(village.write(tmp_path / "a.laz", village.scan(5)), model=model)
     assert scores.iou[2] > 0.9
     assert scores.iou[5] > 0.6

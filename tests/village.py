@@ -1,15 +1,11 @@
 """Small simulated scans, and one model trained on them, for tests of the whole pipeline."""
 
-import tempfile
-from functools import cache
-from pathlib import Path
-
 import pytest
 
 import pointcarlo as pc
 from pointcarlo.scenes import crops
 from pointcarlo.scenes.simulate import simulate_scan
-from pointcarlo.training import _loop
+from tests import trained
 
 QUICK = {"spacing": 0.8, "width": 8, "steps": 2, "batch_points": 2000, "device": "cpu"}
 
@@ -31,25 +27,19 @@ def write(path, contents=None):
     return path
 
 
-@cache
+@trained.once
 def model():
-    return trained()
+    return train()
 
 
-def trained(**given):
+def train(**given):
     """Trained on small, dense crops without the aerial augmentation, so that few steps do."""
     options = QUICK | {"width": 16, "steps": 45, "batch_points": 5000, "learning_rate": 0.02}
     options["augment"] = "turn,stretch,jitter,missing-fields"
-    with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
+    options |= {"merge": {3: 5, 4: 5}, "ignore": [7], **given}
+    with pytest.MonkeyPatch.context() as patch:
         patch.setattr(crops, "_MIN_RADIUS", 20)
         patch.setattr(crops, "_THINNED_SHARE", 0)
-        patch.setattr(_loop, "_ROUNDS", 1)
-        data = write(Path(folder) / "village.laz", scan(0, side=100))
-        return pc.train(
-            "segment",
-            data,
-            out=Path(folder) / "run",
-            merge={3: 5, 4: 5},
-            ignore=[7],
-            **options | given,
+        return trained.train(
+            "segment", lambda folder: write(folder / "village.laz", scan(0, side=100)), **options
         )

@@ -11,6 +11,8 @@ import pointcarlo as pc
 from pointcarlo.cli import main
 from tests import village
 
+pytestmark = pytest.mark.usefixtures("one_validation")
+
 
 @pytest.fixture
 def run(capsys, tmp_path, monkeypatch):

@@ -9,6 +9,8 @@ from pointcarlo.cli import main
 from pointcarlo.shapes.protocols import PROTOCOLS
 from tests import figures
 
+pytestmark = pytest.mark.usefixtures("one_validation")
+
 
 @pytest.fixture
 def run(capsys, tmp_path, monkeypatch):

@@ -14,6 +14,8 @@ from pointcarlo.datasets.catalogue import (
 from pointcarlo.training import _loop
 from tests import figures, village
 
+pytestmark = pytest.mark.usefixtures("one_validation")
+
 
 def write(path, text=""):
     path.parent.mkdir(parents=True, exist_ok=True)

@@ -7,6 +7,8 @@ from pointcarlo.inference._outputs import plan_outputs
 from pointcarlo.scenes import runner
 from tests import village
 
+pytestmark = pytest.mark.usefixtures("one_validation")
+
 
 def labels_of(scan, **options):
     return pc.predict(scan, model=village.model(), **options).labels

@@ -11,10 +11,22 @@ from pathlib import Path
 import psutil
 import pytest
 
+import pointcarlo as pc
 from pointcarlo.cli import main
 from pointcarlo.inference import _ray
 from pointcarlo.inference._cluster import local_cluster
+from pointcarlo.models._registry import import_plugin
 from tests import village
+
+PLUGIN = """
+import torch
+import pointcarlo as pc
+
+@pc.models.register
+class Spread(torch.nn.Linear):
+    def forward(self, features, clouds):
+        return super().forward(features)
+"""
 
 
 @pytest.fixture
@@ -50,6 +62,12 @@ def test_ray_stays_on_loopback_and_redoes_the_files_of_a_killed_worker(label, mo
     Path("in/bad.laz").write_bytes(Path("in/0.laz").read_bytes()[:-500])
     *expected, _ = label("--out alone")
     assert [len(each) for each in expected] == [4, 1]
+    # Once its file is gone, the workers have no way to import it.
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    Path("spread_net.py").write_text(PLUGIN)
+    import_plugin("spread_net.py")
+    Path("spread_net.py").unlink()
+    pc.train("segment", "in/0.laz", out="own", **village.QUICK | {"network": "Spread", "steps": 1})
     monkeypatch.setattr(_ray, "_CORES_PER_WORKER", 1)
     killed, ended = [], threading.Event()
 
@@ -75,6 +93,9 @@ def test_ray_stays_on_loopback_and_redoes_the_files_of_a_killed_worker(label, mo
         finally:
             ended.set()
             killer.join()
+        own = label("--model own --out own-spread --shard 1/4 --ray local")[:2]
+    assert own == label("--model own --out own-alone --shard 1/4")[:2]
+    assert len(own[0]) == 1
     assert results == expected
     assert "Ray workers: 2" in notes
     assert "a Ray worker was lost" in notes
@@ -90,8 +111,11 @@ def test_workers_fit_the_nodes(device, expected):
     assert _ray.plan_workers(nodes, device) == expected
 
 
-def test_what_ray_cannot_do_is_refused(label):
+def test_what_ray_cannot_do_is_refused(label, monkeypatch):
     pytest.importorskip("ray")
     with pytest.raises(ValueError, match="has no GPU"):
         _ray.plan_workers([{"CPU": 2.0}], "cuda")
     assert "HOST:PORT" in label("--out out --ray 8")[2]
+    monkeypatch.setattr("ray.init", None)
+    monkeypatch.delattr("ray._private.node.Node.start_api_server")
+    assert "cannot keep Ray" in label("--out out --ray local")[2]

@@ -74,6 +74,7 @@ class Quirky(nn.Module):
             return x, x
         return x.detach() if self.quirk == "detached" else x
 """
+pytestmark = pytest.mark.usefixtures("one_validation")
 QUICK = village.QUICK | {"width": None, "network": "Plain"}
 
 
@@ -184,6 +185,11 @@ def test_a_classifier_is_not_told_the_category():
     assert len(pc.train("classify", data, out="run", **options).classes) == 2
 
 
+def test_compare_needs_a_network_that_takes_a_weighting(capsys):
+    assert run("compare normals data --out runs --network Plain") == 1
+    assert "takes no weighting" in capsys.readouterr().err
+
+
 def test_embeddings_are_the_input_of_the_last_linear_layer():
     scan, model = village.scan(), village.model()
     scan.points[5] = np.nan
@@ -225,6 +231,7 @@ def test_a_model_names_its_network_and_an_entry_point_may_offer_it(monkeypatch, 
         ({"arguments": {"depth": "deep"}}, r"Plain cannot be built: TypeError.*nets\.py, line 16"),
         ({"network": "Quirky", "arguments": {"quirk": "pair"}}, "in training.*gives a tuple"),
         ({"network": "Quirky", "arguments": {"quirk": "detached"}}, "no parameter to learn"),
+        ({"network": "Sampled", "width": 4, "arguments": {"width": 6}}, "width is given twice"),
         ({"levels": 6}, "takes no spacings"),
     ],
 )

@@ -8,6 +8,8 @@ from pointcarlo.io.formats.las import source
 from pointcarlo.scenes.reader import RETURNS, Chunk, Reading, SceneReader
 from tests import village
 
+pytestmark = pytest.mark.usefixtures("one_validation")
+
 
 def read(path, **options):
     reader = SceneReader(Entry(path), Reading(**options))

@@ -6,8 +6,9 @@ import pytest
 
 import pointcarlo as pc
 from pointcarlo.cli import main
-from pointcarlo.training import _loop
 from tests import village
+
+pytestmark = pytest.mark.usefixtures("one_validation")
 
 
 def with_values(seed):
@@ -18,10 +19,9 @@ def with_values(seed):
     return pc.io.Scan(scan.points, scan.fields | {"mass": values})
 
 
-def test_values_are_learnt_written_and_scored_in_their_own_unit(tmp_path, capsys, monkeypatch):
+def test_values_are_learnt_written_and_scored_in_their_own_unit(tmp_path, capsys):
     data, other = (village.write(tmp_path / f"{seed}.laz", with_values(seed)) for seed in (1, 2))
     options = village.QUICK | {"steps": 50, "learning_rate": 0.02}
-    monkeypatch.setattr(_loop, "_ROUNDS", 1)
     model = pc.train("regress", data, out=tmp_path / "run", label_field="mass", **options)
     saved = tomllib.loads((tmp_path / "run/options.toml").read_text())
     assert saved["augment"] == ["turn", "jitter", "missing-fields"]

@@ -11,6 +11,7 @@ from pointcarlo.tasks import TASKS, task_named
 from pointcarlo.training._toml import read_toml
 from tests import figures, village
 
+pytestmark = pytest.mark.usefixtures("one_validation")
 FROZEN = {"steps": 1, "learning_rate": 1e-12, "batch_points": 512, "device": "cpu"}
 
 

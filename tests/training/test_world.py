@@ -7,9 +7,11 @@ import sys
 import pointcarlo as pc
 from tests import figures
 
-# The real command, which also leaves each process's weights and batch size after every step.
+# A user's own network, and then the real command, which also leaves each process's weights and
+# batch size after every step.
 WATCHED = """
-import json, os, pathlib
+import json, os, pathlib, torch
+import pointcarlo as pc
 from pointcarlo.cli import main
 from pointcarlo.training import _loop, _run
 
@@ -21,8 +23,19 @@ def step(network, optimizer, batch, *arguments, **options):
     pathlib.Path(f"rank{os.environ['RANK']}.json").write_text(json.dumps(steps))
     return loss
 
-_loop.train_step = step
+@pc.models.register
+class Own(torch.nn.Module):
+    def __init__(self, in_channels, num_classes):
+        super().__init__()
+        self.lazy, self.unused = torch.nn.LazyLinear(num_classes), torch.nn.Linear(1, 1)
+
+    def forward(self, features, clouds):
+        return self.lazy(features)
+
 _run.draw_curves = _run.draw_confusion = lambda *_: None
+torch.distributed.init_process_group("gloo")
+pc.train("normals", "data", out="own", network="Own", steps=2, batch_points=500, device="cpu")
+_loop.train_step = step
 main()
 """
 
@@ -50,6 +63,7 @@ def test_two_processes_train_one_model_on_clouds_of_unequal_size(tmp_path):
     assert result.returncode == 0, result.stderr
     assert json.loads(result.stdout)["model"].endswith("model.safetensors")
     assert result.stderr.count("device: cpu") == 1
+    assert json.loads((tmp_path / "own/run.json").read_text())["history"][-1]["points"] > 1000
 
     (sizes, weights), (other_sizes, other_weights) = (
         zip(*json.loads((tmp_path / f"rank{rank}.json").read_text()), strict=True)
