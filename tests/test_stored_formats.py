@@ -1,4 +1,7 @@
-"""What users stored in format 1 opens, and predicts the same. Never regenerate these files."""
+"""What users stored opens, and predicts the same. Never regenerate these files.
+
+Version 0.1.0 made those in format1, and version 0.2.0 those in format2.
+"""
 
 import json
 import logging
@@ -14,6 +17,7 @@ import pointcarlo as pc
 
 STORED = Path(__file__).parent / "data_files" / "format1"
 EXPECTED = dict(np.load(STORED / "expected.npz"))
+SECOND = STORED.with_name("format2")
 
 
 def on_the_shape(task, **options):
@@ -77,15 +81,45 @@ def test_a_stopped_run_ends_by_the_rules_that_it_began_with(tmp_path, name, data
     np.testing.assert_allclose(weights, np.load(STORED / "resumed.npz")[name], atol=1e-4)
 
 
-def test_finished_outputs_are_skipped_with_a_note_or_redone_on_request(tmp_path, caplog):
-    caplog.set_level(logging.INFO, "pointcarlo")
-    survey, out = (
-        shutil.copytree(STORED / name, tmp_path / name) for name in ("survey", "labelled")
-    )
+@pytest.mark.parametrize("task", ["segment", "regress", "classify"])
+def test_a_stopped_run_of_format_2_resumes_on_its_data_wherever_that_is(tmp_path, task):
+    run = shutil.copytree(SECOND / task, tmp_path / "run")
+    if task == "classify":
+        data = shutil.copytree(SECOND / "shapes", tmp_path / "moved")
+    else:
+        data = shutil.copy(STORED / "scan.laz", tmp_path / "moved.laz")
+    pc.train(task, data, out=run, resume=True, device="cpu")
+    record = json.loads((run / "run.json").read_text())
+    assert record["pointcarlo_run_format"] == 2
+    assert [entry["steps"] for entry in record["history"]] == [1, 2, 3, 4]
+    weights = pc.load(run / "last.safetensors").network.head[-1].weight.detach()
+    np.testing.assert_allclose(weights, np.load(SECOND / "expected.npz")[task], atol=1e-4)
+
+
+def test_a_model_of_values():
+    values = pc.predict(STORED / "survey/a.laz", model=SECOND / "regress").values
+    np.testing.assert_allclose(values, np.load(SECOND / "expected.npz")["values"], atol=1e-3)
+
+
+def labelled_survey(stored, folder):
+    survey = shutil.copytree(STORED / "survey", folder / "survey")
+    out = shutil.copytree(stored / "labelled", folder / "labelled")
     for name in ("a.laz", "b.laz"):  # git keeps no times
         written = json.loads((out / ".pointcarlo" / f"{name}.json").read_text())["output"][1]
         os.utime(out / name, ns=(written, written))
         os.utime(survey / name, ns=(10**18, 10**18))
+    return survey, out
+
+
+def test_finished_outputs_with_heights_are_skipped(tmp_path):
+    survey, out = labelled_survey(SECOND, tmp_path)
+    options = {"model": STORED / "segment.safetensors", "lock": [2], "height": "height"}
+    assert [r.skipped for r in pc.predict_files(survey, out=out, **options)] == [True, True]
+
+
+def test_finished_outputs_are_skipped_with_a_note_or_redone_on_request(tmp_path, caplog):
+    caplog.set_level(logging.INFO, "pointcarlo")
+    survey, out = labelled_survey(STORED, tmp_path)
 
     def skipped(**options):
         caplog.clear()
