@@ -27,8 +27,7 @@ def text_of(page):
 @pytest.fixture(scope="module")
 def trained_run(tmp_path_factory):
     folder = tmp_path_factory.mktemp("docs")
-    pc.io.write(folder / "tile.laz", simulate_scan(0, side=60))
-    pc.train("segment", folder / "tile.laz", out=folder / "run", **village.QUICK | {"steps": 1})
+    village.model().save(folder / "run" / "model.safetensors")
     return folder / "run"
 
 

@@ -1,5 +1,8 @@
 """Small simulated scans, and one model trained on them, for tests of the whole pipeline."""
 
+import copy
+from functools import cache
+
 import pytest
 
 import pointcarlo as pc
@@ -8,11 +11,12 @@ from pointcarlo.scenes.simulate import simulate_scan
 from tests import trained
 
 QUICK = {"spacing": 0.8, "width": 8, "steps": 2, "batch_points": 2000, "device": "cpu"}
+_simulated = cache(simulate_scan)
 
 
 def scan(seed=1, side=40.0):
     """Ground is 2, vegetation 5, and buildings have a code outside the standard's: 64."""
-    simulated = simulate_scan(seed, side)
+    simulated = copy.deepcopy(_simulated(seed, side))
     codes = simulated.fields["classification"]
     codes[codes == 6] = 64
     return simulated

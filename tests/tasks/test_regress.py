@@ -21,7 +21,7 @@ def with_values(seed):
 
 def test_values_are_learnt_written_and_scored_in_their_own_unit(tmp_path, capsys):
     data, other = (village.write(tmp_path / f"{seed}.laz", with_values(seed)) for seed in (1, 2))
-    options = village.QUICK | {"steps": 50, "learning_rate": 0.02}
+    options = village.QUICK | {"steps": 50, "learning_rate": 0.02, "levels": 1}
     model = pc.train("regress", data, out=tmp_path / "run", label_field="mass", **options)
     saved = tomllib.loads((tmp_path / "run/options.toml").read_text())
     assert saved["augment"] == ["turn", "jitter", "missing-fields"]

@@ -48,7 +48,7 @@ def assert_same_runs(first, second):
 
 
 def test_a_run_stopped_before_any_of_its_writes_ends_as_an_unbroken_one(data, tmp_path):
-    options = RANDOM | {"network": "MCClassS"}
+    options = RANDOM | {"network": "Encoder", "arguments": {"spacings": [0.3]}}
     pc.train("classify", data, out=tmp_path / "whole", **options)
     for write in range(9):
         run = tmp_path / f"run{write}"
@@ -59,7 +59,7 @@ def test_a_run_stopped_before_any_of_its_writes_ends_as_an_unbroken_one(data, tm
 
 
 def test_a_scene_run_resumes_between_validations_with_its_saved_options(tmp_path, monkeypatch):
-    data, options = village.write(tmp_path / "a.laz"), village.QUICK | {"steps": 4}
+    data, options = village.write(tmp_path / "a.laz"), village.QUICK | {"steps": 4, "levels": 1}
     monkeypatch.setattr(_loop, "_ROUNDS", 2)
     pc.train("segment", data, out=tmp_path / "whole", **options)
     monkeypatch.setattr(_loop, "_SECONDS_BETWEEN_CHECKPOINTS", 0)

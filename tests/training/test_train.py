@@ -9,6 +9,8 @@ from pointcarlo.training import _loop
 from tests import village
 from tests.figures import same_weights
 
+SHALLOW = village.QUICK | {"levels": 1}
+
 
 @pytest.fixture
 def data(tmp_path):
@@ -16,7 +18,7 @@ def data(tmp_path):
 
 
 def train(data, run="run", **options):
-    return pc.train("segment", data, out=data.parent / run, **village.QUICK | options)
+    return pc.train("segment", data, out=data.parent / run, **SHALLOW | options)
 
 
 def record(data):
