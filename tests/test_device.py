@@ -27,6 +27,9 @@ def test_a_gpu_that_cannot_run_the_kernels_gives_way_unless_it_is_named(
         monkeypatch.setattr(*each, lambda _: True)
     assert _device.pick_device(None).type == "cuda"
     monkeypatch.setattr(owner, name, value)
+    if name == "which":
+        assert _device.pick_device(None).type == "cuda", "cached kernels need no compiler"
+        monkeypatch.setattr(_device, "_try_a_kernel", fail)
     assert _device.pick_device(None).type == "cpu"
     assert cause in caplog.text
     with pytest.raises(ValueError, match=cause):

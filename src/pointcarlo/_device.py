@@ -40,8 +40,6 @@ def _obstacle(device: torch.device) -> str | None:
     """Why our kernels cannot run on a GPU."""
     if find_spec("triton") is None:
         return "Triton is not installed; it comes with torch's CUDA builds for Linux"
-    if not any(map(shutil.which, [os.environ["CC"]] if os.environ.get("CC") else ["gcc", "clang"])):
-        return "Triton needs a C compiler, and none is found; install gcc, or set CC"
     try:
         if (capability := torch.cuda.get_device_capability(device)) < _OLDEST_CAPABILITY:
             return "the card is too old for Triton: its compute capability is {}.{}".format(
@@ -49,6 +47,9 @@ def _obstacle(device: torch.device) -> str | None:
             )
         _try_a_kernel(device)
     except Exception as error:  # such as a compiler without Python's headers
+        # Looked for only now: a machine whose Triton cache is filled needs none.
+        if not any(map(shutil.which, [cc] if (cc := os.environ.get("CC")) else ["gcc", "clang"])):
+            return "Triton needs a C compiler, and none is found; install gcc, or set CC"
         return f"a first kernel failed on it: {str(error).strip().partition(chr(10))[0][:300]}"
     return None
 
