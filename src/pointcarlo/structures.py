@@ -412,7 +412,7 @@ class Neighbors:
         if self._radius_per == RadiusPer.CLOUD:
             return self._radii
         owners = self._query if self._radius_per == RadiusPer.QUERY else self._source
-        ones = self._radii.new_ones(torch.sym_max(self._source.num_clouds, self._query.num_clouds))
+        ones = self._radii.new_ones(max(self._source.num_clouds, self._query.num_clouds))
         return ones.scatter_reduce_(0, owners.batch, self._radii, "amax", include_self=False)
 
     @property

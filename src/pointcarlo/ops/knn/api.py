@@ -58,7 +58,7 @@ def knn_search(
         splits, indices, *rest = _registered(*flat_clouds(source), *queries, k, radius)
     else:
         splits, indices, *rest = _search(source, query, k, radius)
-    bounds = torch.sym_min(k, len(source)), len(query)
+    bounds = min(k, len(source)), len(query)
     return Neighbors._unchecked(splits, indices, source, query, *rest, *bounds, RadiusPer.QUERY)
 
 

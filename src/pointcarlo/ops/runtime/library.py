@@ -44,7 +44,7 @@ def flat_neighbors(neighbors: Neighbors) -> tuple[list[Tensor], int, int]:
     lists += [source.batch, query.batch, neighbors._radii]
     lists += [neighbors._source_order, neighbors._query_order]
     # Empty: its shape carries two numbers, which spares every operator two more arguments.
-    clouds = torch.sym_max(source.num_clouds, query.num_clouds)
+    clouds = max(source.num_clouds, query.num_clouds)
     lists.append(neighbors.indices.new_empty(0, clouds, neighbors._radius_per))
     return lists, neighbors._longest, neighbors._longest_transposed
 
