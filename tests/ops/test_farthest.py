@@ -66,7 +66,7 @@ def test_large_clouds(real_device, shape):
 
 
 @needs_gpu
-@pytest.mark.parametrize("size", [1000, 4000, 30_000, 500_000, 2_200_000])
+@pytest.mark.parametrize("size", [1000, 4000, 16_384, 30_000, 500_000, 2_200_000])
 def test_a_gpu_picks_what_the_cpu_picks_in_every_class_of_size(size):
     points = torch.randn(size, 3)
     assert torch.equal(farthest_sample(points.cuda(), 900).cpu(), farthest_sample(points, 900))

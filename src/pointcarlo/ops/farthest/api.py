@@ -61,7 +61,7 @@ def _sample(
 ) -> Tensor:  # fmt: skip
     def counts(sizes: np.ndarray) -> np.ndarray:
         if ratio is None:
-            return sizes.clip(max=min(count or 0, len(points)))
+            return np.minimum(sizes, min(count or 0, len(points)))
         return np.ceil(sizes * ratio * (1 - 2**-50))  # 0.07 × 100 is 7, though it rounds to more
 
     start = 0.0 if seed is None else random.Random(mix_seed(seed)).random()
@@ -79,11 +79,12 @@ def pick_farthest(
     """
     if len(points) == 0:
         return batch.new_empty(0)
-    order, _, splits = sort_by_cloud(batch, num_clouds)
-    sizes = np.diff(splits)
-    picks = counts(sizes).astype(np.int64).clip(max=sizes)
-    columns = splits[:-1], sizes, (starts * sizes).astype(np.int64), picks.cumsum() - picks, picks
-    return kernels("farthest", points).sample(points, batch, order, np.stack(columns, axis=1))
+    order, _, bounds = sort_by_cloud(batch, num_clouds)
+    splits, plan = np.array(bounds), np.empty((num_clouds, 5), np.int64)
+    sizes = splits[1:] - splits[:-1]
+    picks = np.minimum(counts(sizes), sizes, dtype=np.float64)
+    plan.T[:] = splits[:-1], sizes, starts * sizes, picks.cumsum() - picks, picks
+    return kernels("farthest", points).sample(points, batch, order, plan)
 
 
 @operator("farthest_sample", lambda points, batch, *rest: batch.new_empty(unknown_size()))

@@ -18,9 +18,10 @@ from pointcarlo.ops.runtime.gpu import helper, kernel, load_point
 # By the most points that a cloud may have. There are few classes, so that few are compiled.
 _IN_REGISTERS = {1024: {"num_warps": 4}, 4096: {"num_warps": 8}}
 _IN_BUCKETS = {
-    2**15: {"BUCKETS": 128, "TILE": 128, "num_warps": 1},
+    2**14: {"BUCKETS": 64, "TILE": 256, "num_warps": 1},
+    2**15: {"BUCKETS": 128, "TILE": 256, "num_warps": 1},
     2**19: {"BUCKETS": 1024, "TILE": 256, "num_warps": 4},
-    2**31: {"BUCKETS": 2048, "TILE": 1024, "num_warps": 8},
+    2**31: {"BUCKETS": 4096, "TILE": 512, "num_warps": 16},
 }
 _PLAN = tl.constexpr(5)
 
