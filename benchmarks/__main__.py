@@ -76,6 +76,8 @@ def main() -> None:
         if re.search(options.only, f"{case.group}: {case.name}"):
             results["cases"].append(row := run_case(case, device, setup))
             print(f"{case.group} |", " | ".join(table_row(row).values()), flush=True)
+            if options.out:  # so that a run that is cut short keeps what it has measured
+                records.write(options.out, results)
     # Last, because launches stay slower in a process once the profiler has run.
     for name, collect in profiles.for_device(device).items():
         if re.search(options.only, f"Profiles: {name}"):

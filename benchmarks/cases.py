@@ -73,6 +73,8 @@ def _nearest_and_farthest(device: torch.device) -> Iterator[Case]:
     for sizes in ((32, 1024, 512), (8, 16384, 4096)):
         name = "Farthest points, {} × {:,} → {:,}".format(*sizes)
         yield Case(group, name, partial(nearest.farthest_of_objects, device, *sizes))
+    name = "Farthest points, 32 × 1,024 → 512, `Clouds` given"
+    yield Case(group, name, partial(nearest.farthest_of_objects, device, 32, 1024, 512, True))
     name, scene = "Farthest points, 200,000 → 50,000", partial(inputs.scene, device, 200_000)
     yield _case(group, scene, name, nearest.farthest, with_peers=True)
 

@@ -75,9 +75,13 @@ def farthest(cloud: Cloud, with_peers: bool = False) -> Trial:
     return Trial(partial(pc.ops.farthest_sample, points, count), peers, change_in_coverage, 0.01)
 
 
-def farthest_of_objects(device: torch.device, clouds: int, size: int, count: int) -> Trial:
+def farthest_of_objects(
+    device: torch.device, clouds: int, size: int, count: int, checked: bool = False
+) -> Trial:
     points, batch = (torch.from_numpy(a).to(device) for a in workloads.objects(clouds, size))
     batch, dense = batch.long(), points.view(clouds, size, 3)
+    if checked:
+        return Trial(partial(pc.ops.farthest_sample, pc.Clouds(points, batch), count))
     peers: Peers = {}
     if device.type == "cuda":
         peers["plain torch"] = partial(_plain_farthest, dense, count)
