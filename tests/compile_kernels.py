@@ -6,8 +6,7 @@ It needs no GPU, and runs as a program because the test process has Triton's int
 one line per compiled kernel. Results come from the reference, so the tour takes its real path.
 
 These binaries never run, so they are not optimised, and have a cache of their own. Architectures
-differ in their tensor cores: all get every variant of a kernel with products, and the later ones
-only the first variant of any other.
+differ in their tensor cores, so those after the first get only the kernels with products.
 """
 
 import inspect
@@ -64,10 +63,9 @@ def compile_instead(kernel, capabilities, programs, *arguments, **options):
             signature[name] = SCALARS[str(kind)]
     key = function.fn.__module__, function.__name__, *signature.values(), *constants.items()
     name, has_products = key[:2], "tl.dot" in inspect.getsource(inspect.getmodule(function.fn))
-    for capability in capabilities:
+    for capability in capabilities if has_products else capabilities[:1]:
         is_first = capability == capabilities[0]
-        variant = capability, *(key if is_first or has_products else name)
-        if variant not in compiled:
+        if (variant := (capability, *key)) not in compiled:
             compiled.add(variant)
             source = ASTSource(function, signature, constants, alignment)
             with nullcontext() if is_first and has_products else without_coalescing():

@@ -149,4 +149,5 @@ def test_every_triton_kernel_compiles():
         for text in source.split("@kernel\ndef ")[1:]
     }
     assert len(defined) > 10
-    assert compiled == {(capability, *kernel) for capability in ("80", "90") for kernel in defined}
+    assert {kernel[1:] for kernel in compiled if kernel[0] == "90"} == defined
+    assert ("80", "pointcarlo.ops.basisconv.gpu", "_project") in compiled
