@@ -82,9 +82,9 @@ class Pairs:
             sides = [scene.read(block) for scene in self._scenes]
             # A point halfway may have gone to either place, so only piles are then beyond doubt.
             has_doubt = any((np.abs(side["values"]) > _HALFWAY).any() for side in sides)
-            yield self._take(sides, _at_one_place(*sides, _MOST_CANDIDATES if has_doubt else 1))
+            yield self._take(sides, _at_one_place(sides, _MOST_CANDIDATES if has_doubt else 1))
             for reach in _REACHES:
-                yield self._take(sides, _within(*sides, reach))
+                yield self._take(sides, _within(sides, reach))
             lower, upper = (block + np.array([[0], [1]])) * self._cell
             for number, side in enumerate(sides):  # a partner may lie in the next block
                 at_edge = (
@@ -92,7 +92,7 @@ class Pairs:
                 ).any(1)
                 waiting[number] = np.concatenate([waiting[number], side[at_edge]])
         for reach in _REACHES:
-            yield self._take(waiting, _within(*waiting, reach))
+            yield self._take(waiting, _within(waiting, reach))
 
     def _take(
         self, sides: list[np.ndarray], rows: tuple[np.ndarray, np.ndarray]
@@ -104,13 +104,12 @@ class Pairs:
         return labels
 
 
-def _at_one_place(
-    first: np.ndarray, second: np.ndarray, fewest: int
-) -> tuple[np.ndarray, np.ndarray]:
+def _at_one_place(sides: list[np.ndarray], fewest: int) -> tuple[np.ndarray, np.ndarray]:
     """Rows that pair the k-th point of a place in one file with its k-th in the other.
 
     Only places count at which both files have at least the `fewest` points.
     """
+    first, second = sides
     points = np.r_[first["point"], second["point"]]
     rows = np.r_[first["row"], second["row"].astype(np.int64) + 2**32]
     order = np.lexsort([rows, *points.T])
@@ -124,16 +123,15 @@ def _at_one_place(
     return order[here[has_partner]], order[there[has_partner]] - len(first)
 
 
-def _within(first: np.ndarray, second: np.ndarray, reach: float) -> tuple[np.ndarray, np.ndarray]:
+def _within(sides: list[np.ndarray], reach: float) -> tuple[np.ndarray, np.ndarray]:
     """Rows of as many pairs as can be. Each point first tries its candidates in file order."""
     from scipy.sparse import csr_array
     from scipy.sparse.csgraph import maximum_bipartite_matching
     from scipy.spatial import KDTree
 
-    orders = [side["row"].argsort() for side in (first, second)]
+    orders = [side["row"].argsort() for side in sides]
     ours, theirs = (
-        (side["point"] + side["values"])[order]
-        for side, order in zip((first, second), orders, strict=True)
+        (side["point"] + side["values"])[order] for side, order in zip(sides, orders, strict=True)
     )
     tree = KDTree(theirs, balanced_tree=False)
     near = tree.query(ours, _MOST_CANDIDATES, p=np.inf, distance_upper_bound=reach)[1]
