@@ -7,12 +7,13 @@ from scipy.spatial import KDTree
 from pointcarlo.checkpoint.inputs import InputField
 from pointcarlo.scenes.augment import ALL_KINDS, augment
 from pointcarlo.scenes.augment.context import Context
-from pointcarlo.scenes.augment.defects import noise, rough, strips
+from pointcarlo.scenes.augment.defects import canopy, noise, rough, strips
 from pointcarlo.scenes.augment.landforms import (
     bridges,
     cliffs,
     halls,
     level,
+    mounds,
     quarries,
     surface,
     water,
@@ -74,6 +75,21 @@ def test_cliffs_lift_trees_with_the_ground():
         assert crop.counts([A_SET]) == 3000
 
 
+def test_mounds_stand_above_the_land_with_their_trees():
+    for crop in made(mounds.add):
+        ground = crop.points[crop.targets == GROUND, 2]
+        assert 1.4 < np.ptp(ground) < 38
+        assert np.median(above_ground(crop, A_SET)[0]) == pytest.approx(CANOPY, abs=0.01)
+
+
+def test_a_closed_canopy_keeps_its_top_and_hides_the_ground():
+    dense = wood()
+    dense.points[:, :2] /= 10
+    crops = [canopy.close(dense, CONTEXT, np.random.default_rng(seed)) for seed in SEEDS]
+    assert all(crop.counts([A_SET]) == 3000 for crop in crops)
+    assert np.median([crop.counts([GROUND]) for crop in crops]) < 0.2 * 9000
+
+
 def test_a_quarry_is_bare_below_its_rim():
     pits = 0
     for crop in made(quarries.add):
@@ -81,6 +97,8 @@ def test_a_quarry_is_bare_below_its_rim():
         if len(trees):
             assert np.ptp(trees) < 0.01
             pits += ground.min() < trees[0] - CANOPY - 2.9
+        else:
+            pits += np.ptp(ground) > 2.9
     assert pits > len(SEEDS) / 2
 
 

@@ -99,7 +99,7 @@ def test_augmentation_is_chosen_by_name(train, monkeypatch):
         assert np.unique(changed, axis=0).tolist() == [expected]
         assert train.kinds(kinds) == [kinds.lower()]
     for kinds, cause in {
-        "huts": "one of turn",
+        "huts": "one of thinning, turn",
         "none,turn": "none alone",
         "houses": "2 and 6",
     }.items():

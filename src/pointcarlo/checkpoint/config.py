@@ -11,7 +11,7 @@ from pointcarlo._classes import AS_THEY_ARE, Relabelling
 from pointcarlo.checkpoint.inputs import InputField, Inputs
 from pointcarlo.models._registry import build, parameters_of
 
-_LATER_KEYS = ("either", "outputs", "settings")
+_LATER_KEYS = ("either", "outputs", "settings", "context")
 
 
 @dataclass(frozen=True)
@@ -22,6 +22,8 @@ class SceneSetup:
     spacing: float
     decimals: int
     margin: float
+    context: float = 0.0
+    """How far a context branch sees. Beyond the margin, it needs only its own sample."""
 
     @property
     def cell(self) -> float:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +25,7 @@ _FORMAT = ChecksummedFormat("model", "pointcarlo_format", 1, "description")
 class Model:
     """A trained network with all that is needed to apply it. `load` and `train` return one."""
 
-    _replaces_first_aerial = False
+    _is_aerial = False
 
     def __init__(self, network: nn.Module, config: Config) -> None:
         self.network = network
@@ -33,7 +34,7 @@ class Model:
     def __setstate__(self, state: dict[str, Any]) -> None:
         # Version 0.1.0 pickled the config as `_description`.
         self.network, self._config = state["network"], state.get("_config") or state["_description"]
-        self._replaces_first_aerial = state.get("_replaces_first_aerial", False)
+        self._is_aerial = state.get("_is_aerial", False)
 
     @property
     def task(self) -> str:
@@ -154,8 +155,10 @@ def load(path: str | os.PathLike[str]) -> Model:
             f"{file}: holds a model that this version cannot build ({cause}); upgrade pointcarlo, "
             "or use the plugin as it was in training"
         ) from error
+    if is_default:  # in a user's files, the codes of its sets may mean something else
+        config = replace(config, relabelling=replace(config.relabelling, either=()))
     model = Model(network.float().eval(), config)
-    model._replaces_first_aerial = is_default
+    model._is_aerial = is_default
     return model
 
 

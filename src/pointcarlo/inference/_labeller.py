@@ -90,7 +90,7 @@ class Job:
     def is_by_first_aerial(self, outcome: Outcome, record: Record) -> bool:
         """Whether the default model of version 0.1.0 did the same work, and ours is today's."""
         facts = outcome.input.name, outcome.stamp
-        return self.predictor.model._replaces_first_aerial and record.job == digest(
+        return self.predictor.model._is_aerial and record.job == digest(
             self._earlier_settings, *facts
         )
 

@@ -1,5 +1,6 @@
 """Taking a network's embeddings: the input of the last linear layer that it calls."""
 
+from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any
 
@@ -15,6 +16,10 @@ class WithEmbeddings(nn.Module):
         self.network = network
 
     def forward(self, *arguments: Any) -> Tensor:
+        return self.of(lambda: self.network(*arguments))
+
+    def of(self, run: Callable[[], Tensor]) -> Tensor:
+        """For another way to run the network."""
         last: list[Tensor] = []
 
         def remember(module: nn.Module, inputs: tuple[Tensor, ...]) -> None:
@@ -24,7 +29,7 @@ class WithEmbeddings(nn.Module):
             for module in self.network.modules():
                 if isinstance(module, nn.Linear):
                     hooks.enter_context(module.register_forward_pre_hook(remember))
-            outputs = self.network(*arguments)
+            outputs = run()
         if not last or last[0].shape[:-1] != outputs.shape[:-1]:
             raise ValueError(
                 "embeddings need a network whose last linear layer has a row for each output"

@@ -2,14 +2,20 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
+from pointcarlo import _checks as check
+from pointcarlo._interop import outside_graphs
 from pointcarlo.hierarchy import Hierarchy
 from pointcarlo.models._blocks import ConvBlock, PointLinear, check_levels, dense
+from pointcarlo.models._local_shape import RISE_CHANNELS, SHAPE_CHANNELS, rises, shapes
 from pointcarlo.models._registry import register
+from pointcarlo.models._voxels import voxel_sample
+from pointcarlo.nn import BasisConv
+from pointcarlo.ops.search.api import radius_search
 from pointcarlo.structures import Clouds, Neighbors
 
 # Radii, in spacings of the coarser of the two levels. Every point has a coarser point within one
@@ -17,10 +23,96 @@ from pointcarlo.structures import Clouds, Neighbors
 _INPUT_RADIUS = 2.0
 WITHIN_RADIUS = 2.5
 _BETWEEN_RADIUS = 1.5
+_SHARPEST = 8.0
+
+
+class Context(NamedTuple):
+    """What the context branch has found, on its finest level."""
+
+    features: Tensor
+    clouds: Clouds
+
+
+class _Searches(NamedTuple):
+    """For each sampled level. A search waits for the GPU, so all come before any layer."""
+
+    down: list[Neighbors]
+    within: list[Neighbors]
+    up: dict[int, Neighbors]
+    shapes: list[Tensor]
+
+
+class _Trunk(nn.Module):
+    """The way down the levels and back to the first. `up[0]` is the step from there."""
+
+    def __init__(
+        self,
+        embed: nn.Module,
+        embedded: int,
+        last_step: tuple[int, int],
+        spacings: Sequence[float],
+        width: int,
+        weighting: str,
+    ) -> None:
+        super().__init__()
+        self.spacings = tuple(spacings)
+        self.widths = [width + width // 2 * level for level in range(len(spacings))]
+        steps = list(pairwise(self.widths))
+
+        self.embed = embed
+        self.down = nn.ModuleList(
+            [ConvBlock(embedded, width, "average"), *(ConvBlock(*s, weighting) for s in steps)]
+        )
+        self.encode = nn.ModuleList(ConvBlock(each, each, weighting) for each in self.widths)
+        self.up: Any = nn.ModuleList(
+            [
+                _Up(width, *last_step, weighting),
+                *(_Up(coarse, fine, fine, weighting) for fine, coarse in steps),
+            ]
+        )
+        self.decode = nn.ModuleList(ConvBlock(fine, fine, weighting) for fine, _ in steps)
+
+    def _search(self, levels: Hierarchy) -> _Searches:
+        down, within, up, radii = [], [], {}, []
+        for fine, spacing in enumerate(self.spacings[: len(self.down)]):
+            between = spacing * (_BETWEEN_RADIUS if fine else _INPUT_RADIUS)
+            down.append(levels.neighbors(fine, fine + 1, between))
+            within.append(levels.neighbors(fine + 1, fine + 1, spacing * WITHIN_RADIUS))
+            radii += [between, spacing * WITHIN_RADIUS]
+            if fine:
+                up[fine] = levels.neighbors(fine + 1, fine, between)
+        if not hasattr(self, "describe"):
+            return _Searches(down, within, up, [])
+        found = shapes([n for two in zip(down, within, strict=True) for n in two], radii)
+        both = zip(found[::2], found[1::2], strict=True)
+        return _Searches(down, within, up, [torch.cat(two, dim=1) for two in both])
+
+    def _run(
+        self, features: Tensor, searches: _Searches, join: Any = None
+    ) -> tuple[Tensor, Tensor]:
+        """What `up[0]` takes: features on level 1, and the embedded input.
+
+        `join` changes the features on the last level but one, on the way down.
+        """
+        down, within, up, shaped = searches
+        features = self.embed(features)
+        skips = []
+        for step in range(len(down)):
+            skips.append(features)
+            features = self.down[step](features, down[step])
+            if shaped:
+                features = features + self.describe[step](shaped[step].to(features.dtype))
+            if join and step == len(down) - 2:
+                features = join(features)
+            features = features + self.encode[step](features, within[step])
+        for step in reversed(up):
+            features = self.up[step](self.up[step].narrow(features), skips.pop(), up[step])
+            features = features + self.decode[step - 1](features, within[step - 1])
+        return self.up[0].narrow(features), skips.pop()
 
 
 @register
-class UNet(nn.Module):
+class UNet(_Trunk):
     """Gives every point one score per class.
 
     `model(features, clouds)` takes features [N, in_channels] and returns [N, num_classes].
@@ -31,6 +123,12 @@ class UNet(nn.Module):
         width: Channels on the finest level, an even number. Each further level adds half as many.
         weighting: The pair weighting on the sampled levels. The input is always averaged: its
             density has no bound, and a density estimate costs its square.
+        fine_levels: With fewer than all, and at least 2, the coarser levels form a context
+            branch. It sees one point of each voxel and no features, so the far surroundings of a
+            tile cost little.
+        upright: For scans with z up. Each fine level is also told how wide, flat and level its
+            neighbourhoods are, and how high each point lies in its own, with no gradient for the
+            positions; and the kernels start out sharper in z.
     """
 
     def __init__(
@@ -41,68 +139,90 @@ class UNet(nn.Module):
         spacings: Sequence[float] = (0.4, 0.8, 1.6, 3.2),
         width: int = 32,
         weighting: str = "normalized",
+        fine_levels: int | None = None,
+        upright: bool = False,
     ) -> None:
-        super().__init__()
         check_levels(spacings, width)
-        self.spacings = tuple(spacings)
+        check.instance("upright", upright, bool)
+        fine = (
+            len(spacings) if fine_levels is None else check.integer("fine_levels", fine_levels, 2)
+        )
         half = width // 2
-        widths = [width + half * level for level in range(len(spacings))]
-        steps = list(pairwise(widths))
-
-        self.embed = dense(in_channels, half)
-        self.down = nn.ModuleList(
-            [ConvBlock(half, width, "average"), *(ConvBlock(*step, weighting) for step in steps)]
+        super().__init__(
+            dense(in_channels, half), half, (half, width), spacings[:fine], width, weighting
         )
-        self.encode = nn.ModuleList(ConvBlock(channels, channels, weighting) for channels in widths)
-        self.up: Any = nn.ModuleList(
-            [
-                _Up(width, half, width, weighting),
-                *(_Up(coarse, fine, fine, weighting) for fine, coarse in steps),
-            ]
-        )
-        self.decode = nn.ModuleList(ConvBlock(fine, fine, weighting) for fine, _ in steps)
+        self.spacings = tuple(spacings)
         self.head = nn.Sequential(dense(width, width), PointLinear(width, num_classes))
+        # Pickles of version 0.1.0 have none of these.
+        if fine < len(spacings):
+            joined = self.widths[-2]
+            self.context: Any = _Trunk(
+                nn.Identity(), 1, (joined, joined), spacings[fine - 1 :], 2 * width, weighting
+            )
+        if upright:
+            self.describe: Any = nn.ModuleList(dense(2 * SHAPE_CHANNELS, n) for n in self.widths)
+            self.place = dense(RISE_CHANNELS, half)
+            for layer in self.modules():
+                if isinstance(layer, BasisConv) and not layer.basis.is_meta:
+                    layer.basis.data[2] *= torch.logspace(0, 1, layer.bases, base=_SHARPEST)
+
+    @property
+    def _voxel(self) -> float | None:
+        """The side of the voxels that the context branch samples, if there is one."""
+        return self.spacings[len(self.down) - 2] if hasattr(self, "context") else None
 
     def forward(self, features: Tensor, clouds: Clouds) -> Tensor:
-        levels = Hierarchy(clouds, self.spacings)
+        levels = Hierarchy(clouds, self.spacings[: len(self.down)])
         neighbors = levels.neighbors(1, 0, self.spacings[0] * _INPUT_RADIUS)
-        coarse, embedded = self._trunk(features, levels)
-        return self.head(self.up[0](coarse, embedded, neighbors))
+        coarse, embedded = self._trunk(features, levels, self._context_of(clouds))
+        return self._scores(coarse, embedded, neighbors)
 
     def _scores_in_parts(
-        self, features: Tensor, clouds: Clouds, parts: Iterable[Tensor]
+        self,
+        features: Tensor,
+        clouds: Clouds,
+        parts: Iterable[Tensor],
+        context: Context | None = None,
     ) -> Iterator[Tensor]:
         """In eval mode, the result of `forward` at each part's rows, with no work on other rows.
 
         In a dense scan, the last layers take half of the time and memory.
         """
-        levels = Hierarchy(clouds, self.spacings)
-        coarse, embedded = self._trunk(features, levels)
+        levels = Hierarchy(clouds, self.spacings[: len(self.down)])
+        coarse, embedded = self._trunk(features, levels, context or self._context_of(clouds))
         for rows in parts:
             neighbors = levels._neighbors_of_rows(1, rows, self.spacings[0] * _INPUT_RADIUS)
-            yield self.head(self.up[0](coarse, embedded.index_select(0, rows), neighbors))
+            yield self._scores(coarse, embedded.index_select(0, rows), neighbors)
 
-    def _trunk(self, features: Tensor, levels: Hierarchy) -> tuple[Tensor, Tensor]:
-        """What the last step up takes: features on level 1, and those of the input points."""
-        # A search waits for the GPU, so all of them come before any layer is queued.
-        down, within, up = [], [], {}
-        for fine, spacing in enumerate(self.spacings):
-            between = spacing * (_BETWEEN_RADIUS if fine else _INPUT_RADIUS)
-            down.append(levels.neighbors(fine, fine + 1, between))
-            within.append(levels.neighbors(fine + 1, fine + 1, spacing * WITHIN_RADIUS))
-            if fine:
-                up[fine] = levels.neighbors(fine + 1, fine, between)
+    def _scores(self, coarse: Tensor, embedded: Tensor, neighbors: Neighbors) -> Tensor:
+        if hasattr(self, "place"):
+            found = rises(neighbors, self.spacings[0] * _INPUT_RADIUS)
+            embedded = embedded + self.place(found.to(embedded.dtype))
+        return self.head(self.up[0](coarse, embedded, neighbors))
 
-        features = self.embed(features)
-        skips = []
-        for step in range(len(self.spacings)):
-            skips.append(features)
-            features = self.down[step](features, down[step])
-            features = features + self.encode[step](features, within[step])
-        for step in reversed(up):
-            features = self.up[step](self.up[step].narrow(features), skips.pop(), up[step])
-            features = features + self.decode[step - 1](features, within[step - 1])
-        return self.up[0].narrow(features), skips.pop()
+    def _context_of(self, clouds: Clouds) -> Context | None:
+        if not self._voxel:
+            return None
+        levels = Hierarchy(_sampled(clouds, self._voxel), self.context.spacings)
+        ones = self.head[1].weight.new_ones(len(levels[0]), 1)
+        return Context(self.context._run(ones, self.context._search(levels))[0], levels[1])
+
+    def _trunk(
+        self, features: Tensor, levels: Hierarchy, context: Context | None
+    ) -> tuple[Tensor, Tensor]:
+        searches = self._search(levels)
+        if context is None:
+            return self._run(features, searches)
+        near = radius_search(context.clouds, self.context.spacings[0] * _INPUT_RADIUS, levels[-2])
+        return self._run(
+            features, searches, lambda own: own + self.context.up[0](context.features, own, near)
+        )
+
+
+@outside_graphs
+def _sampled(clouds: Clouds, side: float) -> Clouds:
+    rows = voxel_sample(clouds.points, side, clouds.batch)
+    return clouds._with(clouds.points.index_select(0, rows), clouds.batch.index_select(0, rows))
 
 
 class _Up(nn.Module):

@@ -23,7 +23,7 @@ _MAX_CROPS = 64
 
 # With surroundings, a crop's own disc may be smaller, and its points vary by these factors.
 _MIN_CORE_RADIUS = 24
-_CORE_SIZES = 0.7, 4
+_CORE_SIZES = 0.6, 2.5
 # At a distance d, the surroundings keep about this share of a crop's points per d².
 _SURROUNDING_SHARE = 0.04
 
@@ -39,7 +39,8 @@ class CropBatches(torch.utils.data.Dataset[Batch]):
     Crops centre on points of the `groups`. `prepare` receives each as a private copy, in float32
     round its centre, to augment it and to turn its labels into targets.
 
-    For a deep network, ever sparser points surround each crop, out to `context` metres.
+    For a deep network, ever sparser points surround each crop, out to `context` metres. A crop
+    runs on into the scenes that `adjacent` lists for its own.
     """
 
     def __init__(
@@ -52,9 +53,16 @@ class CropBatches(torch.utils.data.Dataset[Batch]):
         seed: int,
         groups: Sequence[int],
         prepare: Callable[[Scene, np.random.Generator], Scene],
+        thins: bool = True,
         context: float = 0.0,
+        adjacent: Sequence[Sequence[int]] = (),
     ) -> None:
-        self._context = context
+        self._thins, self._context = thins, context
+        self._lands = [
+            scene.beside([scenes[other] for other in (adjacent[number] if adjacent else ())])
+            for number, scene in enumerate(scenes)
+        ]
+        self._scenes = scenes
         self._inputs = inputs
         self._prepare = prepare
         self._spacing = spacing
@@ -64,7 +72,7 @@ class CropBatches(torch.utils.data.Dataset[Batch]):
 
         # Crops centre on a labelled point. The square root favours rare classes and small files.
         counts = np.array([scene.counts(groups) for scene in scenes])
-        self._centres = [(scenes[number], groups[i]) for number, i in np.argwhere(counts)]
+        self._centres = [(number, groups[i]) for number, i in np.argwhere(counts)]
         chances = np.sqrt(counts[counts > 0])
         self._chances = chances / chances.sum()
 
@@ -88,11 +96,11 @@ class CropBatches(torch.utils.data.Dataset[Batch]):
 
     def _crop(self, room: int, rng: np.random.Generator) -> Scene:
         """A randomly thinned disc, the wider the sparser it is, in float32 round its centre."""
-        scene, group = self._centres[rng.choice(len(self._centres), p=self._chances)]
-        centre = scene.random_point(group, rng)
+        number, group = self._centres[rng.choice(len(self._centres), p=self._chances)]
+        centre, scene = self._scenes[number].random_point(group, rng), self._lands[number]
         density = scene.density_around(centre)
         keep = 1.0
-        if rng.random() < _THINNED_SHARE:
+        if self._thins and rng.random() < _THINNED_SHARE:
             least = min(1.0, max(_LEAST_KEPT, _THINNEST / self._spacing**2 / density))
             keep = least ** rng.random()
         size, least_radius = float(self._crop_points), _MIN_RADIUS

@@ -16,8 +16,10 @@ from pointcarlo.checkpoint import Model
 from pointcarlo.checkpoint.config import SceneSetup
 from pointcarlo.models._embeddings import WithEmbeddings
 from pointcarlo.models._registry import is_built_in
-from pointcarlo.models._unet import UNet
+from pointcarlo.models._unet import Context, UNet
+from pointcarlo.models._voxels import voxel_sample
 from pointcarlo.scenes.frames import needs_local_coordinates
+from pointcarlo.scenes.store import StoredScene
 from pointcarlo.scenes.survey import Site
 from pointcarlo.scenes.tiles import cut_into_tiles
 from pointcarlo.structures import Clouds
@@ -74,6 +76,8 @@ class SceneRunner:
         self._tile_size = tile_size or (
             _LOCAL_TILE * self._setup.spacing if self._is_local else math.inf
         )
+        self._unet = network if type(network) is UNet else None
+        self._voxel = self._unet._voxel if self._unet else None
         self._network = WithEmbeddings(network) if embeddings else network
 
     def blocks(
@@ -126,6 +130,7 @@ class SceneRunner:
         features = self._config.inputs.features(
             positions, torch.from_numpy(values).to(self._device)
         )
+        context = self._unet._context_of(Clouds(positions)) if self._unet and wanted else None
         results: list[Tensor] = []
         for rows, is_inner in cut_into_tiles(
             positions,
@@ -137,7 +142,7 @@ class SceneRunner:
             _check_tile_points(len(rows))
             inner = is_inner.nonzero()[:, 0]
             tile = positions.index_select(0, rows), features.index_select(0, rows)
-            own, parts = rows[inner], self._results(self._outputs(*tile, inner))
+            own, parts = rows[inner], self._results(self._outputs(*tile, inner, context))
             results = results or [part.new_empty(wanted, *part.shape[1:]) for part in parts]
             for result, part in zip(results, parts, strict=True):
                 result[own] = part
@@ -149,14 +154,19 @@ class SceneRunner:
         count, outputs = self._config.num_outputs, outputs.float()
         return [*self._decode(outputs[:, :count]), *[outputs[:, count:]] * self._embeddings]
 
-    def _outputs(self, points: Tensor, features: Tensor, inner: Tensor) -> Tensor:
+    def _outputs(
+        self, points: Tensor, features: Tensor, inner: Tensor, context: Context | None
+    ) -> Tensor:
         """The network's result at the `inner` rows of one tile."""
         if self._is_local:
             points = (points - points[inner].mean(dim=0)).float()
-        if type(self._network) is not UNet:
+        if self._unet is None:
             return self._network(features, Clouds(points))[inner]
         parts = inner.split(_PART_POINTS[self._device.type])
-        return torch.cat([*self._network._scores_in_parts(features, Clouds(points), parts)])
+        scores = self._unet._scores_in_parts(features, Clouds(points), parts, context)
+        if isinstance(self._network, WithEmbeddings):
+            return torch.cat([self._network.of(scores.__next__) for _ in parts])
+        return torch.cat([*scores])
 
     def _plan_blocks(self, site: Site, only: np.ndarray | None) -> list[np.ndarray]:
         """The first and last cell of rectangles that, with their margin, fit in one tile."""
@@ -182,17 +192,35 @@ class SceneRunner:
         return blocks
 
     def _read_block(self, site: Site, hidden: Sequence[int], block: np.ndarray) -> _Block:
-        rings = math.ceil(self._setup.reach(self._config.inputs) / self._setup.cell)
-        wider = block + np.array([[-rings], [rings]])
+        wider = self._widened(block, self._setup.reach(self._config.inputs))
         parts = [site.own.read(block), site.own.read(wider, hole=block)]
         parts += [scene.read(wider) for scene in site.around]
         records = parts[0]
         if hidden:
             unseen = records[np.isin(records["label"], hidden)]
-            parts = [part[~np.isin(part["label"], hidden)] for part in parts]
+            parts = [_without(hidden, part) for part in parts]
             records = np.concatenate([parts[0], unseen])
+        for scene in (site.own, *site.around) if self._voxel else ():
+            parts += self._far_samples(scene, hidden, block, wider)
         points, values = (np.concatenate([p[name] for p in parts]) for name in ("point", "values"))
         return _Block(points, values, len(parts[0]), records)
+
+    def _far_samples(
+        self, scene: StoredScene, hidden: Sequence[int], block: np.ndarray, near: np.ndarray
+    ) -> Iterator[np.ndarray]:
+        """All that the context branch would take of the points beyond the `near` cells."""
+        assert self._voxel
+        for records in scene.read_in_parts(self._widened(block, self._setup.context), near):
+            records = _without(hidden, records)
+            points = torch.from_numpy(records["point"].T.copy()).to(self._device).T
+            yield records.take(voxel_sample(points, self._voxel).cpu().numpy())
+
+    def _widened(self, block: np.ndarray, metres: float) -> np.ndarray:
+        return block + math.ceil(metres / self._setup.cell) * np.array([[-1], [1]])
+
+
+def _without(labels: Sequence[int], records: np.ndarray) -> np.ndarray:
+    return records[~np.isin(records["label"], labels)] if labels else records
 
 
 def _check_tile_points(count: int) -> None:

@@ -5,7 +5,7 @@ Any rectangle can be read back, so neither memory nor a crop's cost grows with t
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +17,7 @@ from pointcarlo.scenes.scene import Scene, count_groups, groups_of
 # A cell's key is column * _COLUMN_STRIDE + row, so a column's cells are consecutive.
 _COLUMN_STRIDE = 1 << 32
 _RUN_POINTS = 1 << 20
+_PART_POINTS = 1 << 18
 _MOST_SAMPLED = 2_000_000
 _FEWEST_TO_JUDGE = 100
 
@@ -96,6 +97,10 @@ class StoredScene:
     def __len__(self) -> int:
         return sum(run.size for run in self._runs)
 
+    def beside(self, others: Sequence["StoredScene"]) -> "StoredScene":
+        """With the points of other files in the same store."""
+        return StoredScene(self.store, [run for scene in (self, *others) for run in scene._runs])
+
     def box(self) -> np.ndarray:
         """[2, 2]: the lowest and the highest corner in plan."""
         lowers, uppers = np.reshape([run.box for run in self._runs], (-1, 2, 2)).swapaxes(0, 1)
@@ -130,6 +135,13 @@ class StoredScene:
     def read(self, cells: np.ndarray, hole: np.ndarray | None = None) -> np.ndarray:
         """The records in a rectangle of cells, from its first to its last, but not in `hole`."""
         return self.store.records.read(self._spans(cells, hole))
+
+    def read_in_parts(self, cells: np.ndarray, hole: np.ndarray) -> Iterator[np.ndarray]:
+        """As `read`, in less memory."""
+        spans = self._spans(cells, hole)
+        sizes = np.diff(spans)[:, 0]
+        parts = (sizes.cumsum() - sizes) // _PART_POINTS
+        return (self.store.records.read(spans[parts == part]) for part in np.unique(parts))
 
     def rows_around(self, centre: np.ndarray, radius: float) -> np.ndarray:
         """The rows in a square that covers the disc, or an even sample if they are millions."""

@@ -210,9 +210,16 @@ class Task(ABC):
 
 
 def class_weights(data: TrainingData, device: torch.device) -> Tensor:
-    """The paper's balanced weights: the rarest class counts at most 4.3 times the commonest."""
-    counts, is_balanced = data.class_counts(), data.options.class_weights == "balanced"
-    weights = 1 / np.log(1.2 + counts / counts.sum()) if is_balanced else np.ones(len(counts))
+    """Balanced ones are the paper's: the rarest class counts at most 4.3 times the commonest."""
+    counts, chosen, config = data.class_counts(), data.options.class_weights, data.config
+    weights = np.ones(len(counts))
+    if isinstance(chosen, dict):
+        codes = [*config.codes, *config.relabelling.sets()]
+        if unknown := chosen.keys() - {*codes}:
+            raise ValueError(f"class_weights names {min(unknown)}, which is not among {codes}")
+        weights[[codes.index(code) for code in chosen]] = [*chosen.values()]
+    elif chosen == "balanced":
+        weights /= np.log(1.2 + counts / counts.sum())
     return torch.tensor(weights, dtype=torch.float32, device=device)
 
 

@@ -124,6 +124,17 @@ def _codes(value: Any) -> list[int]:
     return sorted(set(each(_code, value)))
 
 
+def _weights(value: Any) -> str | dict[int, float]:
+    if isinstance(value, str):
+        if "=" not in value:
+            return choice(("balanced", "equal")).check(value)
+        try:
+            value = {code: float(n) for code, n in (item.split("=") for item in value.split(","))}
+        except ValueError:
+            raise UnfitError("balanced, equal, or codes and weights such as 7=4,9=2") from None
+    return _table(number("", 1e-6, 1e6).check, "weights, such as {7 = 4, 9 = 2}", value)
+
+
 def _storable(value: Any, name: str = "") -> Any:
     """What both a model's JSON and a run's TOML can hold."""
     if isinstance(value, Mapping) and all(isinstance(key, str) for key in value):
@@ -165,6 +176,7 @@ MERGES = Kind(
 SETS = Kind(
     "CODE=CODES", list[str], partial(_table, _codes, "lists, such as {100 = [1, 5, 6]}"), parse_sets
 )
+WEIGHTS = Kind("NAME|CODE=N,...", str, _weights)
 ARGUMENTS = Kind("NAME=VALUE", list[str], _storable, _parse_arguments, flag="--argument")
 PATHS = Kind("PATH", list[Path], lambda value: each(_path, value))
 # The flag is text, since a Path would not tell ./aerial from aerial.

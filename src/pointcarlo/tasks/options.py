@@ -100,7 +100,7 @@ class Options:
         shapes_network=True,
     )
     augment: list[str] | None = _option(
-        kind.choices("scenes.augment:KINDS", "none"),
+        kind.choices("scenes.augment:ALL_KINDS", "none"),
         "Scenes: kinds of augmentation, as turn,jitter, or none. Default: by the data.",
         scope=SCENES,
     )
@@ -130,9 +130,9 @@ class Options:
     jitter: float = _option(
         kind.number("SHARE", 0, 0.1), "Shapes: noise, as a share of their size.", 0.0, SHAPES
     )
-    class_weights: str = _option(
-        kind.choice(("balanced", "equal")),
-        "balanced, which makes rare classes count more in the loss, or equal.",
+    class_weights: str | dict[int, float] = _option(
+        kind.WEIGHTS,
+        "balanced, which makes rare classes count more in the loss; equal; or as 7=4,9=2.",
         "equal",
         CLASSES,
     )
@@ -147,6 +147,9 @@ class Options:
     )
     learning_rate: float = _option(
         kind.number("RATE", 1e-12, 1e12), "The peak learning rate.", 0.006
+    )
+    optimizer: str | None = _option(
+        kind.choice(("adamw", "muon")), "adamw, the default, or muon, which needs fewer steps."
     )
     precision: str = _option(
         kind.choice(("mixed", "float32")),

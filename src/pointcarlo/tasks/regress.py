@@ -24,7 +24,7 @@ from pointcarlo.tasks.prediction import Prediction, Request
 from pointcarlo.tasks.scene_task import SceneData, ScenePredictor, SceneTask
 
 # The others change lengths, the terrain or what the sensor saw, on which a value may depend.
-_HARMLESS_KINDS = ("turn", "jitter", "missing-fields")
+_HARMLESS_KINDS = ("thinning", "turn", "jitter", "missing-fields")
 
 
 @dataclass(frozen=True)

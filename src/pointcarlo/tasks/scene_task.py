@@ -26,8 +26,9 @@ from pointcarlo.datasets.entry import Entry
 from pointcarlo.datasets.source import label_fields
 from pointcarlo.io._fields import common_name
 from pointcarlo.models._registry import parameters_of
-from pointcarlo.models._unet import WITHIN_RADIUS
-from pointcarlo.scenes.augment import augment
+from pointcarlo.models._unet import WITHIN_RADIUS, UNet
+from pointcarlo.scenes.airborne import unlike_airborne
+from pointcarlo.scenes.augment import THINNING, augment
 from pointcarlo.scenes.augment.context import Context
 from pointcarlo.scenes.crops import CropBatches
 from pointcarlo.scenes.reader import RETURNS, Reading, SceneReader
@@ -48,6 +49,8 @@ _HEIGHT_CELLS = (2, 8, 24)
 _STORE_CELL = 10
 # Less than the sum of the radii: what lies farther away all but never changes a label.
 _MARGIN = 40
+# For a deep network, in margins.
+_CROP_REACH = 1.4
 # In metres. A scan that calls for so fine a spacing is of rooms or objects, and not of terrain.
 COARSEST_INDOORS = 0.1
 
@@ -139,7 +142,10 @@ class SceneTask(Task):
                 raise ValueError(f"the {role} files have no point with a label that is not ignored")
         choose = validation_scenes if others else hold_out_areas
         validation = choose(others or training, groups, options.seed) if plan.validates else []
-        return SceneData(self, training, validation, config, replace(options, augment=kinds))
+        adjacent = _adjacent(plan.training, reading, config) if is_deep(config) else []
+        return SceneData(
+            self, training, validation, config, replace(options, augment=kinds), adjacent
+        )
 
     def evaluate(
         self,
@@ -195,7 +201,7 @@ class SceneTask(Task):
             entries,
             reading,
             setup,
-            setup.reach(config.inputs) + further_reach,
+            max(setup.reach(config.inputs), setup.context) + further_reach,
             separate=request.separate,
         )
 
@@ -207,17 +213,22 @@ class SceneTask(Task):
                 f"levels does not apply to network {options.network}, which takes no spacings"
             )
         cells = () if options.heights == "none" else _HEIGHT_CELLS
+        arguments = self.network_arguments(options, [2**level * spacing for level in range(levels)])
+        margin, context = _MARGIN * spacing * 2 ** max(0, levels - _LEVELS), 0.0
+        if options.network == UNet.__name__ and levels > _LEVELS:
+            fine = arguments.setdefault("fine_levels", _LEVELS)
+            if isinstance(fine, int) and fine < levels:
+                margin, context = margin / 2 ** (levels - max(fine, _LEVELS)), margin
         return Config(
             task=self.name,
             network=options.network,
-            arguments=self.network_arguments(
-                options, [2**level * spacing for level in range(levels)]
-            ),
+            arguments=arguments,
             setup=SceneSetup(
                 units="metre",
                 spacing=spacing,
                 decimals=math.ceil(-math.log10(spacing / 100)),
-                margin=_MARGIN * spacing * 2 ** max(0, levels - _LEVELS),
+                margin=margin,
+                context=context,
             ),
             inputs=Inputs((), tuple(cell * spacing for cell in cells), spacing / 2),
         )
@@ -238,6 +249,22 @@ class SceneTask(Task):
             scenes.append(StoredScene(store, runs))
             reading = replace(reading, label_fields=(reader.label_field,))
         return scenes, labels, common_name(reading.label_fields[0])
+
+
+def is_deep(config: Config) -> bool:
+    """Whether the network has more levels than the default, and so needs wider crops."""
+    return len(config.arguments.get("spacings", ())) > _LEVELS
+
+
+def _adjacent(files: Sequence[Entry], reading: Reading, config: Config) -> list[list[int]]:
+    """For each file, the numbers of those that its crops run on into."""
+    survey = Survey(files, reading, config.scenes, _crop_reach(config), separate=False)
+    numbers = {entry.path: number for number, entry in enumerate(files)}
+    return [[numbers[other] for other in survey.around(entry.path)] for entry in files]
+
+
+def _crop_reach(config: Config) -> float:
+    return _CROP_REACH * max(config.scenes.margin, config.scenes.context) if is_deep(config) else 0
 
 
 def _with_stated_margin(config: Config) -> Config:
@@ -273,6 +300,7 @@ class SceneData:
     validation: list[Scene]
     config: Config
     options: Options
+    adjacent: list[list[int]]
 
     def class_counts(self) -> np.ndarray:
         return np.sum([scene.counts(self.task.groups(self.config)) for scene in self.training], 0)
@@ -310,6 +338,9 @@ class SceneData:
             seed=options.seed,
             groups=self.task.groups(config),
             prepare=partial(_prepared, context, partial(self.task.encode, config)),
+            thins=THINNING in context.kinds,
+            context=_crop_reach(config),
+            adjacent=self.adjacent,
         )
 
     def batches(
@@ -374,7 +405,10 @@ class ScenePredictor(Predictor):
         )
 
     def open(self, file: Path, on_chunk: Callable[[], None]) -> Site:
-        return self.survey.open(file, on_chunk)
+        site = self.survey.open(file, on_chunk)
+        if self.model._is_aerial and (doubt := unlike_airborne(site.own)):
+            log.warning("%s: aerial is made for airborne surveys, and %s", site.file.name, doubt)
+        return site
 
     def around(self, file: Path) -> Sequence[Path]:
         return self.survey.around(file)

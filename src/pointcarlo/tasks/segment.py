@@ -10,14 +10,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pointcarlo._classes import BUILDING, GROUND, LABEL_FIELDS, UNLABELLED, Relabelling
+from pointcarlo._classes import BUILDING, LABEL_FIELDS, UNLABELLED, Relabelling
 from pointcarlo._progress import log
 from pointcarlo.checkpoint import Model
 from pointcarlo.checkpoint.config import Config
 from pointcarlo.datasets.batch import IGNORED
 from pointcarlo.datasets.entry import Entry
 from pointcarlo.evaluation.scores import Scores, Tally
-from pointcarlo.scenes.augment import KINDS
+from pointcarlo.scenes.augment import DEEP_KINDS, KINDS, OWN_CLASSES, SIMULATIONS
 from pointcarlo.scenes.evidence import Evidence, examine
 from pointcarlo.scenes.reader import Reading
 from pointcarlo.scenes.scene import NO_LABEL, Scene
@@ -34,11 +34,11 @@ from pointcarlo.tasks.base import (
     weighted_mean,
 )
 from pointcarlo.tasks.prediction import Request
-from pointcarlo.tasks.scene_task import SceneTask
+from pointcarlo.tasks.scene_task import SceneTask, is_deep
 from pointcarlo.tasks.segment_predictor import SegmentPredictor, best_classes
 
 _MAX_CLASSES = 256
-_OUTDOOR_KINDS = ("terrain", "houses", "sensors", "strays")
+_OUTDOOR_KINDS = ("terrain", "sensors", "canopy", "strips", "rough", "strays", *SIMULATIONS)
 
 
 class Segment(SceneTask):
@@ -65,7 +65,6 @@ class Segment(SceneTask):
             codes.remove(UNLABELLED)
         sets = relabelling.sets()
         codes -= sets.keys()
-        can_build = {GROUND, BUILDING} <= codes and None not in base.inputs.defaults.values()
         for code in sets.keys() & labels.keys():
             if not (members := set(sets[code]) - {*relabelling.ignore}):
                 raise ValueError(f"every class that code {code} stands for is ignored")
@@ -96,23 +95,8 @@ class Segment(SceneTask):
         layout, ordered = plan.training[0].layout, tuple(sorted(codes))
         names = (relabelling.standard_name(code) if is_standard else "" for code in ordered)
         named = tuple(map(layout.class_names.get, ordered, names))
-        kinds = plan.options.augment
-        if kinds is None:
-            is_indoors = layout.indoors or base.scenes.spacing <= scene_task.COARSEST_INDOORS
-            unfit = (
-                _OUTDOOR_KINDS
-                if is_indoors
-                else ()
-                if can_build and evidence.has_houses
-                else ["houses"]
-            )
-            kinds = [kind for kind in KINDS if kind not in unfit]
-        elif "houses" in kinds and not can_build:
-            # A roof can be given its returns, but not a colour or an intensity.
-            raise ValueError(
-                "houses need the classes 2 and 6, and no inputs but the return numbers"
-            )
-        return replace(base, codes=ordered, names=named), kinds
+        config = replace(base, codes=ordered, names=named)
+        return config, _kinds(config, labels, evidence, plan)
 
     def groups(self, config: Config) -> Sequence[int]:
         return (*config.codes, *config.relabelling.sets())
@@ -120,6 +104,7 @@ class Segment(SceneTask):
     def encode(self, config: Config, labels: np.ndarray) -> np.ndarray:
         """An index among the classes, which the sets follow."""
         order = np.argsort(groups := self.groups(config), kind="stable")
+        labels = config.relabelling.merged(labels)  # simulated points have not been merged
         codes = np.array(groups, labels.dtype)[order]
         places = codes.searchsorted(labels, side="right") - 1
         return np.where(codes.take(places) == labels, order.take(places), IGNORED)
@@ -165,6 +150,32 @@ class Segment(SceneTask):
             *(row("(a set)", entry) for entry in scores.get("either", ())),
             *([name, "", figure, "", ""] for name, figure in self.totals(scores).items()),
         ]
+
+
+def _kinds(config: Config, labels: Counter[int], evidence: Evidence, plan: Plan) -> list[str]:
+    """The kinds of augmentation that were asked for, or else those that the data bears out."""
+    # A simulated point can be given its returns, but not a colour or an intensity.
+    needs_fields = None in config.inputs.defaults.values()
+    present = labels.keys() & config.codes
+    impossible = [k for k, codes in SIMULATIONS.items() if needs_fields or {*codes} - present]
+    if (asked := plan.options.augment) is not None:
+        for kind in (kind for kind in asked if kind in impossible):
+            codes = " and ".join(map(str, SIMULATIONS[kind]))
+            raise ValueError(
+                f"augmentation by {kind} needs points of class {codes}, and no inputs but the "
+                "return numbers"
+            )
+        return asked
+    unfit = {*impossible}
+    if plan.training[0].layout.indoors or config.scenes.spacing <= scene_task.COARSEST_INDOORS:
+        unfit.update(_OUTDOOR_KINDS)
+    if not evidence.has_houses:
+        unfit.update(kind for kind, codes in SIMULATIONS.items() if BUILDING in codes)
+        unfit.update(() if config.has_standard_codes else SIMULATIONS)
+    # These teach little but their own class.
+    taught = {*config.codes, *dict(config.relabelling.merge)}
+    unfit.update(kind for kind, code in OWN_CLASSES.items() if code not in taught)
+    return [kind for kind in (DEEP_KINDS if is_deep(config) else KINDS) if kind not in unfit]
 
 
 def membership(config: Config) -> Tensor:

@@ -54,6 +54,7 @@ class Job:
         start = self._model_to_start_from(options.start_from)
         plan = Plan(*files, options, start._config if start else None, run.is_legacy, self.progress)
         data = self.task.prepare(plan)
+        loss_of = self.task.loss(data, device)
 
         with ExitStack() as stack:
             gpus = [device] if device.type == "cuda" else []
@@ -70,7 +71,7 @@ class Job:
             elif self.world.leads:
                 run.begin(self.task.saved_options(data.options))
             for validates in train_with_pauses(
-                state, self.task, data, self.world, self._workers(), self.progress
+                state, loss_of, self.task.metric, data, self.world, self._workers(), self.progress
             ):
                 self._pause(state, data, validates)
             self.world.wait()
@@ -117,7 +118,7 @@ class Job:
             if options.ignore is None and ignore:
                 log.info("ignoring as it does: %s", ",".join(map(str, ignore)))
         network = model.network.to(self.world.device)
-        return State(model, make_optimizer(network), fingerprint)
+        return State(model, make_optimizer(network, options.optimizer), fingerprint)
 
     def _pause(self, state: State, data: TrainingData, validates: bool) -> None:
         if not self.world.leads:

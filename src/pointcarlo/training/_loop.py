@@ -9,7 +9,7 @@ import torch
 
 from pointcarlo._progress import Progress
 from pointcarlo.shapes.protocols import mixed_seed
-from pointcarlo.tasks.base import Metric, Task, TrainingData
+from pointcarlo.tasks.base import Loss, Metric, TrainingData
 from pointcarlo.training._schedule import Schedule
 from pointcarlo.training._state import Position, State
 from pointcarlo.training._step import train_step
@@ -22,7 +22,13 @@ _SECONDS_BETWEEN_REPORTS = 1.0
 
 
 def train_with_pauses(
-    state: State, task: Task, data: TrainingData, world: World, workers: int, progress: Progress
+    state: State,
+    loss_of: Loss,
+    metric: Metric,
+    data: TrainingData,
+    world: World,
+    workers: int,
+    progress: Progress,
 ) -> Iterator[bool]:
     """Train on from `state`, and pause for each checkpoint, when the weights are sure to be finite.
 
@@ -35,7 +41,6 @@ def train_with_pauses(
     if fraction == 1:
         return
     network = world.shared(state.model.network.train())
-    loss_of = task.loss(data, world.device)
     numbers = itertools.count(position.steps * world.size + world.rank, world.size)
     losses: list[torch.Tensor] = []
     reported_at = paused_at = position.seconds
@@ -73,7 +78,7 @@ def train_with_pauses(
             raise FloatingPointError(
                 f"training diverged by step {position.steps}: try a lower --learning-rate"
             )
-        progress(fraction, _status(position, task.metric))
+        progress(fraction, _status(position, metric))
         if pauses:
             yield ends_round
             if fraction == 1:

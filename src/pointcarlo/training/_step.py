@@ -7,12 +7,15 @@ from torch import Tensor, nn
 
 from pointcarlo.datasets.batch import Batch
 from pointcarlo.tasks.base import Loss
+from pointcarlo.training._muon import Muon
 
 _WEIGHT_DECAY = 0.05
 _MAX_GRADIENT_NORM = 2.0
 
 
-def make_optimizer(network: nn.Module) -> torch.optim.Optimizer:
+def make_optimizer(network: nn.Module, kind: str | None = None) -> torch.optim.Optimizer:
+    if kind == "muon":
+        return Muon(network, _WEIGHT_DECAY)
     matrices = [weight for weight in network.parameters() if weight.ndim > 1]
     vectors = [weight for weight in network.parameters() if weight.ndim <= 1]
     groups: list[dict[str, Any]] = [{"params": matrices}, {"params": vectors, "weight_decay": 0.0}]

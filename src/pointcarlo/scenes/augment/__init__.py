@@ -7,13 +7,14 @@ import numpy as np
 
 from pointcarlo._classes import BUILDING, GROUND
 from pointcarlo.scenes.augment import fields, houses, pose, sensors, strays, terrain
-from pointcarlo.scenes.augment.context import Context
-from pointcarlo.scenes.augment.defects import noise, rough, strips
+from pointcarlo.scenes.augment.context import BRIDGE, WATER, WIRE, Context
+from pointcarlo.scenes.augment.defects import canopy, noise, rough, strips
 from pointcarlo.scenes.augment.landforms import (
     bridges,
     cliffs,
     halls,
     level,
+    mounds,
     quarries,
     water,
     wires,
@@ -26,12 +27,14 @@ _STEPS = (
     (("turn", "stretch"), 1, pose.turn_and_stretch),
     (("terrain",), 1, terrain.reshape),
     (("jitter",), 1, pose.jitter),
-    (("level",), 0.12, level.flatten),
-    (("cliffs",), 0.22, cliffs.add),
-    (("quarries",), 0.08, quarries.add),
+    (("canopy",), 0.2, canopy.close),
+    (("level",), 0.08, level.flatten),
+    (("cliffs",), 0.17, cliffs.add),
+    (("mounds",), 0.14, mounds.add),
+    (("quarries",), 0.11, quarries.add),
     (("water",), 0.06, water.add),
-    (("bridges",), 0.1, bridges.add),
-    (("halls",), 0.18, halls.add),
+    (("bridges",), 0.08, bridges.add),
+    (("halls",), 0.13, halls.add),
     # After the terrain has changed, so that new roofs stay level on a slope.
     (("houses",), 0.6, houses.add),
     (("wires",), 0.2, wires.add),
@@ -42,16 +45,23 @@ _STEPS = (
     (("strays",), 0.1, strays.sink),
     (("missing-fields",), 0.15, fields.blank),
 )
-ALL_KINDS = tuple(dict.fromkeys(kind for kinds, _, _ in _STEPS[1:] for kind in kinds))
+# Crops are thinned while they are read.
+THINNING = "thinning"
+ALL_KINDS = (THINNING, *dict.fromkeys(kind for kinds, _, _ in _STEPS[1:] for kind in kinds))
 # The kinds that add points of LAS classes, and the classes that each cannot do without.
 SIMULATIONS = {
     **dict.fromkeys(
-        ("level", "cliffs", "quarries", "water", "bridges", "wires", "noise"), (GROUND,)
+        ("level", "cliffs", "mounds", "quarries", "water", "bridges", "wires", "noise"), (GROUND,)
     ),
     **dict.fromkeys(("halls", "houses"), (GROUND, BUILDING)),
 }
-# What a network of the default depth gets unasked.
-KINDS = ("turn", "stretch", "terrain", "jitter", "houses", "sensors", "strays", "missing-fields")
+OWN_CLASSES = {"water": WATER, "bridges": BRIDGE, "wires": WIRE}
+# What a network gets unasked. A landform needs a deep one, which sees enough of it.
+KINDS = (
+    *(THINNING, "turn", "stretch", "terrain", "jitter"),
+    *("houses", "sensors", "strays", "missing-fields"),
+)
+DEEP_KINDS = tuple(kind for kind in ALL_KINDS if kind != "strays")  # `noise` has those
 
 
 def augment(crop: Scene, context: Context, rng: np.random.Generator) -> Scene:

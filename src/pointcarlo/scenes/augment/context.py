@@ -77,6 +77,15 @@ def log_uniform(rng: np.random.Generator, low: float, high: float) -> float:
     return low * (high / low) ** rng.random()
 
 
+def highest_nearby(points: np.ndarray, cell: float) -> np.ndarray:
+    """For each point, the greatest height in its cell of a grid in plan."""
+    column, row = (((axis - axis.min()) / cell).astype(np.intp) for axis in points.T[:2])
+    cells = column * (row.max() + 1) + row
+    highest = np.full(cells.max() + 1, -np.inf, np.float32)
+    np.maximum.at(highest, cells, points[:, 2])
+    return highest[cells]
+
+
 def joined(*parts: Scene) -> Scene:
     return Scene(*map(np.concatenate, zip(*parts, strict=True)))
 

@@ -8,12 +8,20 @@ import math
 import numpy as np
 
 from pointcarlo._classes import GROUND
-from pointcarlo.scenes.augment.context import NOISE, Context, echoes, joined, log_uniform
+from pointcarlo.scenes.augment.context import (
+    NOISE,
+    Context,
+    echoes,
+    highest_nearby,
+    joined,
+    log_uniform,
+)
 from pointcarlo.scenes.scene import Scene
 
 # Under the ground, and over the highest point nearby. Closer, an echo could be a true one.
 _DEPTHS, _CLEARANCES = (0.8, 80), (6, 200)
 _CELL = 10
+_EVEN_SHARE, _LEVEL_SHARE = 0.5, 0.35
 
 
 def add(crop: Scene, context: Context, rng: np.random.Generator) -> Scene:
@@ -23,10 +31,16 @@ def add(crop: Scene, context: Context, rng: np.random.Generator) -> Scene:
         if not len(sources) or rng.random() > chance:
             continue
         count = math.ceil(log_uniform(rng, 0.0002, 0.03) * len(every))
+        if rng.random() < _EVEN_SHARE:  # a crop's points thin out from its middle
+            chances = np.square(crop.points[sources, :2], dtype=np.float64).sum(axis=1) + 100
+            sources = rng.choice(sources, count, p=chances / chances.sum())
         rows, offsets = _scatter(sources, count, _DEPTHS if is_low else _CLEARANCES, rng)
         points = crop.points[rows] + offsets * (1, 1, -1 if is_low else 1)
-        if not is_low:
-            points[:, 2] += _highest_nearby(crop.points, rows) - crop.points[rows, 2]
+        if rng.random() < _LEVEL_SHARE:  # a band in the sensor's range, which ignores the terrain
+            heights = crop.points[:, 2]
+            points[:, 2] += (heights.min() if is_low else heights.max()) - crop.points[rows, 2]
+        elif not is_low:
+            points[:, 2] += highest_nearby(crop.points, _CELL)[rows] - crop.points[rows, 2]
         parts.append(strays := echoes(crop, rows, points, NOISE))
         if rng.random() < 0.6:
             context.returns.make_single(strays.values, np.arange(len(rows)))
@@ -41,7 +55,7 @@ def _scatter(
     """The rows that strays start from, and how far they lie from them. z is within `limits`."""
     least, most = limits
     near = log_uniform(rng, least, 4 * least)
-    far = log_uniform(rng, 2 * near, most)
+    far = 2 * near * (most / 2 / near) ** math.sqrt(rng.random())
     rows, form = rng.choice(sources, count), rng.random()
     distances = rng.uniform(near, far, count)
     spread = np.array([1.0, 1.0, 0.0]) * rng.choice([0, 0.5])
@@ -55,11 +69,3 @@ def _scatter(
     offsets = spread * rng.standard_normal((count, 3))
     offsets[:, 2] = np.maximum(offsets[:, 2] + distances, least)
     return rows, offsets
-
-
-def _highest_nearby(points: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    column, row = (((axis - axis.min()) / _CELL).astype(np.intp) for axis in points.T[:2])
-    cells = column * (row.max() + 1) + row
-    highest = np.full(cells.max() + 1, -np.inf, np.float32)
-    np.maximum.at(highest, cells, points[:, 2])
-    return highest[cells[rows]]

@@ -2,12 +2,9 @@
 
 import numpy as np
 
-from pointcarlo._classes import BUILDING
 from pointcarlo.scenes.augment.context import Context, along, log_uniform
 from pointcarlo.scenes.augment.landforms import surface
 from pointcarlo.scenes.scene import Scene
-
-_MOST_BUILDING_POINTS_CUT = 20
 
 
 def add(crop: Scene, context: Context, rng: np.random.Generator) -> Scene:
@@ -17,7 +14,10 @@ def add(crop: Scene, context: Context, rng: np.random.Generator) -> Scene:
     count = int(rng.integers(3, 14)) if is_terraced else int(rng.integers(1, 3))
     height = log_uniform(rng, 0.8, 5) if is_terraced else log_uniform(rng, 1.5, 40)
     face, tread = surface.face_width(height, rng), log_uniform(rng, 3, 20)
-    bends = surface.winding(log_uniform(rng, 30, 200), rng)
+    is_straight = rng.random() < 0.3
+    bends = surface.winding(log_uniform(rng, 25, 150), rng, straight_share=is_straight)
+    if is_straight and not is_terraced:  # else it would be a building at the edge of a scan
+        face = max(face, height / 4)
     half_floor = rng.uniform(3, 40) if rng.random() < 0.3 else None
     if half_floor and rng.random() < 0.4:
         # A ridge. One with upright sides and a level top would be a building.
@@ -29,7 +29,6 @@ def add(crop: Scene, context: Context, rng: np.random.Generator) -> Scene:
         place = np.abs(place) - half_floor if half_floor else place + (count // 2) * (face + tread)
         return surface.stairs(place, count, face, tread)
 
-    x, y, _ = crop.points[crop.targets == BUILDING].T
-    if np.count_nonzero(steps(x, y) % 1) > _MOST_BUILDING_POINTS_CUT:
+    if surface.cuts_buildings(crop, steps):
         return crop
     return surface.carve(crop, steps, height, rng)

@@ -7,39 +7,32 @@ from pointcarlo.scenes.augment.context import Context, log_uniform
 from pointcarlo.scenes.augment.landforms import surface
 from pointcarlo.scenes.scene import Scene
 
-_HEAP_SHARE = 0.15
-
 
 def add(crop: Scene, context: Context, rng: np.random.Generator) -> Scene:
     if not (frame := surface.site(crop, rng)):
         return crop
-    count, height = int(rng.integers(1, 7)), log_uniform(rng, 3, 20)
+    count, height = int(rng.integers(2, 7)), log_uniform(rng, 3, 20)
     face, bench = surface.face_width(height, rng), log_uniform(rng, 3, 25)
-    if rng.random() < _HEAP_SHARE:  # of spoil, at its angle of rest
-        count, height, face = min(count, 2), -height, height * rng.uniform(1, 2)
     half_length, half_width = (log_uniform(rng, 4, 50) * rng.uniform(0.7, 1.4, 2)).tolist()
     rounding = min(half_length, half_width) * rng.choice([0, rng.random(), 1]).item()
-    is_mitred = rounding == 0 and rng.random() < 0.7
     rim = count * (face + bench) - bench
     # The middle of the crop is on the floor, on a bench, or beyond the rim.
-    shift = rng.uniform(0, half_length + rim + 15)
-    bends = surface.winding(log_uniform(rng, 25, 100), rng)
+    shift = rng.uniform(0, 1) ** 0.6 * (half_length + rim + 25)
+    bends = surface.winding(log_uniform(rng, 25, 100), rng, straight_share=0.5)
 
     def from_floor(x: np.ndarray, y: np.ndarray) -> np.ndarray:
         along, across = frame.into(np.stack([x, y], axis=1))
-        first = np.maximum(np.abs(along - shift) - half_length + rounding, 0)
-        second = np.maximum(np.abs(across) - half_width + rounding, 0)
-        distance = np.maximum(first, second) if is_mitred else np.hypot(first, second)
-        return distance - rounding + bends(x, y) * np.minimum(distance / 10, 1)
+        distance = surface.outside_box(along - shift, across, half_length, half_width, rounding)
+        return distance + bends(x, y) * np.clip(distance / 10, 0, 1)
 
     x, y, z = crop.points.T
     outside, ground = from_floor(x, y) - rim, surface.ground_heights(crop)
     # The pit is level, and the land round it comes to meet its rim.
-    worked = np.clip(1 - outside / 30, 0, 1) * (rng.random() < 0.7)
+    worked = np.clip(1 - outside / 30 * (rng.random() < 0.5), 0, 1) * (rng.random() < 0.8)
     grading = worked * (frame.centre[2] - ground)
     z += grading
-    is_cleared = outside < log_uniform(rng, 1, 150)
-    bare = ground + grading + surface.roughness(len(z), rng) * rng.uniform(1, 2)
+    is_cleared = outside < log_uniform(rng, 3, 600)
+    bare = ground + grading + surface.roughness(len(z), rng) * rng.choice([1, 2]).item()
     crop = surface.cover(crop, context, is_cleared, bare, GROUND)
     return surface.carve(
         crop, lambda x, y: surface.stairs(from_floor(x, y), count, face, bench), height, rng

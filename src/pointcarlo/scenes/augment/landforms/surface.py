@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from pointcarlo._classes import GROUND
+from pointcarlo._classes import BUILDING, GROUND
 from pointcarlo.scenes.augment.context import Context, Frame, along, echoes, joined
 from pointcarlo.scenes.scene import Scene
 
@@ -14,6 +14,7 @@ Field = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 _FEWEST_ON_GROUND = 30
 _CELLS_ACROSS = 64
+_MOST_BUILDING_POINTS_CUT = 20
 
 
 def site(crop: Scene, rng: np.random.Generator) -> Frame | None:
@@ -73,17 +74,31 @@ def cover(
     return crop.take(np.flatnonzero(~hidden))
 
 
-def winding(size: float, rng: np.random.Generator) -> Field:
+def winding(size: float, rng: np.random.Generator, straight_share: float = 0.3) -> Field:
     """Smooth random offsets, in bends that are about `size` metres long and shorter."""
     lengths = size * rng.uniform(0.5, 1.5, 3) * (1, 0.35, 0.12)
-    amplitudes = lengths * rng.uniform(0, 0.12, 3) * (rng.random() < 0.7)
+    amplitudes = lengths * rng.uniform(0, 0.12, 3) * (rng.random() > straight_share)
     waves = np.c_[amplitudes, 2 * math.pi / lengths, rng.uniform(0, 2 * math.pi, (3, 2))].tolist()
     return lambda x, y: np.sum(
         [a * np.sin(k * along(x, y, heading) + phase) for a, k, heading, phase in waves], axis=0
     )
 
 
-def stairs(place: np.ndarray, count: int, face: float, tread: float) -> np.ndarray:
+def outside_box(
+    along: np.ndarray, across: np.ndarray, half_length: float, half_width: float, rounding: float
+) -> np.ndarray:
+    """The distance to a rectangle with rounded corners. With no rounding, it is mitred."""
+    first = np.maximum(np.abs(along) - half_length + rounding, 0)
+    second = np.maximum(np.abs(across) - half_width + rounding, 0)
+    return np.hypot(first, second) - rounding if rounding else np.maximum(first, second)
+
+
+def cuts_buildings(crop: Scene, steps: Field) -> bool:
+    x, y, _ = crop.points[crop.targets == BUILDING].T
+    return bool(np.count_nonzero(steps(x, y) % 1) > _MOST_BUILDING_POINTS_CUT)
+
+
+def stairs(place: np.ndarray, count: int, face: float | np.ndarray, tread: float) -> np.ndarray:
     """How many steps lie before each place: whole on a tread, and a fraction on a face."""
     passed = np.clip(np.floor(place / (face + tread)), 0, count - 1)
     return passed + np.clip((place - passed * (face + tread)) / face, 0, 1)

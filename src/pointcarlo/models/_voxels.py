@@ -1,0 +1,25 @@
+"""A sample of points that is the same whether a scan is sampled whole or in parts."""
+
+import torch
+from torch import Tensor
+
+# Odd, so that a voxel's key is a 64-bit hash. Two voxels all but never share one.
+_STRIDES = (0x2545F4914F6CDD1D, 0x1B03738712FAD5C9, 0x369DEA0F31A53F85)
+
+
+@torch.no_grad()
+def voxel_sample(points: Tensor, side: float, batch: Tensor | None = None) -> Tensor:
+    """The rows nearest to the centre of their voxel, in a grid that is fixed to the origin.
+
+    Ties all stay, so the order does not matter, and the sample of joined samples is the whole's.
+    """
+    keys = points.new_zeros(len(points), dtype=torch.int64) if batch is None else batch.clone()
+    distances = points.new_zeros(len(points))
+    for along, stride in zip(points.T, _STRIDES, strict=True):
+        # A GPU divides by a plain number through its reciprocal, which moves points on an edge.
+        place = along / points.new_full((), side)
+        keys.add_((cells := place.floor()).long(), alpha=stride)
+        distances += place.sub_(cells).sub_(0.5).square_()
+    keys, voxels = keys.unique(return_inverse=True)
+    least = distances.new_full(keys.shape, torch.inf).scatter_reduce_(0, voxels, distances, "amin")
+    return (distances == least.take(voxels)).nonzero()[:, 0]
