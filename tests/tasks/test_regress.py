@@ -52,6 +52,19 @@ def test_values_are_learnt_written_and_scored_in_their_own_unit(tmp_path, capsys
         pc.predict(other, model=model, keep=[7])
 
 
+@pytest.mark.parametrize(("target", "other"), [("height", "r"), ("r", "Elevation")])
+def test_a_field_may_be_named_as_a_coordinate_or_a_colour_could_be(tmp_path, target, other):
+    scan = village.subset(village.scan(), slice(1500))
+    scan.fields |= {target: scan.points[:, 2] - 100, other: scan.points[:, 0] % 3}
+    data, options = village.write(tmp_path / "a.laz", scan), village.QUICK | {"levels": 1}
+    model = pc.train(
+        "regress", data, out=tmp_path / "run", label_field=target, inputs=other, **options
+    )
+    assert pc.evaluate(data, model=model).count == 1500
+    pc.predict(data, model=model, out=tmp_path / "b.laz")
+    assert f"predicted_{target}" in pc.io.read(tmp_path / "b.laz").fields
+
+
 @pytest.mark.parametrize(
     ("options", "cause"),
     [

@@ -6,6 +6,7 @@ import torch
 
 import pointcarlo as pc
 from pointcarlo._classes import Relabelling
+from pointcarlo.datasets.source import field_names
 from pointcarlo.shapes.protocols import PROTOCOLS
 from pointcarlo.tasks import TASKS, task_named
 from pointcarlo.training._toml import read_toml
@@ -51,6 +52,18 @@ def test_parts_are_merged_and_inputs_chosen_by_name(data):
     assert model.parts == {"ball": [1], "box": [1, 3]}
     with pytest.raises(ValueError, match="no field 'nx'"):
         pc.predict(pc.io.Scan(figures.scan("box").points), model=model, category="box")
+
+
+@pytest.mark.parametrize(
+    ("given", "expected"),
+    [
+        ("height,Intensity,r", "height,intensity,r"),
+        ("x,y,z,height", "x,y,z,height"),
+        ("pos_x,pos_y,pos_z,r,g,b", "x,y,z,red,green,blue"),
+    ],
+)
+def test_a_name_stands_for_a_coordinate_or_a_colour_only_among_all_three(given, expected):
+    assert field_names(given.split(",")) == expected.split(",")
 
 
 def test_options_come_from_a_file_and_the_saved_ones_repeat_the_run(data):

@@ -8,7 +8,7 @@ import numpy as np
 from pointcarlo import io
 from pointcarlo._classes import LABEL_FIELDS
 from pointcarlo.io._errors import PathName
-from pointcarlo.io._fields import COLOURS, NORMALS, common_name, fits
+from pointcarlo.io._fields import AXES, COLOURS, NORMALS, common_name, common_names, fits
 
 Paths = PathName | Iterable[PathName]
 Columns = str | Sequence[str] | None
@@ -95,6 +95,14 @@ def check_colour(file: str, fields: Iterable[str], has_values: Iterable[object])
     colours = [has for name, has in zip(fields, has_values, strict=True) if name in COLOURS]
     if len(colours) == len(COLOURS) and not any(colours):
         raise io.FileError(file, "the model takes red, green and blue as input, and all are zero")
+
+
+def field_names(given: Iterable[str]) -> list[str]:
+    """A user's names as a scan has them: beside the coordinates, a `height` is no z."""
+    names = list(dict.fromkeys(given))
+    has_axes = set(AXES) <= set(map(common_name, names))
+    axes = [] if has_axes else [axis for axis in AXES if axis not in names]
+    return common_names([*names, *axes])[: len(names)]
 
 
 def label_fields(given: str | None, learnt: str = "") -> tuple[str, ...]:

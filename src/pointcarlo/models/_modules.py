@@ -2,10 +2,13 @@
 
 import copy
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any
 
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
+
+from pointcarlo.models._registry import is_built_in
 
 
 class _DetachedCopies(TorchFunctionMode):
@@ -19,7 +22,7 @@ class _DetachedCopies(TorchFunctionMode):
 
 def copy_of(network: nn.Module) -> nn.Module:
     """`deepcopy` alone refuses one that holds a computed tensor, such as its last attention map."""
-    with _DetachedCopies():
+    with nullcontext() if is_built_in(type(network)) else _DetachedCopies():
         return copy.deepcopy(network)
 
 

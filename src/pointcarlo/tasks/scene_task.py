@@ -23,8 +23,7 @@ from pointcarlo.checkpoint.inputs import Inputs
 from pointcarlo.checkpoint.model import outline
 from pointcarlo.datasets.batch import Batch
 from pointcarlo.datasets.entry import Entry
-from pointcarlo.datasets.source import label_fields
-from pointcarlo.io._fields import common_name
+from pointcarlo.datasets.source import field_names, label_fields
 from pointcarlo.models._registry import parameters_of
 from pointcarlo.models._unet import WITHIN_RADIUS, UNet
 from pointcarlo.scenes.airborne import unlike_airborne
@@ -111,7 +110,7 @@ class SceneTask(Task):
         if not plan.start and options.spacing is None:
             options = replace(options, spacing=_default_spacing(plan, reading))
         base = plan.start or self._new_config(options)
-        names = RETURNS if options.inputs is None else map(common_name, options.inputs)
+        names = RETURNS if options.inputs is None else field_names(options.inputs)
         reading = replace(
             reading,
             fields=base.inputs.defaults if plan.start else {n: RETURNS.get(n) for n in names},
@@ -248,7 +247,7 @@ class SceneTask(Task):
             log_notes(entry.path, reader.notes)
             scenes.append(StoredScene(store, runs))
             reading = replace(reading, label_fields=(reader.label_field,))
-        return scenes, labels, common_name(reading.label_fields[0])
+        return scenes, labels, field_names(reading.label_fields)[0]
 
 
 def is_deep(config: Config) -> bool:

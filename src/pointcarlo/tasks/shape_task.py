@@ -20,9 +20,9 @@ from pointcarlo.checkpoint.inputs import Inputs
 from pointcarlo.datasets.batch import IGNORED, Batch
 from pointcarlo.datasets.catalogue import hold_out_shapes
 from pointcarlo.datasets.entry import Entry
-from pointcarlo.datasets.source import Source, label_fields
+from pointcarlo.datasets.source import Source, field_names, label_fields
 from pointcarlo.io import FileError
-from pointcarlo.io._fields import AXES, NORMALS, common_name
+from pointcarlo.io._fields import AXES, NORMALS
 from pointcarlo.models._embeddings import WithEmbeddings
 from pointcarlo.shapes.batches import Augmentation, ShapeBatches
 from pointcarlo.shapes.protocols import NEED_NORMALS, surviving_rows
@@ -86,11 +86,11 @@ class ShapeTask(Task):
             setup=replace(base.shapes, points=points),
             relabelling=base.relabelling.replaced(options.merge, options.ignore),
         )
-        names = (n for n in map(common_name, options.inputs or ()) if n not in AXES + NORMALS)
+        names = (n for n in field_names(options.inputs or ()) if n not in AXES + NORMALS)
         defaults = base.inputs.defaults if plan.start else dict.fromkeys(names)
         if LABELS in self.scopes:
             first = files[0].open(options.columns)
-            field = common_name(first.label_field(label_fields(options.label_field, "label")))
+            (field,) = field_names([first.label_field(label_fields(options.label_field, "label"))])
             check_not_input(field, defaults)
             base = replace(base, label_field=field)
 
@@ -158,7 +158,7 @@ class ShapeTask(Task):
 
     def _new_config(self, options: Options) -> Config:
         """Without the classes and input fields, which the data decides."""
-        names = set(map(common_name, options.inputs or ()))
+        names = set(field_names(options.inputs or ()))
         for vector in (AXES, NORMALS):
             if 0 < len(names.intersection(vector)) < len(vector):
                 raise ValueError(f"inputs must have all of {', '.join(vector)}, or none of them")

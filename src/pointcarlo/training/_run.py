@@ -114,9 +114,10 @@ class Run:
     def publish(self, state: State) -> None:
         history = state.position.history
         best = best_entry(history, self._task.metric)
-        if best and best["steps"] == state.position.steps:
-            state.model.save(self.folder / FILE_IN_RUN)
         state.model.save(self.last_model)
+        if best and best["steps"] == state.position.steps:
+            with replacing(self.folder / FILE_IN_RUN) as temporary:
+                shutil.copyfile(self.last_model, temporary)
         self._write_record(history)
         if best is None or len(history) == self._logged:
             return
