@@ -37,8 +37,10 @@ def write_folder(folder, kinds=("ball", "box"), train=4, test=2):
 
 @trained.once
 def model(task):
-    steps = 100 if task == "parts" else 50
-    options = QUICK | {"width": 8, "steps": steps, "batch_points": 800, "learning_rate": 0.02}
+    """Of two levels, since a step's time goes by the number of layers."""
+    options = QUICK | {"width": 8, "steps": 50, "batch_points": 800, "learning_rate": 0.02}
+    options["network"] = "Encoder" if task == "classify" else "UNet"
+    options["arguments"] = {"spacings": [0.1, 0.25]}
     return trained.train(task, lambda folder: write_folder(folder / "data"), **options)
 
 

@@ -3,6 +3,7 @@
 import copy
 from functools import cache
 
+import numpy as np
 import pytest
 
 import pointcarlo as pc
@@ -20,6 +21,16 @@ def scan(seed=1, side=40.0):
     codes = simulated.fields["classification"]
     codes[codes == 6] = 64
     return simulated
+
+
+def strip(width):
+    """240 m long, from a small scan and its mirror image, which is quicker than a large scan."""
+    whole = scan(3, side=80)
+    part = subset(whole, np.flatnonzero(whole.points[:, 1] < width)[::2])
+    joined = subset(part, np.tile(np.arange(len(part)), 3))
+    x = part.points[:, 0]
+    joined.points[:, 0] = np.r_[x, 160 - x, 160 + x]
+    return joined
 
 
 def subset(whole, rows):

@@ -50,8 +50,7 @@ def test_files_are_scored_as_the_model_was_trained(tmp_path):
 
 
 def test_a_file_of_several_blocks_gets_the_labels_of_predict(tmp_path, monkeypatch):
-    scan = village.scan(3, side=240)
-    scan = village.subset(scan, np.flatnonzero(scan.points[:, 1] < 12)[::2])
+    scan = village.strip(12)
     scan.fields["classification"] = pc.predict(scan, model=village.model()).labels
     monkeypatch.setattr(runner, "_TILE_POINTS", dict.fromkeys(["cpu", "cuda"], 0.9 * len(scan)))
     texts = []

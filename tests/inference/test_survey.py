@@ -25,8 +25,7 @@ LAMBERT = CRS("EPSG:2154")
 @cache
 def strip():
     """Longer than two margins and their reach, either side of zero, with points on cell edges."""
-    scan = village.scan(3, side=240)
-    scan = village.subset(scan, np.flatnonzero(scan.points[:, 1] < 24)[::2])
+    scan = village.strip(24)
     scan.points = scan.points.round(2) - [128, 12, 0]
     scan.points[:200, 0] = 32 * np.round(scan.points[:200, 0] / 32)
     return scan

@@ -24,7 +24,7 @@ def test_values_are_learnt_written_and_scored_in_their_own_unit(tmp_path, capsys
     options = village.QUICK | {"steps": 50, "learning_rate": 0.02, "levels": 1}
     model = pc.train("regress", data, out=tmp_path / "run", label_field="mass", **options)
     saved = tomllib.loads((tmp_path / "run/options.toml").read_text())
-    assert saved["augment"] == ["turn", "jitter", "missing-fields"]
+    assert saved["augment"] == ["thinning", "turn", "jitter", "missing-fields"]
 
     values = pc.predict(other, model=tmp_path / "run").values
     pc.predict_files(other, out=tmp_path / "out", model=model)
