@@ -30,6 +30,10 @@ OPERATORS = [
 ]
 
 
+# Inductor would build a trial program for each set of vector instructions.
+QUICK_BUILD = {"cpp.vec_isa_ok": False}
+
+
 class Network(torch.nn.Module):
     def __init__(self):
         super().__init__()
@@ -135,7 +139,7 @@ def test_a_function_of_bare_points_compiles_into_one_graph(real_device):
 
 def test_a_model_compiles_once_for_all_sizes(real_device):
     network = Network().to(real_device)
-    compiled = torch.compile(network, fullgraph=True, dynamic=True)
+    compiled = torch.compile(network, fullgraph=True, dynamic=True, options=QUICK_BUILD)
     for count, num_clouds in ((100, 2), (137, 2), (2500, 7)):
         features, near = problem(count, real_device, num_clouds)
         expected = output_and_gradients(network, features, near)
