@@ -61,6 +61,8 @@ def test_kernels_equal_the_reference_among_ties_and_over_several_passes(backend,
             near = assert_exact(source.to(device), 7, query.to(device))
             results.append(near.query_radius.cpu())
     assert torch.equal(*results)
+    squares = near.offsets()[6::7].square().sum(1).cpu().double()  # exact, on the lattice
+    np.testing.assert_array_equal(results[1], np.sqrt(squares.numpy()))
 
 
 def test_a_tree_that_takes_two_launches_to_build(kernel_device):

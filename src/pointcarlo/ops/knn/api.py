@@ -10,6 +10,7 @@ from pointcarlo.ops.conv.rows import splits_of
 from pointcarlo.ops.curve.api import cloud_splits, sort_along_curve, sort_by_cloud
 from pointcarlo.ops.grid.scale import LengthScale
 from pointcarlo.ops.knn.problem import Nearest, Problem
+from pointcarlo.ops.runtime import transforms
 from pointcarlo.ops.runtime.dispatch import kernels
 from pointcarlo.ops.runtime.library import flat_clouds, operator, unknown_size
 from pointcarlo.ops.search.limits import check_pairs
@@ -71,7 +72,7 @@ def _search(source: Clouds, query: Clouds, k: int, radius: float | None) -> list
     num_clouds = max(source.num_clouds, query.num_clouds)
     found, *orders = find_nearest(sources, queries, num_clouds, k, radius)
     if radius is None:
-        radii = found.farthest.double().sqrt_().clamp_(check.SHORTEST_LENGTH, check.LONGEST_LENGTH)
+        radii = _roots(found.farthest).clamp_(check.SHORTEST_LENGTH, check.LONGEST_LENGTH)
         radii.masked_fill_(found.farthest == 0, 1)
     else:
         radii = torch.full_like(found.lengths, radius, dtype=torch.float64)
@@ -80,6 +81,14 @@ def _search(source: Clouds, query: Clouds, k: int, radius: float | None) -> list
     if not all_full and int(splits[-1]) < len(indices):
         indices = indices.masked_select(indices >= 0)
     return [splits, indices, radii, *orders]
+
+
+def _roots(squares: Tensor) -> Tensor:
+    """In float64 and rounded correctly, as on a GPU. On a CPU, torch's last bit may be off."""
+    if squares.is_cuda:
+        return squares.double().sqrt_()
+    with transforms.suspended():
+        return torch.from_numpy(np.sqrt(transforms.unwrapped(squares).numpy(), dtype=np.float64))
 
 
 def find_nearest(
