@@ -72,7 +72,7 @@ def _search(source: Clouds, query: Clouds, k: int, radius: float | None) -> list
     num_clouds = max(source.num_clouds, query.num_clouds)
     found, *orders = find_nearest(sources, queries, num_clouds, k, radius)
     if radius is None:
-        radii = _roots(found.farthest).clamp_(check.SHORTEST_LENGTH, check.LONGEST_LENGTH)
+        radii = _roots(found.farthest).clamp(check.SHORTEST_LENGTH, check.LONGEST_LENGTH)
         radii.masked_fill_(found.farthest == 0, 1)
     else:
         radii = torch.full_like(found.lengths, radius, dtype=torch.float64)
