@@ -48,13 +48,12 @@ def model():
 
 
 def train(**given):
-    """Trained on small, dense crops without the aerial augmentation, so that few steps do."""
+    """Trained on small, dense crops with little augmentation but slopes, so that few steps do."""
     options = QUICK | {"width": 16, "steps": 45, "batch_points": 5000, "learning_rate": 0.02}
-    options["augment"] = "turn,stretch,jitter,missing-fields"
+    options["augment"] = "turn,stretch,terrain,jitter,missing-fields"
     options |= {"merge": {3: 5, 4: 5}, "ignore": [7], **given}
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(crops, "_MIN_RADIUS", 20)
-        patch.setattr(crops, "_THINNED_SHARE", 0)
         return trained.train(
             "segment", lambda folder: write(folder / "village.laz", scan(0, side=100)), **options
         )
