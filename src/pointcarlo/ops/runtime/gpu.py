@@ -13,6 +13,8 @@ from pointcarlo.ops.runtime import compiling, transforms
 WARP = 32
 # The kernels are tuned with fused multiply-adds, which Triton 3.10 no longer makes unasked.
 DEFAULT_OPTIONS = {"enable_fp_fusion": True}
+# `compiled.run` is private. With any other version, every launch takes Triton's own, slower way.
+_KNOWS_LAUNCHER = triton.__version__.startswith(("3.6.", "3.7.", "3.8.", "3.9."))
 
 helper = triton.jit
 
@@ -67,7 +69,7 @@ class Kernel:
             return
         plain = map(transforms.unwrapped, arguments)
         compiled = self.function[(programs,)](*plain, **(DEFAULT_OPTIONS | options))
-        if aligned:
+        if aligned and _KNOWS_LAUNCHER:
             handles = compiled.function, compiled.packed_metadata, None, None, None  # no hooks
             named = [options[name] for name in list(self.kinds)[len(arguments) :]]
             current_stream = triton.runtime.driver.active.get_current_stream
