@@ -14,6 +14,7 @@ import numpy as np
 import pytest
 
 import pointcarlo as pc
+from pointcarlo.tasks.base import Plan
 
 STORED = Path(__file__).parent / "data_files" / "format1"
 EXPECTED = dict(np.load(STORED / "expected.npz"))
@@ -135,8 +136,10 @@ def test_finished_outputs_are_skipped_with_a_note_or_redone_on_request(tmp_path,
     np.testing.assert_array_equal(new["classification"], old["classification"])
 
 
-def test_a_pickled_model_and_its_results():
+def test_a_pickled_model_and_its_results(tmp_path):
     model, scores, prediction, result, angles = pickle.loads((STORED / "model.pickle").read_bytes())
+    model.save(tmp_path / "again.safetensors")
+    assert pc.load(tmp_path / "again.safetensors").classes == model.classes
     np.testing.assert_array_equal(
         pc.predict(STORED / "scan.laz", model=model).labels, EXPECTED["segment"]
     )
@@ -145,3 +148,8 @@ def test_a_pickled_model_and_its_results():
         {},
     )
     assert (len(prediction.labels), result.points, angles.mean_angle) == (5, 911, 1)
+
+
+@pytest.mark.parametrize(("legacy", "expected"), [(True, ["z"]), (False, ["height"])])
+def test_a_run_of_format_1_names_its_fields_as_it_did(legacy, expected):
+    assert Plan([], [], None, None, legacy, None).field_names(["height"]) == expected

@@ -59,7 +59,7 @@ def test_aerial_is_the_default_model(run):
     assert run("predict data --out labelled")[0] == 0
     labels = pc.io.read("labelled/a.laz").fields["classification"]
     np.testing.assert_array_equal(labels, pc.predict("data/a.laz").labels)
-    assert set(labels) <= {1, 2, 5, 6}
+    assert set(labels) <= {1, 2, 5, 6, 7, 17}
     assert json.loads(run("evaluate data --json")[1])["accuracy"] == pc.evaluate("data").accuracy
     assert pc.evaluate("data").recall[2] > 0.7
 

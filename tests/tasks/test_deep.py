@@ -32,7 +32,9 @@ def test_a_deep_run_gets_landforms_and_resumes_to_the_same_weights(tmp_path, mon
     monkeypatch.setattr("pointcarlo.training._loop._SECONDS_BETWEEN_CHECKPOINTS", 0)
     with pytest.raises(KeyboardInterrupt):
         pc.train("segment", data, out=tmp_path / "cut", progress=stop, **options)
-    assert same_weights(whole, pc.train("segment", data, out=tmp_path / "cut", resume=True))
+    assert same_weights(
+        whole, pc.train("segment", data, out=tmp_path / "cut", resume=True, device="cpu")
+    )
 
 
 @pytest.mark.parametrize(

@@ -126,7 +126,20 @@ def test_minus_one_is_neither_learnt_nor_scored(train, tmp_path):
     ],
 )
 def test_fine_tuning_on_standard_codes_keeps_what_the_data_lacks(train, codes, options, expected):
-    assert train("run", recoded(*codes), start_from="aerial", **options).classes == expected
+    assert train("run", recoded(*codes), start_from="aerial-1", **options).classes == expected
+
+
+def test_a_checked_ground_is_inherited_and_needs_a_ground(train):
+    def checks(codes, **options):
+        model = train("run", recoded(*codes), overwrite=True, **options)
+        return model._config.scenes.checked_ground
+
+    assert checks((2, 5, 6), ground="checked")
+    assert checks((2, 5, 6), start_from="aerial")
+    assert not checks((2, 5, 6), start_from="aerial", ground="plain")
+    assert not checks((1, 2, 8), start_from="aerial")
+    with pytest.raises(ValueError, match="only where class 2 is the lowest surface"):
+        checks((1, 2, 8), ground="checked")
 
 
 def test_scoring_needs_the_field_that_was_learnt(train, tmp_path):

@@ -11,7 +11,7 @@ from pointcarlo._classes import AS_THEY_ARE, Relabelling
 from pointcarlo.checkpoint.inputs import InputField, Inputs
 from pointcarlo.models._registry import build, parameters_of
 
-_LATER_KEYS = ("either", "outputs", "settings", "context")
+_LATER_KEYS = ("either", "outputs", "settings", "context", "checked_ground")
 
 
 @dataclass(frozen=True)
@@ -24,6 +24,7 @@ class SceneSetup:
     margin: float
     context: float = 0.0
     """How far a context branch sees. Beyond the margin, it needs only its own sample."""
+    checked_ground: bool = False
 
     @property
     def cell(self) -> float:
@@ -75,6 +76,9 @@ class Config:
     """How many, for a network without classes."""
     settings: dict[str, Any] = field(default_factory=dict)
     """The task's own."""
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update({"settings": {}} | state)  # version 0.1.0 pickled none
 
     @property
     def scenes(self) -> SceneSetup:

@@ -45,6 +45,8 @@ class _Searches(NamedTuple):
 class _Trunk(nn.Module):
     """The way down the levels and back to the first. `up[0]` is the step from there."""
 
+    describe: Any
+
     def __init__(
         self,
         embed: nn.Module,
@@ -160,8 +162,8 @@ class UNet(_Trunk):
                 nn.Identity(), 1, (joined, joined), spacings[fine - 1 :], 2 * width, weighting
             )
         if upright:
-            self.describe: Any = nn.ModuleList(dense(2 * SHAPE_CHANNELS, n) for n in self.widths)
-            self.place = dense(RISE_CHANNELS, half)
+            self.describe = nn.ModuleList(dense(2 * SHAPE_CHANNELS, n) for n in self.widths)
+            self.place: Any = dense(RISE_CHANNELS, half)
             for layer in self.modules():
                 if isinstance(layer, BasisConv) and not layer.basis.is_meta:
                     layer.basis.data[2] *= torch.logspace(0, 1, layer.bases, base=_SHARPEST)

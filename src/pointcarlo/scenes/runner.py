@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from pointcarlo._classes import GROUND
 from pointcarlo._device import Device, pick_device
 from pointcarlo._progress import Progress
 from pointcarlo._threads import map_ahead
@@ -18,6 +19,7 @@ from pointcarlo.models._embeddings import WithEmbeddings
 from pointcarlo.models._registry import is_built_in
 from pointcarlo.models._unet import Context, UNet
 from pointcarlo.models._voxels import voxel_sample
+from pointcarlo.scenes import ground
 from pointcarlo.scenes.frames import needs_local_coordinates
 from pointcarlo.scenes.store import StoredScene
 from pointcarlo.scenes.survey import Site
@@ -36,6 +38,9 @@ _READERS = {"cpu": 1, "cuda": 2}
 _DENSE_POINTS_PER_SQUARED_SPACING = 4
 # In spacings: about as wide as a training crop.
 _LOCAL_TILE = 80
+# A deep network's tiles take this many margins, where their block holds that much. Small tiles,
+# which are all edge, need it to agree with large ones.
+_DEEP_MARGIN = 1.5
 
 
 class _Block(NamedTuple):
@@ -134,7 +139,7 @@ class SceneRunner:
         results: list[Tensor] = []
         for rows, is_inner in cut_into_tiles(
             positions,
-            margin=self._setup.margin,
+            margin=self._setup.margin * (_DEEP_MARGIN if self._voxel else 1),
             max_side=self._tile_size,
             max_points=self._tile_points,
             wanted=wanted,
@@ -142,7 +147,7 @@ class SceneRunner:
             _check_tile_points(len(rows))
             inner = is_inner.nonzero()[:, 0]
             tile = positions.index_select(0, rows), features.index_select(0, rows)
-            own, parts = rows[inner], self._results(self._outputs(*tile, inner, context))
+            own, parts = rows[inner], self._results(self._checked_outputs(*tile, inner, context))
             results = results or [part.new_empty(wanted, *part.shape[1:]) for part in parts]
             for result, part in zip(results, parts, strict=True):
                 result[own] = part
@@ -151,8 +156,21 @@ class SceneRunner:
         return [result.cpu().numpy() for result in results]
 
     def _results(self, outputs: Tensor) -> list[Tensor]:
-        count, outputs = self._config.num_outputs, outputs.float()
+        count = self._config.num_outputs
         return [*self._decode(outputs[:, :count]), *[outputs[:, count:]] * self._embeddings]
+
+    def _checked_outputs(
+        self, points: Tensor, features: Tensor, inner: Tensor, context: Context | None
+    ) -> Tensor:
+        if not self._setup.checked_ground:
+            return self._outputs(points, features, inner, context).float()
+        plan, reach = points[:, :2], ground.REACH * self._setup.spacing
+        lower, upper = plan[inner].aminmax(dim=0)
+        near = ((plan >= lower - reach) & (plan <= upper + reach)).all(dim=1).nonzero()[:, 0]
+        outputs, codes = self._outputs(points, features, near, context).float(), self._config.codes
+        scores = outputs[:, : len(codes)]
+        ground.check_ground(points[near], scores, codes.index(GROUND), self._setup.spacing)
+        return outputs[torch.searchsorted(near, inner)]
 
     def _outputs(
         self, points: Tensor, features: Tensor, inner: Tensor, context: Context | None

@@ -17,6 +17,8 @@ from pointcarlo.checkpoint.config import Config
 from pointcarlo.checkpoint.inputs import InputField
 from pointcarlo.datasets.batch import IGNORED, Batch
 from pointcarlo.datasets.entry import Entry
+from pointcarlo.datasets.source import field_names
+from pointcarlo.io._fields import common_name
 from pointcarlo.models._registry import check_arguments, is_built_in, network_class, parameters_of
 from pointcarlo.tasks import TASKS, task_named
 from pointcarlo.tasks.options import OPTIONS, Options, checked
@@ -68,6 +70,10 @@ class Plan:
     legacy: bool
     progress: Progress
     validates: bool = True
+
+    def field_names(self, given: Iterable[str]) -> list[str]:
+        """As the config has them. Version 0.1.0 took a lone `height` for z, and `r` for red."""
+        return [*map(common_name, given)] if self.legacy else field_names(given)
 
 
 class TrainingData(Protocol):

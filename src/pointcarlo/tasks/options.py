@@ -99,6 +99,11 @@ class Options:
         scope=SCENES,
         shapes_network=True,
     )
+    ground: str | None = _option(
+        kind.choice(("plain", "checked")),
+        "Scenes: checked has class 2 compared with its own surface in labelling. Default: plain.",
+        scope=SCENE_CLASSES,
+    )
     augment: list[str] | None = _option(
         kind.choices("scenes.augment:ALL_KINDS", "none"),
         "Scenes: kinds of augmentation, as turn,jitter, or none. Default: by the data.",

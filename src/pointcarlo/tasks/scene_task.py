@@ -23,7 +23,7 @@ from pointcarlo.checkpoint.inputs import Inputs
 from pointcarlo.checkpoint.model import outline
 from pointcarlo.datasets.batch import Batch
 from pointcarlo.datasets.entry import Entry
-from pointcarlo.datasets.source import field_names, label_fields
+from pointcarlo.datasets.source import label_fields
 from pointcarlo.models._registry import parameters_of
 from pointcarlo.models._unet import WITHIN_RADIUS, UNet
 from pointcarlo.scenes.airborne import unlike_airborne
@@ -110,7 +110,7 @@ class SceneTask(Task):
         if not plan.start and options.spacing is None:
             options = replace(options, spacing=_default_spacing(plan, reading))
         base = plan.start or self._new_config(options)
-        names = RETURNS if options.inputs is None else field_names(options.inputs)
+        names = RETURNS if options.inputs is None else plan.field_names(options.inputs)
         reading = replace(
             reading,
             fields=base.inputs.defaults if plan.start else {n: RETURNS.get(n) for n in names},
@@ -247,7 +247,7 @@ class SceneTask(Task):
             log_notes(entry.path, reader.notes)
             scenes.append(StoredScene(store, runs))
             reading = replace(reading, label_fields=(reader.label_field,))
-        return scenes, labels, field_names(reading.label_fields)[0]
+        return scenes, labels, plan.field_names(reading.label_fields)[0]
 
 
 def is_deep(config: Config) -> bool:
@@ -320,7 +320,7 @@ class SceneData:
             *(
                 f"{name}: " + ", ".join(f"{factor * length:.3g}" for length in spacings) + " m"
                 for name, factor in {"spacings": 1, "radii": WITHIN_RADIUS}.items()
-                if spacings
+                if spacings and (factor == 1 or config.network == UNet.__name__)
             ),
         ]
 

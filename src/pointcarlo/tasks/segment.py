@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pointcarlo._classes import BUILDING, LABEL_FIELDS, UNLABELLED, Relabelling
+from pointcarlo._classes import BUILDING, GROUND, LABEL_FIELDS, UNLABELLED, Relabelling
 from pointcarlo._progress import log
 from pointcarlo.checkpoint import Model
 from pointcarlo.checkpoint.config import Config
@@ -95,7 +95,12 @@ class Segment(SceneTask):
         layout, ordered = plan.training[0].layout, tuple(sorted(codes))
         names = (relabelling.standard_name(code) if is_standard else "" for code in ordered)
         named = tuple(map(layout.class_names.get, ordered, names))
-        config = replace(base, codes=ordered, names=named)
+        has_ground = GROUND in codes and not evidence.contradicts
+        if (asked := plan.options.ground) == "checked" and not has_ground:
+            raise ValueError("the ground can be checked only where class 2 is the lowest surface")
+        checks = asked == "checked" if asked else base.scenes.checked_ground and has_ground
+        setup = replace(base.scenes, checked_ground=checks)
+        config = replace(base, codes=ordered, names=named, setup=setup)
         return config, _kinds(config, labels, evidence, plan)
 
     def groups(self, config: Config) -> Sequence[int]:

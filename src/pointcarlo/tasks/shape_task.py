@@ -86,11 +86,12 @@ class ShapeTask(Task):
             setup=replace(base.shapes, points=points),
             relabelling=base.relabelling.replaced(options.merge, options.ignore),
         )
-        names = (n for n in field_names(options.inputs or ()) if n not in AXES + NORMALS)
+        names = (n for n in plan.field_names(options.inputs or ()) if n not in AXES + NORMALS)
         defaults = base.inputs.defaults if plan.start else dict.fromkeys(names)
         if LABELS in self.scopes:
             first = files[0].open(options.columns)
-            (field,) = field_names([first.label_field(label_fields(options.label_field, "label"))])
+            found = first.label_field(label_fields(options.label_field, "label"))
+            (field,) = plan.field_names([found])
             check_not_input(field, defaults)
             base = replace(base, label_field=field)
 

@@ -46,6 +46,7 @@ def train(
     spacing: float | None = None,
     levels: int | None = None,
     heights: str | None = None,
+    ground: str | None = None,
     augment: str | Sequence[str] | None = None,
     points: int | None = None,
     sampling: str | Sequence[str] | None = None,
