@@ -133,6 +133,9 @@ class UNet(_Trunk):
             positions; and the kernels start out sharper in z.
     """
 
+    context: Any
+    place: Any
+
     def __init__(
         self,
         in_channels: int,
@@ -158,12 +161,12 @@ class UNet(_Trunk):
         # Pickles of version 0.1.0 have none of these.
         if fine < len(spacings):
             joined = self.widths[-2]
-            self.context: Any = _Trunk(
+            self.context = _Trunk(
                 nn.Identity(), 1, (joined, joined), spacings[fine - 1 :], 2 * width, weighting
             )
         if upright:
             self.describe = nn.ModuleList(dense(2 * SHAPE_CHANNELS, n) for n in self.widths)
-            self.place: Any = dense(RISE_CHANNELS, half)
+            self.place = dense(RISE_CHANNELS, half)
             for layer in self.modules():
                 if isinstance(layer, BasisConv) and not layer.basis.is_meta:
                     layer.basis.data[2] *= torch.logspace(0, 1, layer.bases, base=_SHARPEST)
