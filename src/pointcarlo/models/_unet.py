@@ -157,7 +157,7 @@ class UNet(_Trunk):
             dense(in_channels, half), half, (half, width), spacings[:fine], width, weighting
         )
         self.spacings = tuple(spacings)
-        self.head = nn.Sequential(dense(width, width), PointLinear(width, num_classes))
+        self.head: Any = nn.Sequential(dense(width, width), PointLinear(width, num_classes))
         # Pickles of version 0.1.0 have none of these.
         if fine < len(spacings):
             joined = self.widths[-2]
