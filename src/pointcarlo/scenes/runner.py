@@ -135,7 +135,9 @@ class SceneRunner:
         features = self._config.inputs.features(
             positions, torch.from_numpy(values).to(self._device)
         )
-        context = self._unet._context_of(Clouds(positions)) if self._unet and wanted else None
+        context = None
+        if self._unet and self._voxel and wanted:
+            context = self._unet._context_of(Clouds(positions))
         results: list[Tensor] = []
         for rows, is_inner in cut_into_tiles(
             positions,
