@@ -4,7 +4,7 @@ from pyproj import CRS
 
 import pointcarlo as pc
 from pointcarlo.inference._outputs import plan_outputs
-from pointcarlo.scenes import runner
+from pointcarlo.scenes import tiles
 from tests import village
 
 pytestmark = pytest.mark.usefixtures("one_validation")
@@ -146,7 +146,7 @@ def test_what_cannot_be_labelled_is_refused(monkeypatch):
         labels_of(pc.io.Scan(np.full((1, 3), 3e38)))
     with pytest.raises(ValueError, match="tile size must be at least"):
         labels_of(village.scan(), tile_size=0)
-    monkeypatch.setattr(runner, "MAX_TILE_POINTS", 100)
+    monkeypatch.setattr(tiles, "MAX_TILE_POINTS", 100)
     with pytest.raises(ValueError, match="smaller tile size"):
         labels_of(village.scan())
 

@@ -15,7 +15,7 @@ from pyproj import CRS
 import pointcarlo as pc
 from pointcarlo.cli import main
 from pointcarlo.io.formats.las import source
-from pointcarlo.scenes import disk_array, runner, store
+from pointcarlo.scenes import disk_array, network, runner, store
 from tests import village
 from tests.io import samples
 
@@ -75,13 +75,13 @@ def predict(capsys, tmp_path, monkeypatch):
 @pytest.fixture
 def tiles(monkeypatch):
     """The size of each tile that reaches the network."""
-    sizes, run = [], runner.SceneRunner._outputs
+    sizes, run = [], network.TileNetwork._run
 
     def counting(self, points, *others):
         sizes.append(len(points))
         return run(self, points, *others)
 
-    monkeypatch.setattr(runner.SceneRunner, "_outputs", counting)
+    monkeypatch.setattr(network.TileNetwork, "_run", counting)
     return sizes
 
 

@@ -17,7 +17,6 @@ from pointcarlo.scenes.scene import Scene, count_groups, groups_of
 # A cell's key is column * _COLUMN_STRIDE + row, so a column's cells are consecutive.
 _COLUMN_STRIDE = 1 << 32
 _RUN_POINTS = 1 << 20
-_PART_POINTS = 1 << 18
 _MOST_SAMPLED = 2_000_000
 _FEWEST_TO_JUDGE = 100
 
@@ -136,11 +135,13 @@ class StoredScene:
         """The records in a rectangle of cells, from its first to its last, but not in `hole`."""
         return self.store.records.read(self._spans(cells, hole))
 
-    def read_in_parts(self, cells: np.ndarray, hole: np.ndarray) -> Iterator[np.ndarray]:
-        """As `read`, in less memory."""
+    def read_in_parts(
+        self, cells: np.ndarray, hole: np.ndarray | None, size: int
+    ) -> Iterator[np.ndarray]:
+        """As `read`, about `size` records at a time."""
         spans = self._spans(cells, hole)
         sizes = np.diff(spans)[:, 0]
-        parts = (sizes.cumsum() - sizes) // _PART_POINTS
+        parts = (sizes.cumsum() - sizes) // size
         return (self.store.records.read(spans[parts == part]) for part in np.unique(parts))
 
     def rows_around(self, centre: np.ndarray, radius: float) -> np.ndarray:

@@ -7,6 +7,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+MAX_TILE_POINTS = 10_000_000
+
 
 class Tile(NamedTuple):
     rows: Tensor
@@ -61,3 +63,11 @@ def cut_into_tiles(
         along, (lower, upper) = plan[axis].index_select(0, near), bounds[axis]
         before = (along <= lower + side * (parts // 2 / parts)) & (along < upper)
         pending += [Tile(rows, inner & ~before), Tile(rows, inner & before)]
+
+
+def check_tile_points(count: int) -> None:
+    if count > MAX_TILE_POINTS:
+        raise ValueError(
+            f"a tile and its margin hold {count:,} points, past the limit of "
+            f"{MAX_TILE_POINTS:,}; check the units, choose a smaller tile size, or thin the file"
+        )

@@ -21,7 +21,8 @@ from pointcarlo.scenes.survey import Site
 from pointcarlo.tasks.base import Loss, Metric, Plan, TrainingData, scaled_fields, weighted_mean
 from pointcarlo.tasks.options import LABELS, SCENES
 from pointcarlo.tasks.prediction import Prediction, Request
-from pointcarlo.tasks.scene_task import SceneData, ScenePredictor, SceneTask
+from pointcarlo.tasks.scene_predictor import ScenePredictor
+from pointcarlo.tasks.scene_task import SceneData, SceneTask
 
 # The others change lengths, the terrain or what the sensor saw, on which a value may depend.
 _HARMLESS_KINDS = ("thinning", "turn", "jitter", "missing-fields")

@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from numbers import Real
-from pathlib import Path
 from typing import Any, ClassVar, Protocol
 
 import numpy as np
@@ -26,7 +25,6 @@ from pointcarlo.datasets.entry import Entry
 from pointcarlo.datasets.source import label_fields
 from pointcarlo.models._registry import parameters_of
 from pointcarlo.models._unet import WITHIN_RADIUS, UNet
-from pointcarlo.scenes.airborne import unlike_airborne
 from pointcarlo.scenes.augment import THINNING, augment
 from pointcarlo.scenes.augment.context import Context
 from pointcarlo.scenes.crops import CropBatches
@@ -36,11 +34,11 @@ from pointcarlo.scenes.scene import Scene
 from pointcarlo.scenes.spacing import check_unit, measure_spacing, proposed_spacing
 from pointcarlo.scenes.split import hold_out_areas, validation_scenes
 from pointcarlo.scenes.store import Store, StoredScene, sample_of
-from pointcarlo.scenes.survey import Site, Survey
+from pointcarlo.scenes.survey import Survey
 from pointcarlo.shapes.protocols import sampled_entry
 from pointcarlo.tasks.base import AnyScores, Plan, Task, check_not_input, scaled_fields
 from pointcarlo.tasks.options import Options
-from pointcarlo.tasks.prediction import Predictor, Request
+from pointcarlo.tasks.prediction import Request
 
 _LEVELS = 4
 # Lengths in spacings of the finest level.
@@ -369,56 +367,3 @@ def _prepared(
 ) -> Scene:
     crop = augment(crop, context, rng)
     return crop._replace(targets=encode(crop.targets))
-
-
-class ScenePredictor(Predictor):
-    """`reading` has further arguments of the task's `survey`.
-
-    Attributes:
-        hidden: The network does not see points with these labels.
-        embeddings: Those of the file that `blocks` last went through, if they are asked for.
-    """
-
-    keeps_records = True
-    hidden: Sequence[int] = ()
-    embeddings: np.ndarray | None = None
-
-    def __init__(
-        self,
-        task: SceneTask,
-        model: Model,
-        request: Request,
-        entries: Sequence[Entry],
-        **reading: Any,
-    ) -> None:
-        super().__init__(model, request)
-        self.task, self.survey = task, task.survey(model._config, request, entries, **reading)
-
-    def decode(self, outputs: Tensor) -> Sequence[Tensor]:
-        return self.task.decode(self.model._config, outputs)
-
-    def start(self, device: Device) -> None:
-        request = self.request
-        self.runner = SceneRunner(
-            self.model, device, self.decode, request.tile_size, request.embeddings
-        )
-
-    def open(self, file: Path, on_chunk: Callable[[], None]) -> Site:
-        site = self.survey.open(file, on_chunk)
-        if self.model._is_aerial and (doubt := unlike_airborne(site.own)):
-            log.warning("%s: aerial is made for airborne surveys, and %s", site.file.name, doubt)
-        return site
-
-    def around(self, file: Path) -> Sequence[Path]:
-        return self.survey.around(file)
-
-    def blocks(
-        self, site: Site, progress: Progress
-    ) -> Iterator[tuple[np.ndarray, list[np.ndarray]]]:
-        kept = np.zeros((site.file.count, 0), np.float32)
-        for records, results in self.runner.blocks(site, progress, self.hidden):
-            if self.request.embeddings and (found := results.pop()).size:
-                kept = kept if kept.size else np.zeros((len(kept), found.shape[1]), np.float32)
-                kept[records["row"]] = found
-            yield records, results
-        self.embeddings = kept if self.request.embeddings else None

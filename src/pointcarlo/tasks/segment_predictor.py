@@ -14,7 +14,8 @@ from pointcarlo.scenes import heights
 from pointcarlo.scenes.scene import WITHHELD
 from pointcarlo.scenes.survey import Site
 from pointcarlo.tasks.prediction import Prediction, Request
-from pointcarlo.tasks.scene_task import ScenePredictor, SceneTask
+from pointcarlo.tasks.scene_predictor import ScenePredictor
+from pointcarlo.tasks.scene_task import SceneTask
 
 _VEGETATION = (3, 4, 5)
 # Noise and, from 64 upwards, a producer's own artefacts.
