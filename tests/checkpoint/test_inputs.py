@@ -7,9 +7,11 @@ from pointcarlo.checkpoint.inputs import InputField, Inputs, heights_above_lowes
 
 
 @pytest.mark.parametrize("sizes", [(1.5, 4.5), (0.7, 2.8)])
-def test_heights_equal_brute_force_either_side_of_zero(real_device, sizes):
+@pytest.mark.parametrize("stray", [0, 1e5])  # too far for a full grid
+def test_heights_equal_brute_force_either_side_of_zero(real_device, sizes, stray):
     points = np.random.default_rng(0).uniform(-12, 12, (400, 3))
     points[:100] = (points[:100] / 0.7).round() * 0.7  # on the squares' edges, but for rounding
+    points[-1] += stray
     found = heights_above_lowest(torch.from_numpy(points).to(real_device), sizes)
     for size, heights in zip(sizes, found, strict=True):
         cells = np.floor(points[:, :2] / size)

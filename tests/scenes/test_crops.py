@@ -1,10 +1,11 @@
 import numpy as np
+import pytest
 import torch
 
 from pointcarlo.checkpoint.inputs import InputField, Inputs
 from pointcarlo.scenes.augment import KINDS, augment
 from pointcarlo.scenes.augment.context import Context
-from pointcarlo.scenes.crops import CropBatches
+from pointcarlo.scenes.crops import CropBatches, _Square
 from pointcarlo.scenes.reader import Chunk
 from pointcarlo.scenes.scene import NO_LABEL
 from pointcarlo.scenes.store import Store, StoredScene
@@ -83,3 +84,24 @@ def test_a_deep_networks_crops_have_ever_sparser_surroundings():
     densities = counts / np.diff(edges**2)
     assert (np.diff(densities) < 0).all()
     assert densities[0] > 10 * densities[-1]
+
+
+@pytest.mark.parametrize("most", [10**6, 300])
+def test_a_square_reads_what_numpy_does(monkeypatch, most):
+    monkeypatch.setattr("pointcarlo.scenes.store._MOST_SAMPLED", most)
+    points = np.random.default_rng(0).uniform(0, 60, (9_000, 3)) + 650_000
+    scene, centre = batches(points, np.arange(9_000) % 2)._scenes[0], points[0]
+    scene.store.columns, records = [1, 0], scene.store.records.view()
+    spans, step = scene.spans_around(centre, 12)
+    every = np.concatenate([np.arange(start, end, step) for start, end in spans])
+    expected = every[np.random.default_rng(1).random(len(every), np.float32) < 0.4]
+    assert (step > 1) == (most == 300)
+
+    square = _Square(scene, records, centre, 12)
+    rows, squares = square.locate(square.thinned(0.4, np.random.default_rng(1)))
+    crop, stored = square.take(rows), scene.store.scene_of(records[expected])
+    np.testing.assert_array_equal(rows, expected)
+    np.testing.assert_array_equal(crop.points, (stored.points - centre).astype(np.float32))
+    np.testing.assert_array_equal(crop.values, stored.values)
+    np.testing.assert_array_equal(crop.targets, stored.targets)
+    np.testing.assert_array_equal(squares, np.square(crop.points[:, :2]).sum(axis=1))

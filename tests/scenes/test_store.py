@@ -27,6 +27,11 @@ def scene(request, monkeypatch):
     return store.StoredScene(shared, shared.add(whole))
 
 
+def around(scene, centre, radius):
+    spans, step = scene.spans_around(centre, radius)
+    return scene.store.scene_of(scene.store.records.read(spans)[::step])
+
+
 def rows_of(part):
     rows = part.values[:, 0].astype(int)
     np.testing.assert_array_equal(part.points, POINTS[rows])
@@ -36,7 +41,7 @@ def rows_of(part):
 
 def test_a_square_gives_private_copies_of_all_its_points(scene):
     centre = np.array([-2.0, 3, 0])
-    part = scene.take(scene.rows_around(centre, radius=10))
+    part = around(scene, centre, radius=10)
     x, y, _ = POINTS.T
     expected = np.flatnonzero((x >= -15) & (x < 10) & (y >= -10) & (y < 15))
     np.testing.assert_array_equal(rows_of(part), expected)
@@ -74,7 +79,7 @@ def test_validation_takes_whole_areas_and_loses_no_point(scene):
     np.testing.assert_array_equal(np.sort(rows), np.arange(len(POINTS)))
     for area in validation:
         plan = area.points[:, :2]
-        for near in (training, scene.take(scene.rows_around(area.points[0], radius=100))):
+        for near in (training, around(scene, area.points[0], radius=100)):
             others = near.points[:, :2]
             assert not ((others >= plan.min(0)) & (others <= plan.max(0))).all(axis=1).any()
 

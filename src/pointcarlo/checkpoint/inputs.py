@@ -45,14 +45,15 @@ class Inputs:
     def features(self, points: np.ndarray | Tensor, values: np.ndarray | Tensor) -> Tensor:
         """float32 [N, channels], from points [N, 3] and the fields' raw values [N, fields]."""
         points, values = torch.as_tensor(points), torch.as_tensor(values)
-        columns = [points.new_ones(len(points), dtype=torch.float32)]
+        features = points.new_ones(len(points), self.channels, dtype=torch.float32)
+        columns = iter(features[:, column] for column in range(1, self.channels))
         for heights in heights_above_lowest(points, self.height_cells):
             # The logarithm keeps both a kerb and a tower in range.
-            columns.append(heights.float().div_(self.height_scale).log1p_())
+            next(columns).copy_(heights.float().div_(self.height_scale).log1p_())
         for field, raw in zip(self.fields, values.T, strict=True):
             scaled = (raw - field.offset).div_(field.scale).nan_to_num_()
-            columns.append(scaled.clamp_(-_FIELD_LIMIT, _FIELD_LIMIT).float())
-        return torch.stack(columns, dim=1)
+            next(columns).copy_(scaled.clamp_(-_FIELD_LIMIT, _FIELD_LIMIT))
+        return features
 
 
 def heights_above_lowest(points: Tensor, cells: Sequence[float]) -> Iterator[Tensor]:
@@ -62,6 +63,12 @@ def heights_above_lowest(points: Tensor, cells: Sequence[float]) -> Iterator[Ten
     """
     if not cells:
         return
+    if points.is_cpu and len(points) and points.dtype in (torch.float32, torch.float64):
+        from pointcarlo.checkpoint import inputs_cpu
+
+        if (heights := inputs_cpu.heights_above_lowest(points.detach().numpy(), cells)) is not None:
+            yield from torch.from_numpy(heights)
+            return
     keys, cell_of_point, lowest = _lowest_in_cells(points, points[:, 2], cells[0])
     columns = (keys + _COLUMN_STRIDE // 2) // _COLUMN_STRIDE
     places = torch.stack([columns, keys - columns * _COLUMN_STRIDE], dim=1)

@@ -110,46 +110,67 @@ class CropBatches(torch.utils.data.Dataset[Batch]):
         radius = math.sqrt(size / (math.pi * density * keep))
         radius = min(max(radius, least_radius * self._spacing), _MAX_RADIUS * self._spacing)
 
-        rows = scene.rows_around(centre, radius)
-        rows = rows[rng.random(len(rows), dtype=np.float32) < keep]
-        local = scene.offsets(rows, centre)
-        inside = np.flatnonzero(_squared_distances(local) <= radius**2)
+        square = _Square(scene, scene.store.records.view(), centre, radius)
+        rows, squares = square.locate(square.thinned(keep, rng))
+        rows = rows.compress(squares <= radius**2)
         most = min(room, round(2 * size))
         if radius < self._context:
             crowd = _SURROUNDING_SHARE * self._crop_points * log_uniform(rng, 0.6, 2.5)
             share = min(keep, crowd / radius**2 / density)
-            far, offsets = self._surroundings(scene, centre, radius, share, crowd / density, rng)
-            inside = np.r_[inside, len(rows) + np.arange(len(far))]
-            rows, local, most = np.r_[rows, far], np.r_[local, offsets], min(room, most + len(far))
-        if len(inside) > most:
-            inside = np.sort(rng.choice(inside, most, replace=False, shuffle=False))
-        return scene.take(rows[inside])._replace(points=local.take(inside, axis=0))
+            far = self._surroundings(square, share, crowd / density, rng)
+            rows, most = np.concatenate([rows, far]), min(room, most + len(far))
+        if len(rows) > most:
+            rows = rows.take(np.sort(rng.choice(len(rows), most, replace=False, shuffle=False)))
+        return square.take(rows)
 
     def _surroundings(
-        self,
-        scene: StoredScene,
-        centre: np.ndarray,
-        inner: float,
-        share: float,
-        area: float,
-        rng: np.random.Generator,
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Rows and offsets. At a distance d, `area` / d² of the points stay, up to `share`."""
+        self, square: "_Square", share: float, area: float, rng: np.random.Generator
+    ) -> np.ndarray:
+        """Rows beyond the disc. At a distance d, `area` / d² of the points stay, up to `share`."""
         parts = []
         # Ring by ring, so that few of the points that are read are dropped.
-        while inner < self._context:
+        while (inner := square.radius) < self._context:
             outer, drawn = min(2 * inner, self._context), min(share, area / inner**2)
-            rows = scene.rows_around(centre, outer)
-            picks = rng.geometric(drawn, math.ceil(1.1 * drawn * len(rows))).cumsum() - 1
-            rows = rows[picks[picks < len(rows)]]
-            squares = _squared_distances(local := scene.offsets(rows, centre))
+            square = _Square(square.scene, square.records, square.centre, outer)
+            picks = rng.geometric(drawn, math.ceil(1.1 * drawn * square.count)).cumsum() - 1
+            rows, squares = square.locate(picks[picks < square.count])
             stays = rng.random(len(rows), dtype=np.float32) * drawn * squares < area
-            kept = np.flatnonzero(stays & (squares > inner**2) & (squares <= outer**2))
-            parts.append((rows[kept], local.take(kept, axis=0)))
-            inner = outer
-        rows, local = map(np.concatenate, zip(*parts, strict=True))
-        return rows, local
+            parts.append(rows.compress(stays & (squares > inner**2) & (squares <= outer**2)))
+        return np.concatenate(parts)
 
 
-def _squared_distances(offsets: np.ndarray) -> np.ndarray:
-    return offsets[:, 0] ** 2 + offsets[:, 1] ** 2
+class _Square:
+    """The `count` rows of a square that covers a disc. `records` are those of the scene's store."""
+
+    def __init__(
+        self, scene: StoredScene, records: np.ndarray, centre: np.ndarray, radius: float
+    ) -> None:
+        self.scene, self.records, self.centre, self.radius = scene, records, centre, radius
+        self._spans, self._step = spans, step = scene.spans_around(centre, radius)
+        self.count = int(((spans[:, 1] - spans[:, 0] + step - 1) // step).sum())
+
+    def thinned(self, share: float, rng: np.random.Generator) -> np.ndarray:
+        """A random share of the numbers below `count`."""
+        from pointcarlo.scenes.crops_cpu import thin
+
+        picks = np.empty(self.count, np.intp)
+        return picks[: thin(rng, np.float32(share), picks)]
+
+    def locate(self, picks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Turns ascending numbers below `count` into rows. Also gives their squared distances."""
+        from pointcarlo.scenes.crops_cpu import locate
+
+        squares = np.empty(len(picks), np.float32)
+        locate(self.records["point"], self._spans, self._step, self.centre, picks, squares)
+        return picks, squares
+
+    def take(self, rows: np.ndarray) -> Scene:
+        """Any rows of the store, in float32 round the centre."""
+        from pointcarlo.scenes.crops_cpu import gather
+
+        stored = self.records["point"], self.records["values"], self.records["label"]
+        columns = np.array(self.scene.store.columns, np.intp)
+        points, values = (np.empty((len(rows), n), np.float32) for n in (3, len(columns)))
+        targets = np.empty(len(rows), stored[2].dtype)
+        gather(stored, rows, self.centre, columns, (points, values, targets))
+        return Scene(points, values, targets)

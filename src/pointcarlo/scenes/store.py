@@ -144,27 +144,15 @@ class StoredScene:
         parts = (sizes.cumsum() - sizes) // size
         return (self.store.records.read(spans[parts == part]) for part in np.unique(parts))
 
-    def rows_around(self, centre: np.ndarray, radius: float) -> np.ndarray:
-        """The rows in a square that covers the disc, or an even sample if they are millions."""
+    def spans_around(self, centre: np.ndarray, radius: float) -> tuple[np.ndarray, int]:
+        """The rows [spans, 2] of a square that covers the disc, and a step to thin out millions."""
         spans = self._spans(self._square(centre, math.ceil(radius / self.store.cell)))
-        step = _stride_for(int(np.diff(spans).sum()))
-        return np.concatenate([np.arange(start, end, step) for start, end in spans.tolist()])
+        return spans, _stride_for(int((spans[:, 1] - spans[:, 0]).sum()))
 
     def density_around(self, centre: np.ndarray) -> float:
         return (
             float(np.diff(self._spans(self._square(centre, 1))).sum()) / (3 * self.store.cell) ** 2
         )
-
-    def take(self, rows: np.ndarray) -> Scene:
-        return self.store.scene_of(self.store.records.view().take(rows))
-
-    def offsets(self, rows: np.ndarray, centre: np.ndarray) -> np.ndarray:
-        """float32 [rows, 3]. Column by column, since NumPy is slow over rows of three."""
-        points = self.store.records.view().take(rows)["point"]
-        offsets = np.empty(points.shape, np.float32)
-        for axis in range(3):
-            np.subtract(points[:, axis], centre[axis], out=offsets[:, axis])
-        return offsets
 
     def random_point(self, group: int, rng: np.random.Generator) -> np.ndarray:
         assert self.store.ranks

@@ -22,6 +22,7 @@ from pointcarlo.checkpoint.inputs import Inputs
 from pointcarlo.checkpoint.model import outline
 from pointcarlo.datasets.batch import Batch
 from pointcarlo.datasets.entry import Entry
+from pointcarlo.datasets.loader import load
 from pointcarlo.datasets.source import label_fields
 from pointcarlo.models._registry import parameters_of
 from pointcarlo.models._unet import WITHIN_RADIUS, UNet
@@ -343,13 +344,7 @@ class SceneData:
     def batches(
         self, numbers: Iterator[int], device: torch.device, workers: int
     ) -> Iterable[Batch]:
-        return torch.utils.data.DataLoader(
-            self.crops(),
-            None,
-            sampler=numbers,
-            num_workers=workers,
-            pin_memory=device.type == "cuda",
-        )
+        return load(self.crops(), numbers, self.options.batch_points, device, workers)
 
     def validate(self, model: Model, device: torch.device) -> AnyScores:
         runner = SceneRunner(model, device, partial(self.task.decode, self.config))

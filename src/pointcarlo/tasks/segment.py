@@ -108,6 +108,14 @@ class Segment(SceneTask):
 
     def encode(self, config: Config, labels: np.ndarray) -> np.ndarray:
         """An index among the classes, which the sets follow."""
+        if len(labels) > _MAX_CLASSES and labels.max() < _MAX_CLASSES:  # a table is faster
+            targets = self._indices(config, np.arange(_MAX_CLASSES)).take(labels, mode="clip")
+            if len(rows := np.flatnonzero(labels < 0)):
+                targets[rows] = self._indices(config, labels[rows])
+            return targets
+        return self._indices(config, labels)
+
+    def _indices(self, config: Config, labels: np.ndarray) -> np.ndarray:
         order = np.argsort(groups := self.groups(config), kind="stable")
         labels = config.relabelling.merged(labels)  # simulated points have not been merged
         codes = np.array(groups, labels.dtype)[order]

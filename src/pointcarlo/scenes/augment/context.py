@@ -1,7 +1,9 @@
 """What the kinds of augmentation share: the model that they train, and a little geometry."""
 
 import math
+from bisect import bisect
 from collections.abc import Collection, Sequence
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +12,8 @@ from pointcarlo.checkpoint.inputs import InputField
 from pointcarlo.scenes.scene import Scene
 
 OTHER, NOISE, WATER, WIRE, BRIDGE = 1, 7, 9, 14, 17
+# The shapes of roofs.
+GABLED, HIPPED, LEANING, FLAT = range(4)
 
 
 class Returns(NamedTuple):
@@ -21,19 +25,19 @@ class Returns(NamedTuple):
     def set(
         self,
         values: np.ndarray,
-        rows: np.ndarray,
+        rows: np.ndarray | slice,
         number: np.ndarray | int,
         total: np.ndarray | int,
     ) -> None:
         for column, value in ((self.number, number), (self.total, total)):
             if column is not None:
-                values[rows, column] = value
+                values[:, column][rows] = value
 
     def make_single(self, values: np.ndarray, rows: np.ndarray) -> None:
         """Return 1 of 1, but still 0 in a file that has no return numbers."""
         for column in (self.number, self.total):
             if column is not None:
-                values[rows, column] = np.minimum(values[rows, column], 1)
+                values[:, column][rows] = np.minimum(values[:, column][rows], 1)
 
     def is_first(self, values: np.ndarray) -> np.ndarray:
         """One point for each pulse, as far as the model's inputs tell."""
@@ -68,9 +72,44 @@ class Frame(NamedTuple):
         return np.stack([east + self.centre[0], north + self.centre[1], z], 1, dtype=np.float32)
 
 
+class Plan:
+    """A crop's points in plan, laid out for finding those in many rectangles."""
+
+    def __init__(self, points: np.ndarray) -> None:
+        from pointcarlo.ops.runtime.simd import LANES
+        from pointcarlo.scenes.augment.cpu import within
+
+        size = math.ceil(len(points) / LANES) * LANES
+        self._within, self._plan = within, np.full((2, size), np.nan, np.float32)
+        self._plan[:, : len(points)] = points.T[:2]
+        self._rows, self._places = np.empty(size, np.intp), np.empty((2, size))
+
+    def within(
+        self, frame: Frame, half_length: float, half_width: float
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The rows round the frame's centre, and their places [2, rows] along and across it.
+
+        The next call overwrites both.
+        """
+        x, y, _ = frame.centre.tolist()
+        box = x, y, math.cos(frame.heading), math.sin(frame.heading), half_length, half_width
+        count = self._within(self._plan, box, self._rows, self._places)
+        return self._rows[:count], self._places[:, :count]
+
+
 def along(x: np.ndarray, y: np.ndarray, heading: float) -> np.ndarray:
     # Column by column: a matrix product would start BLAS threads in every loader process.
     return x * math.cos(heading) + y * math.sin(heading)
+
+
+def uniform(rng: np.random.Generator, low: float, high: float) -> float:
+    """What `rng.uniform` gives, in a quarter of its time."""
+    return low + (high - low) * rng.random()
+
+
+def pick(rng: np.random.Generator, shares: Sequence[float]) -> int:
+    """What `rng.choice(len(shares), p=shares)` gives, in a tenth of its time."""
+    return min(bisect(list(accumulate(shares)), rng.random()), len(shares) - 1)
 
 
 def log_uniform(rng: np.random.Generator, low: float, high: float) -> float:
@@ -84,6 +123,16 @@ def highest_nearby(points: np.ndarray, cell: float) -> np.ndarray:
     highest = np.full(cells.max() + 1, -np.inf, np.float32)
     np.maximum.at(highest, cells, points[:, 2])
     return highest[cells]
+
+
+def only(crop: Scene, stays: np.ndarray) -> Scene:
+    """A copy of the points in the mask."""
+    from pointcarlo.scenes.augment.cpu import compress
+
+    count = np.count_nonzero(stays)
+    out = tuple(np.empty((count + 1, *array.shape[1:]), array.dtype) for array in crop)
+    compress(stays, tuple(crop), out)
+    return Scene(*(array[:count] for array in out))
 
 
 def joined(*parts: Scene) -> Scene:

@@ -4,16 +4,16 @@ import math
 
 import numpy as np
 
-from pointcarlo.scenes.augment.context import Context, along
+from pointcarlo.scenes.augment.context import Context, along, pick
 from pointcarlo.scenes.scene import Scene
 
 _WITH_BANKS_SHARE = 0.3
 
 
 def reshape(crop: Scene, context: Context, rng: np.random.Generator) -> Scene:
-    (x, y, z), spacing = crop.points.T, context.spacing
+    (x, y, z), spacing = np.ascontiguousarray(crop.points.T), context.spacing
     # A shear and not a tilt: walls and trunks stay upright on a slope.
-    steepness = rng.choice([0.02, 0.12, 0.4], p=[0.6, 0.3, 0.1]).item()
+    steepness = (0.02, 0.12, 0.4)[pick(rng, (0.6, 0.3, 0.1))]
     z *= rng.triangular(0.6, 1, 1.3) if "stretch" in context.kinds else 1
     z += x * rng.normal(0, steepness) + y * rng.normal(0, steepness)
     for _ in range(rng.integers(3)):
@@ -27,4 +27,5 @@ def reshape(crop: Scene, context: Context, rng: np.random.Generator) -> Scene:
             place = np.abs(place) - rng.uniform(4, 20) * spacing
         height = rng.uniform(-8, 8) * spacing
         z += height * np.clip(place / (abs(height) * rng.uniform(0.3, 2.5) + spacing / 2), 0, 1)
+    crop.points[:, 2] = z
     return crop

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from pointcarlo.scenes.augment.context import Context, highest_nearby, log_uniform
+from pointcarlo.scenes.augment.context import Context, highest_nearby, log_uniform, only
 from pointcarlo.scenes.scene import Scene
 
 _LOWEST_CROWN = 1.0
@@ -14,7 +14,7 @@ def close(crop: Scene, context: Context, rng: np.random.Generator) -> Scene:
     depths = highest_nearby(crop.points, rng.uniform(0.7, 1.5)) - crop.points[:, 2]
     depths = np.maximum(depths - _LOWEST_CROWN, 0) / log_uniform(rng, 0.3, 3)
     chances = np.maximum(np.exp(-depths), log_uniform(rng, 0.001, 0.1))
-    crop = crop.take(np.flatnonzero(rng.random(len(chances), dtype=np.float32) < chances))
+    crop = only(crop, rng.random(len(chances), dtype=np.float32) < chances)
     context.returns.make_single(
         crop.values, np.flatnonzero(rng.random(len(crop.points), dtype=np.float32) < rng.random())
     )

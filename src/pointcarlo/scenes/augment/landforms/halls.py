@@ -6,7 +6,7 @@ import numpy as np
 
 from pointcarlo._classes import BUILDING, GROUND
 from pointcarlo.scenes.augment.context import Context, Frame, echoes, joined, log_uniform
-from pointcarlo.scenes.augment.houses import Wing, wall_echoes
+from pointcarlo.scenes.augment.houses import Wing, roofs, wall_echoes
 from pointcarlo.scenes.augment.landforms import surface
 from pointcarlo.scenes.scene import Scene
 from pointcarlo.scenes.store import cell_keys
@@ -26,7 +26,7 @@ def add(crop: Scene, context: Context, rng: np.random.Generator) -> Scene:
     frame = Frame(frame.centre * np.array([0.6, 0.6, 1], np.float32), frame.heading)
     wings = _design(rng.triangular(least, 0.3 * least + 0.7 * widest, widest), rng)
     along, across = frame.into(crop.points)
-    depth = np.max([np.minimum(*wing.inset(along, across)) for wing in wings], axis=0)
+    top, depth = roofs(wings, (along, across)).astype(np.float32)
     if not 0 < np.count_nonzero(depth > 0) < 0.9 * len(depth):
         return crop
 
@@ -38,10 +38,9 @@ def add(crop: Scene, context: Context, rng: np.random.Generator) -> Scene:
 
     heights = floor + surface.roughness(len(depth), rng)
     under = np.flatnonzero(depth > 0)
-    heights[under] += _roof(wings, along[under], across[under], depth[under], rng)
+    heights[under] += _roof(top[under], along[under], across[under], depth[under], rng)
     crop = surface.cover(crop, context, depth > -yard, heights, GROUND)
-    along, across = frame.into(crop.points)
-    depth = np.max([np.minimum(*wing.inset(along, across)) for wing in wings], axis=0)
+    depth = roofs(wings, frame.into(crop.points))[1]
     crop.targets[roof := np.flatnonzero(depth > 0)] = BUILDING
     if not len(roof) or rng.random() < 0.35:
         return crop
@@ -67,13 +66,13 @@ def _design(half_width: float, rng: np.random.Generator) -> list[Wing]:
 
 
 def _roof(
-    wings: list[Wing],
+    roof: np.ndarray,
     along: np.ndarray,
     across: np.ndarray,
     depth: np.ndarray,
     rng: np.random.Generator,
 ) -> np.ndarray:
-    roof = np.max([wing.roof(along, across) for wing in wings], axis=0)
+    """The bare roof's heights, with what stands on it."""
     if rng.random() < 0.35:  # a parapet
         roof += (depth < rng.uniform(0.3, 0.7)) * rng.uniform(0.2, 1.2)
     if rng.random() < 0.25:  # bays, or a sawtooth

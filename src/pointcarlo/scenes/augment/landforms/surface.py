@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from pointcarlo._classes import BUILDING, GROUND
-from pointcarlo.scenes.augment.context import Context, Frame, along, echoes, joined
+from pointcarlo.scenes.augment.context import Context, Frame, along, echoes, joined, only
 from pointcarlo.scenes.scene import Scene
 
 # A number for each place in plan.
@@ -30,22 +30,16 @@ def half_extent(crop: Scene) -> float:
 
 def ground_heights(crop: Scene) -> np.ndarray:
     """The height of the ground under each point, from a grid. The crop must have ground."""
-    cell = max(2 * half_extent(crop) / _CELLS_ACROSS, 1.5)
-    u, v = ((axis - axis.min()) / cell + 1 for axis in crop.points.T[:2])
-    shape, is_ground = (int(u.max()) + 3, int(v.max()) + 3), crop.targets == GROUND
-    cells = (u + 0.5).astype(np.intp)[is_ground] * shape[1] + (v + 0.5).astype(np.intp)[is_ground]
-    sums, counts = (
-        np.bincount(cells, weights, math.prod(shape)).reshape(shape)
-        for weights in (crop.points[is_ground, 2], None)
-    )
-    grid = _means(sums, counts).astype(np.float32).ravel()
-    corner = u.astype(np.intp) * shape[1] + v.astype(np.intp)
-    u, v = u - np.floor(u), v - np.floor(v)
-    west, east = (
-        (1 - v) * grid.take(first) + v * grid.take(first + 1)
-        for first in (corner, corner + shape[1])
-    )
-    return (1 - u) * west + u * east
+    from pointcarlo.scenes.augment.cpu import interpolate, total_in_cells
+
+    plan = np.ascontiguousarray(crop.points.T[:2])
+    plan -= plan.min(axis=1, keepdims=True)
+    plan /= max(float(plan.max(axis=1).sum()) / 2 / _CELLS_ACROSS, 1.5)
+    plan += 1
+    sums, counts = np.zeros((2, *(plan.max(axis=1).astype(int) + 3)))
+    total_in_cells(plan, crop.points, (crop.targets == GROUND).nonzero()[0], sums, counts)
+    interpolate(_means(sums, counts).astype(np.float32), plan, heights := np.empty_like(plan[0]))
+    return heights
 
 
 def _means(sums: np.ndarray, counts: np.ndarray) -> np.ndarray:
@@ -69,9 +63,9 @@ def cover(
     """Within the mask, each pulse ends on a new surface. `heights` has a value for each point."""
     rows = np.flatnonzero(where)
     hidden = where & ~context.returns.is_first(crop.values)
-    crop.points[rows, 2], crop.targets[rows] = heights[rows], code
+    crop.points[:, 2][rows], crop.targets[rows] = heights[rows], code
     context.returns.make_single(crop.values, rows)
-    return crop.take(np.flatnonzero(~hidden))
+    return only(crop, ~hidden)
 
 
 def winding(size: float, rng: np.random.Generator, straight_share: float = 0.3) -> Field:
@@ -90,12 +84,16 @@ def outside_box(
     """The distance to a rectangle with rounded corners. With no rounding, it is mitred."""
     first = np.maximum(np.abs(along) - half_length + rounding, 0)
     second = np.maximum(np.abs(across) - half_width + rounding, 0)
-    return np.hypot(first, second) - rounding if rounding else np.maximum(first, second)
+    return np.sqrt(first**2 + second**2) - rounding if rounding else np.maximum(first, second)
 
 
 def cuts_buildings(crop: Scene, steps: Field) -> bool:
-    x, y, _ = crop.points[crop.targets == BUILDING].T
-    return bool(np.count_nonzero(steps(x, y) % 1) > _MOST_BUILDING_POINTS_CUT)
+    x, y, _ = crop.points.compress(crop.targets == BUILDING, axis=0).T
+    return bool(np.count_nonzero(_is_on_face(steps(x, y))) > _MOST_BUILDING_POINTS_CUT)
+
+
+def _is_on_face(climbed: np.ndarray) -> np.ndarray:
+    return climbed > np.floor(climbed)
 
 
 def stairs(place: np.ndarray, count: int, face: float | np.ndarray, tread: float) -> np.ndarray:
@@ -111,15 +109,15 @@ def face_width(height: float, rng: np.random.Generator) -> float:
 def carve(crop: Scene, steps: Field, height: float, rng: np.random.Generator) -> Scene:
     """Raises each point by `height` for each step. Slanting pulses give the faces more echoes."""
     x, y, z = crop.points.T
-    climbed = steps(x, y)
-    on_face = np.flatnonzero((climbed % 1 > 0) & (crop.targets == GROUND))
+    climbed = steps(x.copy(), y.copy())
+    on_face = np.flatnonzero(_is_on_face(climbed) & (crop.targets == GROUND))
     rows = on_face.repeat(rng.integers(4) * (rng.random() < 0.6))[: len(x) // 4]
-    extra = crop.points[rows]
+    extra = crop.points.take(rows, axis=0)
     extra[:, :2] += rng.normal(0, 0.4, (len(rows), 2))
     extra_climbed = steps(extra[:, 0], extra[:, 1])
     extra[:, 2] += height * extra_climbed
     z += height * climbed
     rubble = rng.uniform(0, 0.5) ** 2
     crop.points[on_face] += rng.normal(0, rubble, (len(on_face), 3)) * (1, 1, 0.3)
-    kept = extra_climbed % 1 > 0
+    kept = _is_on_face(extra_climbed)
     return joined(crop, echoes(crop, rows[kept], extra[kept], GROUND))
