@@ -26,7 +26,8 @@ from triton.compiler import ASTSource
 import pointcarlo as pc
 from pointcarlo import pyg
 from pointcarlo.ops.conv import balance
-from pointcarlo.ops.runtime import dispatch, gpu
+from pointcarlo.ops.norm.api import padded_batch_norm
+from pointcarlo.ops.runtime import dispatch, gpu, padding
 
 POINTERS = {
     torch.int8: "*i8",
@@ -130,6 +131,17 @@ def tour_of_variants():
         layer(torch.ones(50, 16, dtype=torch.float16), transposed).sum().backward()
 
 
+def tour_of_padding():
+    for dtype, channels in ((torch.float32, 5), (torch.bfloat16, 48)):
+        sizes = padding.Padding([64, 64, 8, 500])
+        sizes.reserve_rows(torch.tensor([50]))
+        with padding.padded(sizes):
+            pc.Hierarchy(torch.rand(64, 3), [0.3]).neighbors(0, 0, 0.3)
+            running = torch.zeros(channels), torch.ones(channels)
+            out = padded_batch_norm(ones(64, channels, dtype=dtype), *running, training=True)
+            out.sum().backward()
+
+
 def main(capabilities):
     os.environ.update(DISABLE_LLVM_OPT="1", DISABLE_PTXAS_OPT="1", TRITON_DISABLE_LINE_INFO="1")
     triton.knobs.cache.dir += "/pointcarlo-unoptimised"
@@ -141,6 +153,8 @@ def main(capabilities):
     tour(torch.float32, torch.float32)
     tour(torch.float64, torch.bfloat16)
     tour_of_variants()
+    pc.ops.grid_sort(torch.rand(50, 3), 1e-4)  # wide keys
+    tour_of_padding()
 
 
 if __name__ == "__main__":

@@ -164,17 +164,16 @@ def _coordinates(name: str, value: Array) -> Tensor:
 
 
 def _extremes(points: Tensor, batch: Tensor | None) -> tuple[list[float], list[float], int, int]:
-    """The box round all points and the range of the ids, in one transfer from the device."""
+    """The box round all points and the range of the ids. The GPU is awaited once."""
     if len(points) == 0:
         return [0.0] * 3, [0.0] * 3, 0, 0
     if points.is_cpu:
         points = _fold_extremes(points)
-    parts = list(torch.aminmax(points, dim=0))
-    if batch is not None:
-        parts.append(torch.stack(torch.aminmax(batch)))  # ids within the limit are exact as floats
-    values = torch.cat(parts).tolist()
-    least_id, most_id = values[6:] or (0, 0)
-    return values[:3], values[3:6], int(least_id), int(most_id)
+    box, ids = points.new_empty(2, 3), None if batch is None else batch.new_empty(2)
+    torch.aminmax(points, dim=0, out=box.unbind())
+    if batch is not None and ids is not None:
+        torch.aminmax(batch, out=ids.unbind())
+    return *box.tolist(), *((0, 0) if ids is None else ids.tolist())
 
 
 def _fold_extremes(points: Tensor, fold: int = 64) -> Tensor:

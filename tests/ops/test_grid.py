@@ -42,6 +42,13 @@ def test_grid_equals_numpy(device, dtype, relative, size):
     assert_sorted_like_numpy(random_clouds(300, 3, device, dtype), size, relative)
 
 
+@pytest.mark.parametrize("ids", [(0, 1, 2, 3), (3, 0, 2, 1), (1, 3, 0, 1)])
+def test_clouds_that_lie_in_runs_are_sorted_too(kernel_device, ids):
+    batch = torch.tensor(ids).repeat_interleave(torch.tensor([150, 270, 128, 30]))
+    clouds = pc.Clouds(torch.rand(len(batch), 3), batch).to(kernel_device)
+    assert_sorted_like_numpy(clouds, 0.4, False)
+
+
 def test_a_large_grid_is_stable_across_chunks(real_device):
     assert_sorted_like_numpy(random_clouds(300_000, 3, real_device), 0.04, relative=True)
 

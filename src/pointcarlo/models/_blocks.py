@@ -2,11 +2,14 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from pointcarlo.nn import BasisConv
+from pointcarlo.ops.norm.api import padded_batch_norm
+from pointcarlo.ops.runtime import padding
 from pointcarlo.ops.runtime.products import product_rows, with_rows
 from pointcarlo.structures import Neighbors
 
@@ -47,9 +50,24 @@ class ReLU(nn.ReLU):
         )
 
 
+class _Activation(nn.Sequential):
+    """In a CUDA graph, the norm's kernels apply the ReLU too."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        if padding.active() and [*map(type, self)] == [BatchNorm, ReLU, nn.Dropout]:
+            norm: Any = self[0]
+            if norm.training and norm.track_running_stats and norm.momentum is not None:
+                state = norm.running_mean, norm.running_var, norm.weight, norm.bias
+                out = padded_batch_norm(input, *state, True, norm.momentum, norm.eps, relu=True)
+                if out is not None:
+                    norm.num_batches_tracked.add_(1)
+                    return self[2](out)
+        return super().forward(input)
+
+
 def activation(channels: int, dropout: float = 0.0) -> nn.Sequential:
     """Batch norm, ReLU and dropout."""
-    return nn.Sequential(BatchNorm(channels), ReLU(inplace=True), nn.Dropout(dropout))
+    return _Activation(BatchNorm(channels), ReLU(inplace=True), nn.Dropout(dropout))
 
 
 def dense(in_channels: int, out_channels: int) -> nn.Sequential:
@@ -73,6 +91,14 @@ def check_levels(spacings: Sequence[float], width: int) -> None:
         raise ValueError(f"spacings must be positive and increasing, got {spacings}")
     if width < 2 or width % 2:
         raise ValueError(f"width must be a positive even number, got {width}")
+
+
+def per_cloud(scores: Tensor, owners: Tensor, num_clouds: int) -> Tensor:
+    """Row i of `scores` becomes row `owners[i]`. Clouds that own none get zeros."""
+    if (is_true := padding.is_true_row(owners)) is not None:
+        scores = scores.where(is_true[:, None], 0)
+    # No two true rows share an owner, so the order of adding does not matter.
+    return scores.new_zeros(num_clouds, scores.shape[1]).index_add(0, owners, scores)
 
 
 def head(in_channels: int, hidden: int, num_classes: int, dropout: float) -> nn.Sequential:

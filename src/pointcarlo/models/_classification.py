@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from pointcarlo.hierarchy import Hierarchy
-from pointcarlo.models._blocks import BatchNorm, activation, head
+from pointcarlo.models._blocks import BatchNorm, activation, head, per_cloud
 from pointcarlo.models._registry import register
 from pointcarlo.models._table import INPUT, WHOLE_CLOUD, Row, Trunk
 from pointcarlo.structures import Clouds
@@ -40,7 +40,7 @@ class _Branch(nn.Module):
         scores = self.head(self.trunk(features, levels))
         last = levels[len(_SPACINGS)]
         # The level keeps the input's order of points, which need not be the order of clouds.
-        return scores.new_zeros(last.num_clouds, scores.shape[1]).index_copy(0, last.batch, scores)
+        return per_cloud(scores, last.batch, last.num_clouds)
 
 
 @register
@@ -144,5 +144,5 @@ class MCClassH(nn.Module):
         levels = Hierarchy(clouds, _SPACINGS, relative=True)
         fine = self.fine(features, levels)
         coarse = self.coarse(features[levels.indices(1)], levels)
-        fine_share = int(torch.randint(3, (), device="cpu")) if self.training else 1
+        fine_share = torch.randint(3, (), device=fine.device) if self.training else 1
         return fine_share * fine + (2 - fine_share) * coarse

@@ -7,8 +7,9 @@ import torch
 from torch import Tensor, nn
 
 from pointcarlo.hierarchy import Hierarchy
-from pointcarlo.models._blocks import ConvBlock, check_levels, dense, head
+from pointcarlo.models._blocks import ConvBlock, check_levels, dense, head, per_cloud
 from pointcarlo.models._registry import register
+from pointcarlo.ops.runtime.padding import chosen_rows, is_true_row
 from pointcarlo.structures import Clouds
 
 # Radii, in spacings of the level that a convolution ends on. Saved models depend on these values.
@@ -63,7 +64,9 @@ class Encoder(nn.Module):
             for fine, spacing in enumerate(self.spacings)
         ]
         # Empty clouds must not reach the head, whose batch norm would count them.
-        present, owners = levels[-1].batch.unique(return_inverse=True)
+        owners = levels[-1].batch
+        is_present = owners.new_zeros(clouds.num_clouds, dtype=torch.bool).index_fill_(0, owners, 1)
+        present = chosen_rows(is_present)
         features = self.embed(features)
         for down, within, (between, around) in zip(self.down, self.within, searches, strict=True):
             features = down(features, between)
@@ -72,7 +75,9 @@ class Encoder(nn.Module):
         features = self.widen(features)
         wide = features.to(torch.promote_types(features.dtype, torch.float32))
         # They follow a ReLU, so zero is a floor.
-        greatest = wide.new_zeros(len(present), wide.shape[1])
+        if (is_true := is_true_row(wide)) is not None:
+            wide = wide * is_true[:, None]
+        greatest = wide.new_zeros(clouds.num_clouds, wide.shape[1])
         greatest = greatest.scatter_reduce(0, owners[:, None].expand_as(wide), wide, "amax")
-        scores = self.head(greatest.to(features.dtype))
-        return scores.new_zeros(clouds.num_clouds, scores.shape[1]).index_copy(0, present, scores)
+        scores = self.head(greatest.index_select(0, present).to(features.dtype))
+        return per_cloud(scores, present, clouds.num_clouds)

@@ -7,6 +7,7 @@ from pointcarlo.hierarchy import Hierarchy
 from pointcarlo.models._blocks import activation, head
 from pointcarlo.models._registry import register
 from pointcarlo.models._table import INPUT, WHOLE_CLOUD, Row, Trunk
+from pointcarlo.ops.runtime.padding import any_of
 from pointcarlo.structures import Clouds
 
 
@@ -63,8 +64,10 @@ class MCSeg(nn.Module):
     def _one_hot(self, categories: Tensor | None, clouds: Clouds) -> Tensor:
         if categories is None:
             return clouds.points.new_zeros(clouds.num_clouds, self.num_categories)
-        one_hot = categories[..., None] == torch.arange(self.num_categories).to(categories.device)
-        if categories.shape != (clouds.num_clouds,) or not one_hot.any(dim=1).all():
+        one_hot = categories[..., None] == torch.arange(
+            self.num_categories, device=categories.device
+        )
+        if categories.shape != (clouds.num_clouds,) or any_of(~one_hot.any(dim=1)):
             raise ValueError(
                 f"categories must hold one integer from 0 to {self.num_categories - 1} "
                 f"for each of the {clouds.num_clouds} clouds"

@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+from pointcarlo.ops.runtime.padding import chosen_rows
+
 # Odd, so that a voxel's key is a 64-bit hash. Two voxels all but never share one.
 _STRIDES = (0x2545F4914F6CDD1D, 0x1B03738712FAD5C9, 0x369DEA0F31A53F85)
 
@@ -20,6 +22,14 @@ def voxel_sample(points: Tensor, side: float, batch: Tensor | None = None) -> Te
         place = along / points.new_full((), side)
         keys.add_((cells := place.floor()).long(), alpha=stride)
         distances += place.sub_(cells).sub_(0.5).square_()
-    keys, voxels = keys.unique(return_inverse=True)
-    least = distances.new_full(keys.shape, torch.inf).scatter_reduce_(0, voxels, distances, "amin")
-    return (distances == least.take(voxels)).nonzero()[:, 0]
+    least = torch.full_like(distances, torch.inf)
+    least.scatter_reduce_(0, voxels := _numbered(keys), distances, "amin")
+    return chosen_rows(distances == least.take(voxels))
+
+
+def _numbered(keys: Tensor) -> Tensor:
+    if keys.is_cpu:
+        return keys.unique(return_inverse=True)[1]
+    ordered, order = keys.sort()  # `unique` would wait for the GPU
+    numbers = (ordered.diff(prepend=ordered[:1]) != 0).cumsum(0)
+    return torch.empty_like(numbers).scatter_(0, order, numbers)

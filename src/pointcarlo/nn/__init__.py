@@ -1,8 +1,9 @@
-"""Layers, called as `layer(features, neighbors)`."""
+"""Layers, called as `layer(features, neighbors)`, and `Graphed` for whole networks."""
 
 from pointcarlo.nn.attention import NeighborAttention
 from pointcarlo.nn.basisconv import BasisConv
+from pointcarlo.nn.graphed import Graphed
 from pointcarlo.nn.kpconv import KPConv
 from pointcarlo.nn.mcconv import MCConv
 
-__all__ = ["BasisConv", "KPConv", "MCConv", "NeighborAttention"]
+__all__ = ["BasisConv", "Graphed", "KPConv", "MCConv", "NeighborAttention"]

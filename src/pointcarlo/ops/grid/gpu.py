@@ -3,32 +3,41 @@ import triton.language as tl
 from torch import Tensor
 
 from pointcarlo.ops.grid.layout import FARTHEST_CELL, RUNS, Layout, SortedPoints
-from pointcarlo.ops.runtime.gpu import ceil_div, helper, kernel, load_point
+from pointcarlo.ops.runtime.gpu import WARP, ceil_div, helper, kernel, load_point
+from pointcarlo.ops.runtime.padding import true_rows
 
-_BLOCK = 128
+_BLOCK, _FEW_BLOCKS = 128, 256
+_LAST_NARROW_KEY = tl.constexpr(2**31 - 1)
 _FARTHEST_CELL = tl.constexpr(float(FARTHEST_CELL))
 RUN_BOUNDS = tl.constexpr(2 * RUNS)
 
 
 def sort_points(points: Tensor, batch: Tensor, layout: Layout) -> SortedPoints:
-    count, keys = points.shape[0], torch.empty_like(batch)
-    order, programs = torch.empty_like(batch, dtype=torch.int32), ceil_div(count, _BLOCK)
-    # `order` first holds the keys' low halves, which sort in half the time if they are enough.
+    count, is_narrow = points.shape[0], layout.key_bits < 32  # such keys sort in half the time
+    keys = batch.new_empty(count, dtype=torch.int32 if is_narrow else torch.int64)
+    order, blocks = torch.empty_like(batch, dtype=torch.int32), ceil_div(count, _BLOCK)
+    ranges = keys.new_empty(blocks, 2)
     _cell_keys.launch(
-        programs, points, batch, layout.corners, layout.radii, keys, order, count, *layout.bits,
-        layout.margin, _BLOCK,
+        blocks, points, batch, layout.corners, layout.radii, keys, ranges, true_rows(points),
+        count, layout.radii.shape[0], *layout.bits, layout.margin, _BLOCK,
     )  # fmt: skip
-    wide_order = torch.sort(order if layout.key_bits < 32 else keys, stable=True)[1]
-    placed = SortedPoints(torch.empty_like(keys), order, points.new_empty(3, count), layout)
-    _gather.launch(programs, wide_order, points, keys, *placed[:3], count, _BLOCK)
+    placed = SortedPoints(torch.empty_like(batch), order, points.new_empty(3, count), layout)
+    if is_narrow and blocks <= _FEW_BLOCKS:
+        _sort_by_counting.launch(
+            ceil_div(count, WARP), ranges, points, keys, *placed[:3], count, WARP, _BLOCK,
+            _FEW_BLOCKS,
+        )  # fmt: skip
+    else:
+        wide_order = torch.sort(keys, stable=True)[1]
+        _gather.launch(blocks, wide_order, points, keys, *placed[:3], count, _BLOCK)
     return placed
 
 
 @kernel
 def _cell_keys(
     points: tl.tensor, batch: tl.tensor, corners: tl.tensor, radii: tl.tensor, keys: tl.tensor,
-    low_halves: tl.tensor, count: tl.int32, x_bits: tl.int32, y_bits: tl.int32, z_bits: tl.int32,
-    MARGIN: tl.constexpr, BLOCK: tl.constexpr,
+    ranges: tl.tensor, true_count: tl.tensor, count: tl.int32, clouds: tl.int64,
+    x_bits: tl.int32, y_bits: tl.int32, z_bits: tl.int32, MARGIN: tl.constexpr, BLOCK: tl.constexpr,
 ) -> None:  # fmt: skip
     point = tl.minimum(tl.program_id(0) * BLOCK + tl.arange(0, BLOCK), count - 1)
     cloud = tl.load(batch + point)
@@ -38,8 +47,12 @@ def _cell_keys(
     y = (_cell(position[1], size) - _cell(corner[1], size)) & _last(y_bits)
     z = tl.minimum(tl.maximum(_cell(position[2], size) - _cell(corner[2], size), 0), _last(z_bits))
     key = ((cloud << x_bits | x) << y_bits | y) << z_bits | z
+    if true_count is not None:  # the last key, with which the stable sort leaves padding last
+        key = tl.where(point < tl.load(true_count), key, (clouds << x_bits + y_bits + z_bits) - 1)
+    key = key.to(keys.dtype.element_ty)
     tl.store(keys + point, key)
-    tl.store(low_halves + point, key.to(tl.int32))
+    tl.store(ranges + 2 * tl.program_id(0), tl.min(key))
+    tl.store(ranges + 2 * tl.program_id(0) + 1, tl.max(key))
 
 
 @helper
@@ -64,9 +77,42 @@ def _gather(
     order: tl.tensor, coordinates: tl.tensor, count: tl.int32, BLOCK: tl.constexpr,
 ) -> None:  # fmt: skip
     place = tl.minimum(tl.program_id(0) * BLOCK + tl.arange(0, BLOCK), count - 1)
-    point = tl.load(wide_order + place)
+    _move(tl.load(wide_order + place), place, points, keys, sorted_keys, order, coordinates, count)
+
+
+@kernel
+def _sort_by_counting(
+    ranges: tl.tensor, points: tl.tensor, keys: tl.tensor, sorted_keys: tl.tensor,
+    order: tl.tensor, coordinates: tl.tensor, count: tl.int32, POINTS: tl.constexpr,
+    BLOCK: tl.constexpr, BLOCKS: tl.constexpr,
+) -> None:  # fmt: skip
+    """A point's place is the number of those before it. For few, a radix sort takes longer.
+
+    Blocks whose range of keys lies all to one side, as that of another cloud does, are not read.
+    """
+    point = tl.minimum(tl.program_id(0) * POINTS + tl.arange(0, POINTS), count - 1)
+    key, block = tl.load(keys + point), tl.arange(0, BLOCKS)
+    sizes = tl.minimum(tl.maximum(count - block * BLOCK, 0), BLOCK)
+    is_lower = tl.load(ranges + 2 * block + 1, sizes > 0, 0) < tl.min(key)
+    is_near = (sizes > 0) & ~is_lower & (tl.load(ranges + 2 * block, sizes > 0, 0) <= tl.max(key))
+    first, last = tl.min(tl.where(is_near, block, BLOCKS)), tl.max(tl.where(is_near, block, 0))
+    unread = tl.sum(tl.where(is_lower & ((block < first) | (block > last)), sizes, 0))
+
+    before = tl.zeros([POINTS, BLOCK], tl.int32)
+    for start in range(first * BLOCK, last * BLOCK + 1, BLOCK):
+        other = start + tl.arange(0, BLOCK)[None, :]
+        theirs = tl.load(keys + other, other < count, _LAST_NARROW_KEY)
+        before += (theirs - (other < point[:, None]).to(tl.int32) < key[:, None]).to(tl.int32)
+    _move(point, unread + tl.sum(before, 1), points, keys, sorted_keys, order, coordinates, count)
+
+
+@helper
+def _move(
+    point: tl.tensor, place: tl.tensor, points: tl.tensor, keys: tl.tensor, sorted_keys: tl.tensor,
+    order: tl.tensor, coordinates: tl.tensor, count: tl.tensor,
+) -> None:  # fmt: skip
     tl.store(order + place, point.to(tl.int32))
-    tl.store(sorted_keys + place, tl.load(keys + point))
+    tl.store(sorted_keys + place, tl.load(keys + point).to(tl.int64))
     position = load_point(points, point)
     for axis in tl.static_range(3):
         tl.store(coordinates + axis * count.to(tl.int64) + place, position[axis])
@@ -90,16 +136,17 @@ def nearby_runs(source: SortedPoints, query: SortedPoints) -> Tensor:
     count, sources = query.keys.shape[0], source.keys.shape[0]
     runs = query.order.new_empty(count, RUNS, 2)
     _find_runs.launch(
-        ceil_div(count, _BLOCK) * 3, source.keys, query.keys, runs, sources,
-        sources.bit_length(), count, *source.layout.bits, _BLOCK,
+        ceil_div(count, _BLOCK) * 3, source.keys, query.keys, runs, true_rows(source.keys),
+        true_rows(query.keys), sources, sources.bit_length(), count, *source.layout.bits, _BLOCK,
     )  # fmt: skip
     return runs
 
 
 @kernel
 def _find_runs(
-    keys: tl.tensor, query_keys: tl.tensor, runs: tl.tensor, sources: tl.int32, steps: tl.int32,
-    count: tl.int32, x_bits: tl.int32, y_bits: tl.int32, z_bits: tl.int32, BLOCK: tl.constexpr,
+    keys: tl.tensor, query_keys: tl.tensor, runs: tl.tensor, true_sources: tl.tensor,
+    true_count: tl.tensor, sources: tl.int32, steps: tl.int32, count: tl.int32, x_bits: tl.int32,
+    y_bits: tl.int32, z_bits: tl.int32, BLOCK: tl.constexpr,
 ) -> None:  # fmt: skip
     """A lane takes one query and one step in x, and bisects for those three runs side by side."""
     query = tl.minimum(tl.program_id(0) // 3 * BLOCK + tl.arange(0, BLOCK), count - 1)
@@ -119,4 +166,9 @@ def _find_runs(
         bounds = moved
     for run in tl.static_range(3):
         start = runs + query.to(tl.int64) * RUN_BOUNDS + (slab * 3 + run) * 2
-        tl.store(start[:, None] + tl.arange(0, 2), tl.join(bounds[2 * run], bounds[2 * run + 1]))
+        both = tl.join(bounds[2 * run], bounds[2 * run + 1])
+        if true_sources is not None:
+            both = tl.minimum(both, tl.load(true_sources).to(tl.int32))
+        if true_count is not None:
+            both = tl.where(query[:, None] < tl.load(true_count), both, 0)
+        tl.store(start[:, None] + tl.arange(0, 2), both)

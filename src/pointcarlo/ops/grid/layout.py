@@ -49,6 +49,12 @@ def axis_bits(extent: float, size: float) -> int:
     return (int(min(extent / size, 2 * FARTHEST_CELL)) + 2).bit_length()
 
 
+def even_bits(num_clouds: int) -> list[int]:
+    """For a box of any size. Keys of up to 31 bits sort in half the time."""
+    spare = max(31 - cloud_bits(num_clouds), 21)
+    return [(spare + axis) // 3 for axis in range(3)]
+
+
 def fit_bits(wanted: list[int], num_clouds: int) -> tuple[int, int, int]:
     """Takes bits from x and y first: wrapping costs a search less than clamping does."""
     x, y, z = wanted

@@ -9,8 +9,8 @@ from torch import Tensor
 
 from pointcarlo import _checks as check
 from pointcarlo.ops.boxes.api import measure
-from pointcarlo.ops.grid.layout import SEARCH_MARGIN, Layout, axis_bits, fit_bits
-from pointcarlo.ops.runtime import transforms
+from pointcarlo.ops.grid.layout import SEARCH_MARGIN, Layout, axis_bits, even_bits, fit_bits
+from pointcarlo.ops.runtime import padding, transforms
 from pointcarlo.ops.runtime.dispatch import kernels
 from pointcarlo.structures import Clouds
 
@@ -20,7 +20,7 @@ class LengthScale(NamedTuple):
 
     corners: Tensor  # [num_clouds, 3] float64
     sides: Tensor | None  # [num_clouds] float64: the unit of relative lengths, or None
-    extent: list[float]  # along each axis, in the lengths' units; known without the device
+    extent: list[float] | None  # along each axis, in the lengths' units, if the host knows it
 
     @classmethod
     def measure(cls, clouds: Clouds, relative: bool, num_clouds: int = 0) -> Self:
@@ -28,10 +28,10 @@ class LengthScale(NamedTuple):
         check.instance("relative", relative, bool)
         num_clouds = max(num_clouds, clouds.num_clouds)
         points = clouds.points.detach()
-        if relative:
+        if relative or padding.active():
             backend = kernels("boxes", points)
             corners, sides = backend.corners_and_sides(points, clouds.batch, num_clouds)
-            return cls(corners, sides, [1.0] * 3)
+            return cls(corners, sides, [1.0] * 3) if relative else cls(corners, None, None)
         corners = torch.from_numpy(np.tile(clouds._lower, (num_clouds, 1)))
         return cls(corners.to(points.device, non_blocking=True), None, _extent(clouds))
 
@@ -46,6 +46,8 @@ class LengthScale(NamedTuple):
         return self.sides * radius
 
     def wanted_bits(self, size: float) -> list[int]:
+        if self.extent is None:
+            return even_bits(self.corners.shape[0])
         return [axis_bits(extent, size) for extent in self.extent]
 
     def layout(self, radius: float, margin: float = SEARCH_MARGIN) -> Layout:
@@ -54,6 +56,8 @@ class LengthScale(NamedTuple):
 
     def warn_if_coarse(self, clouds: Clouds, radius: float) -> None:
         """Warns when most coordinates are rounded to more than 1% of the radius."""
+        if padding.active():
+            return
         if self.sides is not None:
             radius *= max(_extent(clouds)) or 1.0
         largest_safe = radius / 100 / torch.finfo(clouds.points.dtype).eps

@@ -13,6 +13,7 @@ from torch import Tensor
 from pointcarlo.ops.grid.gpu import RUN_BOUNDS, load_sorted, nearby_runs, squared_distance
 from pointcarlo.ops.grid.layout import SortedPoints
 from pointcarlo.ops.poisson.priority import LOW_HALF, MULTIPLIERS
+from pointcarlo.ops.runtime import padding
 from pointcarlo.ops.runtime.gpu import ceil_div, helper, kernel
 
 _BLOCK = 512
@@ -50,27 +51,41 @@ def sample(points: SortedPoints, priority: Tensor) -> Tensor:
     count, runs = priority.shape[0], nearby_runs(points, points)
     room = ceil_div(count, 4) * 4  # keeps each part aligned, whatever the count
     states, kept, tally = points.order.new_zeros(2 * room + 2).split_with_sizes([room, room, 2])
-    size, given_up, given_up_before = 0, 0, -1
-    while given_up != given_up_before:
-        given_up_before = given_up
+
+    def walk() -> None:
         _sample.launch(
             ceil_div(count, _TILE["POINTS"]), points.coordinates, points.order, points.keys,
-            points.layout.radii, runs, priority, states, kept, tally, count,
-            sum(points.layout.bits), **_TILE, num_warps=1, enable_fp_fusion=False,
+            points.layout.radii, runs, priority, states, kept, tally, padding.true_rows(priority),
+            count, sum(points.layout.bits), **_TILE, num_warps=1, enable_fp_fusion=False,
         )  # fmt: skip
-        size, given_up = tally.tolist()
-    return torch.nonzero_static(kept, size=size)[:, 0]
+
+    if current := padding.active():
+        walk()
+        found, abandoned = tally.long().split(1)
+        current.require(abandoned, 0)
+        size = current.reserve_rows(found)
+    else:
+        size, given_up, given_up_before = 0, 0, -1
+        while given_up != given_up_before:
+            given_up_before = given_up
+            walk()
+            size, given_up = tally.tolist()
+        padding.record(size)
+    return torch.nonzero_static(kept, size=size, fill_value=0)[:, 0]
 
 
 @kernel
 def _sample(
     coordinates: tl.tensor, order: tl.tensor, keys: tl.tensor, radii: tl.tensor, runs: tl.tensor,
-    priority: tl.tensor, states: tl.tensor, kept: tl.tensor, tally: tl.tensor, count: tl.int32,
-    cell_bits: tl.int32, POINTS: tl.constexpr, LANES: tl.constexpr,
+    priority: tl.tensor, states: tl.tensor, kept: tl.tensor, tally: tl.tensor,
+    true_count: tl.tensor, count: tl.int32, cell_bits: tl.int32, POINTS: tl.constexpr,
+    LANES: tl.constexpr,
 ) -> None:  # fmt: skip
     WIDTH: tl.constexpr = LANES // (RUN_BOUNDS // 2)  # lanes to a run
     bound, offset = tl.arange(0, LANES) // WIDTH * 2, tl.arange(0, LANES) % WIDTH
     own = tl.program_id(0) * POINTS + tl.arange(0, POINTS)
+    if true_count is not None:
+        own = tl.where(own < tl.load(true_count), own, count)
     origin = _next_undecided(states, own, 0, count)
     point, walked, newly_kept = origin, 0, 0
     while origin < count:

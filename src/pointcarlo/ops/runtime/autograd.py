@@ -14,7 +14,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pointcarlo.ops.runtime import transforms
+from pointcarlo.ops.runtime import padding, transforms
 from pointcarlo.ops.runtime.slabs import Formula, Per, Slab, slabs, widened
 from pointcarlo.structures import Neighbors
 
@@ -51,6 +51,8 @@ class Operation(ABC):
 def differentiate(operation: Operation, rows: Neighbors | Tensor, *inputs: Tensor) -> Tensor:
     """The operation's result, with derivatives of any order, also under `torch.func.grad`."""
     transforms.refuse_unsupported()
+    if padding.active() and Per.PAIR in operation.layout(inputs)[0]:
+        raise padding.NotReplayableError("it gives an operator a value for each pair")
     if not transforms.active():
         return _Result.apply(_Call(operation, rows), *inputs)[0]
     plain = transforms.unwrapped

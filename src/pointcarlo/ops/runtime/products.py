@@ -7,6 +7,8 @@ that it has not seen, and point counts change at every step. A known shape takes
 import torch
 from torch import Tensor
 
+from pointcarlo.ops.runtime import padding
+
 _SIZES_PER_DOUBLING = 8
 
 
@@ -16,7 +18,7 @@ def rounds_rows(matrix: Tensor, dtype: torch.dtype) -> bool:
 
 def product_rows(count: int, matrix: Tensor, dtype: torch.dtype) -> int:
     """How many rows to give a product of `count` with `matrix`, which runs in `dtype`."""
-    if not rounds_rows(matrix, dtype):
+    if not rounds_rows(matrix, dtype) or padding.active():
         return count
     return count + -count % (1 << (count // (2 * _SIZES_PER_DOUBLING)).bit_length())
 

@@ -8,6 +8,7 @@ from pointcarlo._interop import Array, as_tensor, is_array
 from pointcarlo.ops.grid.api import sort_points
 from pointcarlo.ops.grid.layout import SortedPoints
 from pointcarlo.ops.grid.scale import LengthScale
+from pointcarlo.ops.runtime import padding
 from pointcarlo.ops.runtime.dispatch import kernels
 from pointcarlo.ops.runtime.library import flat_clouds, operator, unknown_size
 from pointcarlo.ops.search.bands import in_bands, one_band
@@ -73,8 +74,9 @@ def search_sorted(
     bands = [one_band(sorted_source, sorted_query)]
     splits, indices, longest = kernels("search", source.points).search(bands, len(query))
     radii, orders = sorted_source.layout.radii, (sorted_source.order, sorted_query.order)
-    # A search within one set is its own transpose.
-    bounds = longest, longest if source is query else min(len(query), len(indices))
+    # A search within one set is its own transpose, and a padded one calls all rows short.
+    is_alike = source is query or padding.active()
+    bounds = longest, longest if is_alike else min(len(query), len(indices))
     return Neighbors._unchecked(splits, indices, source, query, radii, *orders, *bounds)
 
 

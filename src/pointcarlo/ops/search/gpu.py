@@ -10,7 +10,9 @@ import torch
 import triton.language as tl
 from torch import Tensor
 
+from pointcarlo.ops.conv.rows import LONGEST_ROW
 from pointcarlo.ops.grid.gpu import RUN_BOUNDS, load_sorted, nearby_runs, squared_distance
+from pointcarlo.ops.runtime import padding
 from pointcarlo.ops.runtime.gpu import ceil_div, helper, kernel
 from pointcarlo.ops.search.bands import Band
 from pointcarlo.ops.search.limits import check_candidates, check_pairs
@@ -30,6 +32,8 @@ def search(bands: Sequence[Band], count: int) -> tuple[Tensor, Tensor, int]:
     if first.keys.shape[0] == 0:
         return splits, first.order.new_empty(0), 0
     sweeps = [_sweeper(band, own, splits) for band, own in zip(bands, totals, strict=True)]
+    if current := padding.active():
+        return _padded_search(current, sweeps[0], totals[0], splits, first.keys.shape[0])
     pairs = longest = candidates = 0
     set_aside = []
     for sweep, own in zip(sweeps, totals, strict=True):
@@ -42,6 +46,7 @@ def search(bands: Sequence[Band], count: int) -> tuple[Tensor, Tensor, int]:
         pairs, longest = pairs + found, max(longest, most)
         set_aside.append(crowded)
     check_pairs(pairs, splits.device)
+    padding.record(set_aside[0], pairs)
     indices = first.order.new_empty(pairs)
     if pairs:
         splits.cumsum_(0)
@@ -49,6 +54,23 @@ def search(bands: Sequence[Band], count: int) -> tuple[Tensor, Tensor, int]:
             sweep(None, indices)
             sweep(crowded, indices)
     return splits, indices, longest
+
+
+def _padded_search(
+    current: padding.Padding, sweep: Callable[..., None], totals: Tensor, splits: Tensor,
+    sources: int,
+) -> tuple[Tensor, Tensor, int]:  # fmt: skip
+    """Long rows are not made known: cutting them takes a wait, and they are right uncut."""
+    crowded = current.reserve(totals[_SET_ASIDE.value, None])
+    pairs = current.reserve(totals[_PAIRS.value, None])
+    sweep(None, None)
+    sweep(crowded, None)
+    splits.cumsum_(0).clamp_(max=pairs)
+    indices = splits.new_full((pairs,), sources - 1, dtype=torch.int32)
+    if pairs:
+        sweep(None, indices)
+        sweep(crowded, indices)
+    return splits, indices, LONGEST_ROW
 
 
 def _sweeper(band: Band, totals: Tensor, splits: Tensor) -> Callable[..., None]:
@@ -79,7 +101,7 @@ def _search(
     """Without `indices`, writes each row's length to `splits[1:]`. With them, fills the rows."""
     place = tl.program_id(0) * QUERIES + tl.arange(0, QUERIES)[:, None]
     if SET_ASIDE:
-        place = tl.load(crowded + place)
+        place = tl.load(crowded + place, place < tl.load(totals + _SET_ASIDE), count)
     active = place < count
     place = tl.minimum(place, count - 1)
     bounds = runs + place.to(tl.int64) * RUN_BOUNDS
@@ -88,7 +110,9 @@ def _search(
     centre, row = load_sorted(centres, count, place), tl.load(query_order + place)
     radius = tl.load(radii + (tl.load(keys + place) >> shift)).to(centre[0].dtype)
     if indices is not None:
-        row_start = indices + tl.load(splits + row)
+        row_start = tl.load(splits + row)
+        room = (tl.load(splits + row + 1) - row_start).to(tl.int32)  # less, past a capacity
+        row_start = indices + row_start
 
     found = tl.zeros([QUERIES, WIDTH], tl.int32)  # counting: per lane; filling: per query
     for bound in range(0, RUN_BOUNDS, 2):
@@ -103,7 +127,7 @@ def _search(
                 found += hits
             else:
                 before = found + tl.cumsum(hits, 1) - hits
-                tl.store(row_start + before, tl.load(order + safe), near)
+                tl.store(row_start + before, tl.load(order + safe), near & (before < room))
                 found += tl.sum(hits, 1, keep_dims=True)
 
     if indices is None:

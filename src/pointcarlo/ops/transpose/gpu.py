@@ -29,7 +29,7 @@ def transpose(rows: Rows, num_points: int) -> tuple[Tensor, Tensor, Tensor]:
     indices, pairs = torch.empty_like(sources), torch.empty_like(sources)
     _arrange.launch(
         ceil_div(max(total, num_points + 1), _BLOCK), splits, sources, wide_pairs, owners, indices,
-        pairs, num_points, total, total.bit_length(), _BLOCK,
+        pairs, rows.splits, rows.count, num_points, total, total.bit_length(), _BLOCK,
     )  # fmt: skip
     return splits, indices, pairs
 
@@ -37,17 +37,19 @@ def transpose(rows: Rows, num_points: int) -> tuple[Tensor, Tensor, Tensor]:
 @kernel
 def _arrange(
     splits: tl.tensor, sources: tl.tensor, wide_pairs: tl.tensor, owners: tl.tensor,
-    indices: tl.tensor, pairs: tl.tensor, num_points: tl.int32, total: tl.int32, steps: tl.int32,
-    BLOCK: tl.constexpr,
+    indices: tl.tensor, pairs: tl.tensor, old_splits: tl.tensor, old_rows: tl.int32,
+    num_points: tl.int32, total: tl.int32, steps: tl.int32, BLOCK: tl.constexpr,
 ) -> None:  # fmt: skip
     """Lane i moves sorted pair i, and bisects for the start of row i."""
     place = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
     pair = tl.load(wide_pairs + place, place < total, 0)
     tl.store(pairs + place, pair.to(tl.int32), place < total)
-    tl.store(indices + place, tl.load(owners + pair, place < total), place < total)
+    true_total = tl.load(old_splits + old_rows)  # less, in a padded list
+    owner = tl.load(owners + pair, place < true_total, old_rows - 1)
+    tl.store(indices + place, owner, place < total)
     if tl.program_id(0) * BLOCK <= num_points:
         before = tl.zeros([BLOCK], tl.int32)
         for step in range(steps):
             trial = tl.minimum(before + (1 << steps - 1 - step), total)
             before = tl.where(tl.load(sources + trial - 1) < place, trial, before)
-        tl.store(splits + place, before, place <= num_points)
+        tl.store(splits + place, tl.minimum(before, true_total), place <= num_points)
