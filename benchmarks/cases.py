@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import torch
 
-from benchmarks import inputs, nearest, trials
+from benchmarks import inputs, nearest, networks, trials
 from benchmarks.measure import Trial
 from pointcarlo.nn import BasisConv, KPConv, MCConv
 
@@ -167,14 +167,25 @@ def cases(device: torch.device, files: Sequence[Path]) -> Iterator[Case]:
 
     group, batch = "32 objects of 1,024 points", partial(inputs.objects, device)
     yield _case(group, batch, "Box, sort, search and density", trials.search_and_density)
+    if gpu:
+        name = "Box, sort, search and density, without a peer between turns"
+        yield Case(group, name, lambda: Trial(trials.search_and_density(batch()).ours))
     yield _case(group, batch, "Poisson sampling", trials.poisson, with_peers=False)
     with_backward = [
         _convolution(group, batch, "MCConv 64", "both"),
-        _case(group, batch, "One MCClassS training step", trials.classifier_step),
+        _case(group, batch, "One MCClassS training step", networks.classifier_step),
     ]
     yield from with_backward
     if gpu:
         yield from map(_on_autograd_thread, with_backward)
+        name = "One MCClassS training step, `Graphed`"
+        yield _case(group, batch, name, networks.classifier_step, graphed=True)
+
+    group, count = "Simulated airborne scans", 200_000 if gpu else 40_000
+    name = f"One UNet training step, {count:,} points, {'bfloat16' if gpu else 'float32'}"
+    yield Case(group, name, partial(networks.unet_step, device, count))
+    if gpu:
+        yield Case(group, f"{name}, `Graphed`", partial(networks.unet_step, device, count, True))
 
     for path in files:
         group, cloud = f"File {path.name}", partial(inputs.from_file, device, path)

@@ -16,14 +16,16 @@ import torch
 from torch.profiler import ProfilerActivity, profile
 
 import pointcarlo as pc
-from benchmarks import inputs, trials
+from benchmarks import inputs, networks
 from benchmarks.measure import seconds, wait
 from pointcarlo._progress import silent
 from pointcarlo.datasets.entry import Entry
 from pointcarlo.scenes.simulate import simulate_scan
 from pointcarlo.tasks import task_named
 from pointcarlo.tasks.base import Plan
-from pointcarlo.training._step import make_optimizer, train_step
+from pointcarlo.training._job import default_workers
+from pointcarlo.training._step import graphed_if_able, make_optimizer, train_step
+from pointcarlo.training._world import World
 
 Figures = dict[str, float]
 
@@ -55,7 +57,8 @@ def start_up(device: torch.device) -> Figures:
 def training(device: torch.device) -> Figures:
     """The steps of `train segment`, on crops of a simulated scan."""
     gpu = device.type == "cuda"
-    steps, workers, budget = (40, 8, 200_000) if gpu else (8, 0, 40_000)
+    workers = default_workers(World(device))
+    steps, budget = (200, 200_000) if gpu else (8, 40_000)
     scan = simulate_scan(0, side=300)
     with tempfile.TemporaryDirectory() as folder:
         pc.io.write(file := Path(folder, "scan.laz"), scan)
@@ -63,35 +66,41 @@ def training(device: torch.device) -> Figures:
         options = task.with_defaults(given, device)
         data = task.prepare(Plan([Entry(file)], [], options, None, False, silent))
     loader = iter(data.batches(itertools.count(), device, workers))
-    network = data.config.build_network().to(device)
+    network = graphed_if_able(data.config.build_network().to(device), device)
     optimizer, loss_of = make_optimizer(network), task.loss(data, device)
 
     def step(batch: Any) -> None:
         train_step(network, optimizer, batch, loss_of, device=device)
 
-    for _ in range(2 * workers + 2):  # uses up what the workers made in advance
+    for _ in range(first := 2 * workers + 2):  # uses up what the workers made in advance
         step(next(loader))
     wait(device)
-    start, loading, seen = time.perf_counter(), 0.0, []
+    start, loading, points = time.perf_counter(), 0.0, 0
     for _ in range(steps):
         asked = time.perf_counter()
-        seen.append(next(loader))
+        batch = next(loader)
         loading += time.perf_counter() - asked
-        step(seen[-1])
+        step(batch)
+        points += len(batch.points)
     wait(device)
     total = time.perf_counter() - start
 
-    points = sum(len(batch.points) for batch in seen)
-    shares = (_gpu_seconds if gpu else _cpu_seconds)(lambda: [step(batch) for batch in seen])
+    # The same batches once more, since the profiler slows the host.
+    again = data.batches(iter(range(first, first + steps)), device, workers)
     if gpu:
-        shares["the GPU idle, behind the host"] = total - loading - sum(shares.values())
+        shares = _gpu_seconds(lambda: [*map(step, again)])
+        shares["the GPU idle"] = total - sum(shares.values())
     else:
+        seen = [*again]
+        shares = _cpu_seconds(lambda: [*map(step, seen)])
         shares = {name: (total - loading) * share for name, share in shares.items()}
     return {
         "Points per step": points / steps,
         "Points per second": points / total,
         **{f"% in {name}": 100 * value / total for name, value in shares.items()},
-        f"% waiting for data, with {workers} loader processes": 100 * loading / total,
+        f"% of the host's time waiting for data, with {workers} loader processes": 100
+        * loading
+        / total,
     }
 
 
@@ -127,7 +136,8 @@ def synchronisations(device: torch.device) -> Figures:
         "Checking a batch (`Clouds`)": batch.clouds,
         "That, a search and its density": lambda: pc.ops.neighbor_density(batch.search()),
         "That check, three levels and three searches": hierarchy,
-        "A whole MCClassS step on those": trials.classifier_step(batch).ours,
+        "A whole MCClassS step on those": networks.classifier_step(batch).ours,
+        "The same, `Graphed`": networks.classifier_step(batch, graphed=True).ours,
     }
     counts = {}
     for name, job in jobs.items():

@@ -253,20 +253,6 @@ def whole_layer(cloud: Cloud, weighting: str = "mc") -> Trial:
     return Trial(both, multiply_adds=work, facts={"pairs": len(near.indices)})
 
 
-def classifier_step(cloud: Cloud) -> Trial:
-    device, shapes = cloud.points.device, cloud.clouds().num_clouds
-    network = pc.models.MCClassS(1, 40, width=64).to(device)
-    optimizer = torch.optim.Adam(network.parameters(), fused=True)
-    ones, labels = torch.ones_like(cloud.points[:, :1]), torch.randint(40, (shapes,), device=device)
-
-    def step() -> None:
-        optimizer.zero_grad()
-        torch.nn.functional.cross_entropy(network(ones, cloud.clouds()), labels).backward()
-        optimizer.step()
-
-    return Trial(step)
-
-
 def lattice_search(device: torch.device, side: int = 160, radius: float = 5.25) -> Trial:
     """More than 2**31 pairs, whose number is known: offset d occurs prod(side - |d|) times."""
     steps, reach = torch.arange(side, device=device).float(), torch.arange(-6, 7)

@@ -13,6 +13,7 @@ from matplotlib.image import imread
 import pointcarlo as pc
 from pointcarlo.training import _loop, _run
 from tests import figures, village
+from tests.support import needs_gpu
 
 # Dropout, and a branch drawn at each step.
 RANDOM = figures.QUICK | {"network": "MCClassH", "width": 2, "sampling": "uniform,lambert"}
@@ -157,3 +158,27 @@ def test_a_resume_notices_changed_labels_but_not_a_move(tmp_path):
     with pytest.raises(ValueError, match="other data"):
         pc.train("segment", data, out=run, resume=True, device="cpu")
     assert pc.train("segment", moved, out=run, resume=True, device="cpu").task == "segment"
+
+
+@needs_gpu
+def test_a_run_from_cuda_graphs_resumes_to_the_same_bits(tmp_path, monkeypatch):
+    """Also where it stops just before a step for which the capacities grow."""
+    data, sizes = village.write(tmp_path / "a.laz"), []
+    options = village.QUICK | {"steps": 12, "device": "cuda", "workers": 0}
+    monkeypatch.setattr(_loop, "_ROUNDS", 1)
+    monkeypatch.setattr(_loop, "_SECONDS_BETWEEN_CHECKPOINTS", 0)
+    monkeypatch.setattr(
+        _run.Run,
+        "save",
+        lambda self, state, save=_run.Run.save: (
+            sizes.append(state.position.capacities),
+            save(self, state),
+        ),
+    )
+    pc.train("segment", data, out=tmp_path / "whole", **options)
+    grows = next(step for step in range(1, 12) if sizes[step] != sizes[step - 1])
+    for stop in (grows, 11):
+        with interrupted(_loop, "train_step", stop):
+            pc.train("segment", data, out=tmp_path / f"{stop}", overwrite=True, **options)
+        pc.train("segment", data, out=tmp_path / f"{stop}", resume=True, device="cuda", workers=0)
+        assert_same_runs(tmp_path / f"{stop}", tmp_path / "whole")

@@ -1,5 +1,8 @@
 """What a network is given in one step."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
 from typing import NamedTuple
 
 import torch
@@ -21,8 +24,28 @@ class Batch(NamedTuple):
     """One per cloud, for a network that takes them."""
 
     def through(self, network: nn.Module, device: torch.device) -> Tensor:
-        points, cloud_ids, features = (t.to(device, non_blocking=True) for t in self[:3])
-        clouds = Clouds(points, cloud_ids, num_clouds=self.num_clouds)
+        with _beside_queued_work(self.points, device) as moved:
+            points, cloud_ids, features = (t.to(device, non_blocking=True) for t in self[:3])
+            moved += points, cloud_ids, features
+            clouds = Clouds(points, cloud_ids, num_clouds=self.num_clouds)
         if self.categories is None:
             return network(features, clouds)
         return network(features, clouds, self.categories.to(device))
+
+
+@contextmanager
+def _beside_queued_work(given: Tensor, device: torch.device) -> Iterator[list[Tensor]]:
+    """So that a batch is copied and checked while the GPU still works on the last step."""
+    moved: list[Tensor] = []
+    if device.type != "cuda" or given.is_cuda:
+        yield moved
+        return
+    main, side = torch.cuda.current_stream(device), _upload_stream(device)
+    with torch.cuda.stream(side):
+        yield moved
+    main.wait_stream(side)
+    for tensor in moved:
+        tensor.record_stream(main)
+
+
+_upload_stream = cache(torch.cuda.Stream)

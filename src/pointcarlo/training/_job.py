@@ -29,7 +29,7 @@ from pointcarlo.training._step import make_optimizer
 from pointcarlo.training._transfer import transfer_weights
 from pointcarlo.training._world import World
 
-_MAX_WORKERS = 8
+_MAX_WORKERS = 12
 
 
 @dataclass(frozen=True)
@@ -70,8 +70,9 @@ class Job:
                 run.publish(state)
             elif self.world.leads:
                 run.begin(self.task.saved_options(data.options))
+            workers = default_workers(self.world) if self.workers is None else self.workers
             for validates in train_with_pauses(
-                state, loss_of, self.task.metric, data, self.world, self._workers(), self.progress
+                state, loss_of, self.task.metric, data, self.world, workers, self.progress
             ):
                 self._pause(state, data, validates)
             self.world.wait()
@@ -80,11 +81,6 @@ class Job:
     def _check_folder(self) -> None:
         if self.world.leads:
             self.run.check_usable(resume=self.resume, overwrite=self.overwrite)
-
-    def _workers(self) -> int:
-        spare = max(1, ((os.cpu_count() or 1) - 2) // self.world.size)
-        default = 0 if self.world.device.type == "cpu" else min(_MAX_WORKERS, spare)
-        return default if self.workers is None else self.workers
 
     def _model_to_start_from(self, name: str | None) -> Model | None:
         if name is None:
@@ -132,6 +128,11 @@ class Job:
             mark = ", the best so far" if last is best_entry(position.history, metric) else ""
             score = metric.text(last["validation"]) + mark
             log.info("step %d: loss %.3f, validation %s", last["steps"], last["loss"], score)
+
+
+def default_workers(world: World) -> int:
+    spare = max(1, ((os.cpu_count() or 1) - 2) // world.size)
+    return 0 if world.device.type == "cpu" else min(_MAX_WORKERS, spare)
 
 
 def _fingerprint(plan: Plan, config: Config) -> str:

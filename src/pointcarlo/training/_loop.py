@@ -8,11 +8,13 @@ from collections.abc import Iterator
 import torch
 
 from pointcarlo._progress import Progress
+from pointcarlo.models._registry import is_built_in
+from pointcarlo.nn import Graphed
 from pointcarlo.shapes.protocols import mixed_seed
 from pointcarlo.tasks.base import Loss, Metric, TrainingData
 from pointcarlo.training._schedule import Schedule
 from pointcarlo.training._state import Position, State
-from pointcarlo.training._step import train_step
+from pointcarlo.training._step import graphed_if_able, train_step
 from pointcarlo.training._world import World
 
 _ROUNDS = 10
@@ -40,7 +42,11 @@ def train_with_pauses(
     fraction = schedule.fraction(position.steps, position.seconds)
     if fraction == 1:
         return
-    network = world.shared(state.model.network.train())
+    own = graphed_if_able(state.model.network.train(), world.device)
+    capacities = own._capacities if isinstance(own, Graphed) else []
+    if len(position.capacities) == world.size:
+        capacities += position.capacities[world.rank]
+    network = world.shared(own, may_skip=not is_built_in(type(state.model.network)))
     numbers = itertools.count(position.steps * world.size + world.rank, world.size)
     losses: list[torch.Tensor] = []
     reported_at = paused_at = position.seconds
@@ -80,6 +86,7 @@ def train_with_pauses(
             )
         progress(fraction, _status(position, metric))
         if pauses:
+            position.capacities = world.gathered(capacities)
             yield ends_round
             if fraction == 1:
                 return

@@ -26,6 +26,8 @@ class Position:
     """Since the last validation."""
     history: list[dict[str, Any]] = field(default_factory=list)
     """One entry for each validation."""
+    capacities: list[list[int]] = field(default_factory=list)
+    """Of each process's CUDA graphs. Rounding depends on them, so a resumed run needs the same."""
 
     def mean_loss(self) -> float:
         return self.loss_sum / (self.steps - (self.history[-1]["steps"] if self.history else 0))

@@ -1,11 +1,14 @@
-"""One step of training, with no wait for the GPU beyond those of the searches."""
+"""One step of training."""
 
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from pointcarlo._progress import log
 from pointcarlo.datasets.batch import Batch
+from pointcarlo.models._registry import is_built_in
+from pointcarlo.nn import Graphed
 from pointcarlo.tasks.base import Loss
 from pointcarlo.training._muon import Muon
 
@@ -24,6 +27,15 @@ def make_optimizer(network: nn.Module, kind: str | None = None) -> torch.optim.O
     return torch.optim.AdamW(groups, weight_decay=_WEIGHT_DECAY, fused=is_plain or None)
 
 
+def graphed_if_able(network: nn.Module, device: torch.device) -> nn.Module:
+    """A user's network must ask for it: a replay would repeat the choices of its Python code."""
+    if is_built_in(type(network)) or getattr(network, "cuda_graphs", False):
+        return Graphed(network)
+    if device.type == "cuda":
+        log.info("%s trains eagerly: it does not set cuda_graphs = True", type(network).__name__)
+    return network
+
+
 def train_step(
     network: nn.Module,
     optimizer: torch.optim.Optimizer,
@@ -34,13 +46,12 @@ def train_step(
     mixed_precision: bool = True,
 ) -> Tensor:
     """Update the network from a batch, and return the loss."""
+    optimizer.zero_grad()
     targets = batch.targets.to(device, non_blocking=True)
     has_bfloat16 = device.type == "cuda" and torch.cuda.get_device_capability(device) >= (8, 0)
     with torch.autocast(device.type, torch.bfloat16, enabled=mixed_precision and has_bfloat16):
         outputs = batch.through(network, device)
     loss = loss_of(outputs.float(), targets)
-
-    optimizer.zero_grad()
     # With one device, autograd's own thread only adds a hand-over, which small batches feel.
     with torch.autograd.set_multithreading_enabled(False):
         loss.backward()

@@ -81,7 +81,7 @@ def train(
         overwrite: Replace the run in `out`.
         {options}
         tensorboard: Also write the curves as TensorBoard events.
-        workers: For scenes, processes that prepare batches: none, or up to 8 for a GPU.
+        workers: For scenes, processes that prepare batches: none, or up to 12 for a GPU.
         device: "cpu", "cuda" or "cuda:N". The default is the GPU where there is one.
         progress: Called now and then with the fraction done and a line of text.
 

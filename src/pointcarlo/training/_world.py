@@ -9,8 +9,6 @@ import torch
 import torch.distributed as distributed
 from torch import nn
 
-from pointcarlo.models._registry import is_built_in
-
 
 @dataclass(frozen=True)
 class World:
@@ -23,11 +21,10 @@ class World:
         """The leader alone validates and writes."""
         return self.rank == 0
 
-    def shared(self, network: nn.Module) -> nn.Module:
-        """The network, with its gradients averaged over the world."""
+    def shared(self, network: nn.Module, *, may_skip: bool) -> nn.Module:
+        """The network, with its gradients averaged over the world. It `may_skip` parameters."""
         if self.size == 1:
             return network
-        may_skip = not is_built_in(type(network))
         return nn.parallel.DistributedDataParallel(network, find_unused_parameters=may_skip)
 
     def sums(self, *values: float) -> list[float]:
@@ -36,6 +33,13 @@ class World:
         totals = torch.tensor(values, dtype=torch.float64, device=self.device)
         distributed.all_reduce(totals)
         return totals.tolist()
+
+    def gathered(self, numbers: list[int]) -> list[list[int]]:
+        """Each process's, in the order of the ranks."""
+        lists = [list(numbers)] * self.size
+        if self.size > 1:
+            distributed.all_gather_object(lists, numbers)
+        return lists
 
     def wait(self) -> None:
         self.sums(0)

@@ -1,0 +1,56 @@
+"""Whole training steps, as a user's own loop makes them: from bare tensors to the optimiser."""
+
+from itertools import cycle
+
+import torch
+from torch import Tensor, nn
+
+import pointcarlo as pc
+from benchmarks.inputs import Cloud
+from benchmarks.measure import Trial
+from pointcarlo.scenes.simulate import simulate_scan
+
+
+def classifier_step(cloud: Cloud, graphed: bool = False) -> Trial:
+    network = pc.models.MCClassS(1, 40, width=64)
+    labels = torch.randint(40, (cloud.clouds().num_clouds,), device=cloud.points.device)
+    return _steps(
+        network, [(torch.ones_like(cloud.points[:, :1]), cloud, labels)], graphed, torch.float32
+    )
+
+
+def unet_step(device: torch.device, count: int, graphed: bool = False) -> Trial:
+    """On squares of four simulated airborne scans in turn, so that the levels' sizes change."""
+    batches = []
+    for seed in range(4):
+        points = torch.from_numpy(simulate_scan(seed, side=(count / 4) ** 0.5).points)
+        points = (points - points.mean(0)).float()
+        inner = points[:, :2].abs().amax(1).argsort()[:count].sort().values
+        labels = torch.randint(8, inner.shape, device=device)
+        points = points[inner].to(device)
+        batches.append((points[:, 2:] / 10, Cloud(points, 1.0), labels))
+    dtype = torch.bfloat16 if device.type == "cuda" else torch.float32
+    return _steps(pc.models.UNet(1, 8), batches, graphed, dtype)
+
+
+def _steps(
+    network: nn.Module,
+    batches: list[tuple[Tensor, Cloud, Tensor]],
+    graphed: bool,
+    dtype: torch.dtype,
+) -> Trial:
+    device = batches[0][0].device
+    optimizer = torch.optim.Adam(network.to(device).parameters(), fused=True)
+    network, turns = pc.nn.Graphed(network) if graphed else network, cycle(batches)
+
+    def step() -> None:
+        features, cloud, labels = next(turns)
+        optimizer.zero_grad()
+        with torch.autocast(device.type, torch.bfloat16, enabled=dtype == torch.bfloat16):
+            scores = network(features, cloud.clouds())
+        nn.functional.cross_entropy(scores.float(), labels).backward()
+        optimizer.step()
+
+    for _ in batches:
+        step()
+    return Trial(step)
