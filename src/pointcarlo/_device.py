@@ -26,14 +26,20 @@ def pick_device(device: Device) -> torch.device:
         if obstacle := _obstacle(torch.device("cuda")):
             log.warning("the GPU is not used, since %s", obstacle)
         return torch.device("cpu" if obstacle else "cuda")
-    if not re.fullmatch(r"cpu|cuda(:\d{1,2})?", str(device)):
-        raise ValueError(f"device must be cpu, cuda or cuda:N, not {str(device)!r}")
-    gpus = torch.cuda.device_count()
-    if str(device) != "cpu" and int(str(device).partition(":")[2] or 0) >= gpus:
-        raise ValueError(f"device {device} is not available: PyTorch finds {gpus} GPUs; use cpu")
+    check_device(device)
     if str(device) != "cpu" and (obstacle := _obstacle(torch.device(device))):
         raise ValueError(f"device {device} cannot be used, since {obstacle}")
     return torch.device(device)
+
+
+def check_device(device: Device) -> None:
+    """The part of `pick_device` that takes no time."""
+    if device is None or str(device) == "cpu":
+        return
+    if not re.fullmatch(r"cuda(:\d{1,2})?", str(device)):
+        raise ValueError(f"device must be cpu, cuda or cuda:N, not {str(device)!r}")
+    if int(str(device).partition(":")[2] or 0) >= (gpus := torch.cuda.device_count()):
+        raise ValueError(f"device {device} is not available: PyTorch finds {gpus} GPUs; use cpu")
 
 
 def _obstacle(device: torch.device) -> str | None:

@@ -1,11 +1,11 @@
 """Doing the next items' work on other threads while the caller uses the present one."""
 
+import os
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from typing import TypeVar
-
-import torch
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -14,19 +14,58 @@ Result = TypeVar("Result")
 _MOST_THREADS = 6
 
 
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def ahead(items: Iterable[Item], count: int) -> Iterator[Item]:
+    """The same items, each once `count` further ones have been drawn."""
+    waiting: deque[Item] = deque()
+    for item in items:
+        waiting.append(item)
+        if len(waiting) > count:
+            yield waiting.popleft()
+    while waiting:
+        yield waiting.popleft()
+
+
 def map_ahead(
     function: Callable[[Item], Result], items: Iterable[Item], threads: int | None = None
 ) -> Iterator[Result]:
-    """Results in order. Unlike `Executor.map`, it is never more than `threads` items ahead."""
-    threads = threads or min(_MOST_THREADS, torch.get_num_threads())
-    waiting: deque[Future[Result]] = deque()
+    """Results in order. Unlike `Executor.map`, it is never more than `threads` items ahead.
+
+    With 0, the caller's thread does the work, which suits items that take a millisecond.
+    """
+    if threads == 0:
+        yield from map(function, items)
+        return
+    threads = threads or min(_MOST_THREADS, usable_cores())
     pool = ThreadPoolExecutor(threads)
     try:
-        for item in items:
-            waiting.append(pool.submit(function, item))
-            if len(waiting) > threads:
-                yield waiting.popleft().result()
-        while waiting:
-            yield waiting.popleft().result()
+        yield from map(Future.result, ahead((pool.submit(function, i) for i in items), threads))
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
+
+
+class Frontier:
+    """How far one thread has come, for another that follows it."""
+
+    def __init__(self) -> None:
+        self._reached: float = 0
+        self._has_ended, self._moved = False, threading.Condition()
+
+    def advance(self, to: float) -> None:
+        with self._moved:
+            self._reached = to
+            self._moved.notify_all()
+
+    def end(self) -> None:
+        self._has_ended = True
+        self.advance(self._reached)
+
+    def wait_for(self, place: float) -> None:
+        """Raises CancelledError if the leader ends short of it."""
+        with self._moved:
+            self._moved.wait_for(lambda: self._reached >= place or self._has_ended)
+        if self._reached < place:
+            raise CancelledError

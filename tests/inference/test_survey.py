@@ -15,7 +15,7 @@ from pyproj import CRS
 import pointcarlo as pc
 from pointcarlo.cli import main
 from pointcarlo.io.formats.las import source
-from pointcarlo.scenes import disk_array, network, runner, store
+from pointcarlo.scenes import disk_array, groups, network, runner, store
 from tests import village
 from tests.io import samples
 
@@ -98,9 +98,12 @@ def files_limited_to(size):
 
 
 @pytest.mark.parametrize(
-    ("suffix", "crs", "slant"), [(".laz", LAMBERT, 3), (".laz", None, 0), (".ply", None, 0)]
+    ("suffix", "crs", "slant", "are_large"),
+    [(".laz", LAMBERT, 3, True), (".laz", None, 0, True), (".ply", None, 0, False)],
 )
-def test_a_cut_through_a_roof_leaves_no_seam(predict, suffix, crs, slant):
+def test_a_cut_through_a_roof_leaves_no_seam(predict, suffix, crs, slant, are_large, monkeypatch):
+    if are_large:
+        monkeypatch.setattr(groups, "_SMALL_FILE_POINTS", 0)
     across = strip().points[:, 0] + slant * strip().points[:, 1]
     roofs = np.sort(across[strip().fields["classification"] == 64])
     is_left = across < roofs[len(roofs) // 2]

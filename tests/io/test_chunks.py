@@ -50,4 +50,4 @@ def test_corners_do_not_believe_a_wrong_header(tmp_path, bounds):
     if bounds is not None:
         samples.patch(path, 179, "<6d", *[bounds] * 6)
     expected = [samples.POINTS.min(axis=0), samples.POINTS.max(axis=0)]
-    np.testing.assert_allclose(read_corners(path, None).points, expected, atol=1e-9)
+    np.testing.assert_allclose(read_corners(path, None)[0].points, expected, atol=1e-9)

@@ -1,5 +1,7 @@
 """The commands, and the one line that any failure becomes."""
 
+import atexit
+import gc
 import json
 import os
 import sys
@@ -48,7 +50,9 @@ def _pointcarlo(
 
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
-    arguments = sys.argv[1:] if arguments is None else arguments
+    if arguments is None:
+        arguments = sys.argv[1:]
+        atexit.register(gc.freeze)  # spares half a second of looking for garbage in torch
 
     def print_json(text: str, error: BaseException | None = None) -> None:
         # Under torchrun, the first process alone prints.

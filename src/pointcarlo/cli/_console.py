@@ -101,8 +101,6 @@ def working(
         with bar, on_first_compilation(lambda: print_note(waiting)):
             yield Work(device, report)
     except torch.OutOfMemoryError:
-        raise MemoryError(
-            f"{device} is out of memory: lower --batch-points or --tile-size"
-        ) from None
+        raise MemoryError("the GPU is out of memory: lower --batch-points or --tile-size") from None
     finally:
         log.removeHandler(handler)

@@ -2,7 +2,7 @@
 
 import json
 import sys
-from contextlib import nullcontext, redirect_stdout
+from contextlib import ExitStack, nullcontext, redirect_stdout, suppress
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -11,7 +11,7 @@ from typer import Argument, Option
 
 import pointcarlo as pc
 from pointcarlo.cli import _options as options
-from pointcarlo.cli._console import json_so_far, print_error, print_result, working
+from pointcarlo.cli._console import USER_ERRORS, json_so_far, print_error, print_result, working
 from pointcarlo.cli._paths import expanded
 
 
@@ -80,25 +80,25 @@ def predict(
         "lock": options.codes(lock, "lock"),
     }
     part = options.parse_shard(shard)
-    from pointcarlo.inference._predict import plan_job, run_job
-    from pointcarlo.tasks.prediction import Request
-
     results: list[dict[str, Any]] = []
     failed: list[dict[str, str]] = []
-    # With Ray, the devices are the workers', and its own messages would land among the results.
+    # The job picks and names its device. Ray's own messages would land among the results.
     with (
         json_so_far(results=results, failed=failed),
-        working(device if ray is None else "cpu", names_device=ray is None) as work,
+        _head_start(inputs if ray is None and shard is None else []) as head_start,
+        working("cpu", names_device=False) as work,
         nullcontext(sys.stdout) as stdout,
         redirect_stdout(sys.stderr),
     ):
+        from pointcarlo.inference._predict import plan_job, run_job
+        from pointcarlo.tasks.prediction import Request
+
         request = Request.of(arguments)
         job, files = plan_job(
             expanded(inputs), pc.load(model), request, overwrite, part, work.progress
         )
-        for result, prediction in run_job(
-            job, files, device if ray else work.device, work.progress
-        ):
+        for result, prediction in run_job(job, files, device, work.progress):
+            head_start.close()
             facts = {"input": str(result.input), **_facts(result, prediction)}
             (failed if result.error else results).append(facts)
             if not result.error and not as_json:
@@ -110,6 +110,18 @@ def predict(
         print_error(failure["error"])
     if failed:
         raise typer.Exit(1)
+
+
+def _head_start(inputs: list[Path]) -> ExitStack:
+    """The first file is decoded while torch loads. What is wrong with the inputs is told later."""
+    from pointcarlo.io._chunks import decoded_once
+    from pointcarlo.io._discover import point_files
+
+    stack = ExitStack()
+    with suppress(*USER_ERRORS):
+        for path in expanded(inputs[:1])[:1]:
+            stack.enter_context(decoded_once(point_files(path)[0]))
+    return stack
 
 
 def _facts(result: "pc.FileResult", prediction: "pc.Prediction | None") -> dict[str, Any]:

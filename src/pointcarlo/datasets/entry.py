@@ -54,7 +54,7 @@ class Entry(NamedTuple):
             return iter([self.read(columns)])
         return read_chunks(self.path, fields, columns or self.layout.columns)
 
-    def corners(self, columns: Columns) -> io.Scan:
+    def corners(self, columns: Columns) -> tuple[io.Scan, int]:
         return read_corners(self.path, columns or self.layout.columns)
 
 

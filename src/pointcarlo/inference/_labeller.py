@@ -1,11 +1,13 @@
 """Writing labelled copies of files, one or many: reading, the network and writing overlap."""
 
 import hashlib
+import math
 import threading
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
-from contextlib import ExitStack
-from dataclasses import dataclass
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -14,18 +16,22 @@ import safetensors.torch
 import torch
 
 import pointcarlo
-from pointcarlo._device import Device
-from pointcarlo._progress import Progress, log_notes, share_of
+from pointcarlo._device import Device, check_device, describe_device, pick_device
+from pointcarlo._progress import Progress, log, log_notes, share_of
 from pointcarlo._records import Record, digest, read_record, stamp, write_record
-from pointcarlo._threads import map_ahead
+from pointcarlo._threads import Frontier, ahead
 from pointcarlo.checkpoint.checksummed import unshared
 from pointcarlo.checkpoint.model import FIRST_AERIAL, Model, first_aerial
 from pointcarlo.inference._outputs import claimed
 from pointcarlo.io import FileError
+from pointcarlo.io._chunks import decoded_once
 from pointcarlo.io._labels import check_label_output, write_labels
+from pointcarlo.scenes.groups import MANY_FILES
 from pointcarlo.tasks.prediction import Prediction, Predictor
 
 _FILE_ERRORS = (ValueError, OSError, ImportError, MemoryError, torch.OutOfMemoryError)
+# For small files, whose writing is mostly waiting.
+_WRITERS = 4
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,6 +63,8 @@ class Outcome:
     context: str = ""
     opened: Any = None
     prediction: Prediction | None = None
+    rows: Frontier = field(default_factory=Frontier)
+    """Those of the prediction that are final. Writing follows them."""
     skipped: Record | None = None
     error: BaseException | None = None
 
@@ -121,33 +129,68 @@ class Labeller:
     """One process's part in a job."""
 
     def __init__(self, job: Job, device: Device) -> None:
-        self._job, self._predictor = job, job.predictor
-        self._predictor.start(device)
-        self._stopped = threading.Event()
+        check_device(device)
+        self._job, self._predictor, self._device = job, job.predictor, device
+        self._stopped, self._has_started = threading.Event(), False
         self._claims: dict[Path, ExitStack] = {}
+        if str(device) == "cpu" or not torch.cuda.device_count():
+            self.start()
+
+    def start(self, opening: Future[Outcome] | None = None) -> None:
+        """Readies the device. A GPU takes seconds, so `label` does it while a file is read."""
+        if self._has_started:
+            return
+        device = pick_device(self._device)
+        log.info("device: %s", describe_device(device))
+        self._predictor.start(device)
+        self._has_started = True
+        if opening and not opening.done():
+            with suppress(torch.OutOfMemoryError):  # each file will tell of it
+                self._predictor.warm_up()
 
     def label(self, files: Sequence[Path], progress: Progress) -> Iterator[Outcome]:
         """One outcome for each of `files`, in order."""
         self._stopped.clear()
+        reader = ThreadPoolExecutor(1)
         outcomes = (Outcome(file, self._job.plan[file]) for file in files)
-        opened = map_ahead(partial(_attempt, self._open), outcomes, 1)
-        writing: Future[Outcome] | None = None
+        openings = (reader.submit(self._begin, outcome) for outcome in outcomes)
+        writing: deque[Future[Outcome]] = deque()
         try:
-            with ThreadPoolExecutor(1) as writer:
-                for number, file in enumerate(files):
+            with ThreadPoolExecutor(1) as writer, ThreadPoolExecutor(_WRITERS) as writers:
+                for number, opening in enumerate(ahead(openings, 1)):
                     advance = share_of(progress, number, len(files))
-                    advance(0, f"{file}: reading")
-                    outcome = _attempt(partial(self._predict, advance), next(opened))
-                    if writing:
-                        yield writing.result()
-                    writing = writer.submit(self._finish, outcome)
+                    advance(0, f"{files[number]}: reading")
+                    self.start(opening)
+                    outcome = opening.result()
+                    is_small = len(self._predictor.together(outcome.input)) >= MANY_FILES
+                    try:
+                        pool = writers if is_small else writer
+                        writing.append(pool.submit(self._finish, outcome))
+                        _attempt(partial(self._predict, advance), outcome)
+                    finally:
+                        outcome.rows.end()
+                    while len(writing) > (_WRITERS if is_small else 1):
+                        yield writing.popleft().result()
                 if writing:
                     progress(1, f"{outcome.output or outcome.input}: writing")
-                    yield writing.result()
+                while writing:
+                    yield writing.popleft().result()
         finally:
             self._stopped.set()
-            for claim in list(self._claims.values()):
-                claim.close()
+            reader.shutdown(wait=False, cancel_futures=True)
+            self._release()
+
+    def _release(self) -> None:
+        for claim in list(self._claims.values()):
+            claim.close()
+        self._predictor.close()
+
+    def _begin(self, outcome: Outcome) -> Outcome:
+        try:
+            return _attempt(self._open, outcome)
+        finally:
+            if self._stopped.is_set():  # nobody has waited for this thread
+                self._release()
 
     def _open(self, outcome: Outcome) -> None:
         file, output, job, predictor = outcome.input, outcome.output, self._job, self._predictor
@@ -157,7 +200,7 @@ class Labeller:
         if not file.exists():
             raise FileError(file, "no such file or directory")
         outcome.stamp = stamp(file)
-        outcome.context = digest(sorted(stamp(f) for f in predictor.around(file) if f.exists()))
+        outcome.context = digest(sorted(_stamps(predictor.around(file))))
         if job.keeps_records and (record := self._finished(outcome, output)):
             outcome.skipped = record
             return
@@ -168,14 +211,13 @@ class Labeller:
         notes = check(codes=predictor.codes())
         self._claims[file] = claim = ExitStack()
         claim.enter_context(claimed(output))
-        if self._stopped.is_set():
-            claim.close()
-            raise CancelledError
+        self._check_stopped()
         if output.exists() and not job.overwrite:
             other = ", and not from this model, input and options" * job.keeps_records
             raise FileError(
                 output, f"it exists already{other}; choose another name, or --overwrite it"
             )
+        claim.enter_context(decoded_once(file))
         outcome.opened = predictor.open(file, self._check_stopped)
         if (codes := predictor.codes(outcome.opened)) != predictor.codes():
             check(codes=codes)
@@ -206,11 +248,20 @@ class Labeller:
             raise CancelledError
 
     def _predict(self, progress: Progress, outcome: Outcome) -> None:
-        outcome.prediction = self._predictor.predict(outcome.opened, progress)
+        def on_rows(prediction: Prediction, count: float) -> None:
+            if outcome.error:  # it cannot be written, so the rest would be in vain
+                raise outcome.error
+            outcome.prediction = prediction
+            outcome.rows.advance(count)
+
+        on_rows(self._predictor.stream(outcome.opened, progress, on_rows), math.inf)
 
     def _finish(self, outcome: Outcome) -> Outcome:
-        with self._claims.pop(outcome.input, ExitStack()):
+        with self._claims.pop(outcome.input, ExitStack()), suppress(CancelledError):
+            outcome.rows.wait_for(1)
             _attempt(self._write, outcome)
+        with suppress(CancelledError):
+            outcome.rows.wait_for(math.inf)
         outcome.opened = None
         return outcome
 
@@ -221,6 +272,7 @@ class Labeller:
             return
 
         def sign(written: Path) -> None:
+            outcome.rows.wait_for(math.inf)
             if stamp(file) != outcome.stamp:
                 raise FileError(file, "it changed while it was being labelled")
             if self._job.keeps_records:
@@ -245,8 +297,15 @@ class Labeller:
             extra=dict(zip(predictor.extra, predictor.extra_values(prediction), strict=True)),
             columns=predictor.request.columns,
             before_rename=sign,
+            wait_for=outcome.rows.wait_for,
         )
         log_notes(file, notes)
+
+
+def _stamps(files: Sequence[Path]) -> Iterator[list[int]]:
+    for file in files:
+        with suppress(FileNotFoundError):
+            yield stamp(file)
 
 
 def _attempt(stage: Callable[[Outcome], None], outcome: Outcome) -> Outcome:
@@ -254,5 +313,5 @@ def _attempt(stage: Callable[[Outcome], None], outcome: Outcome) -> Outcome:
         if not outcome.error and not outcome.skipped:
             stage(outcome)
     except _FILE_ERRORS as error:
-        outcome.error = error
+        outcome.error = outcome.error or error
     return outcome

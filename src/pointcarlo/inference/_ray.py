@@ -31,10 +31,11 @@ class _Worker:
         sys.path += [path for path in paths if path not in sys.path]
         if folder:
             os.chdir(folder)
+        self._labeller = Labeller(pickle.loads(packed), device)
+        self._labeller.start()
         self._notes: queue.SimpleQueue[logging.LogRecord] = queue.SimpleQueue()
         log.setLevel(logging.INFO)
         log.addHandler(QueueHandler(self._notes))
-        self._labeller = Labeller(pickle.loads(packed), device)
 
     def label(self, files: Sequence[Path]) -> tuple[list[FileResult], list[str]]:
         results = [outcome.result() for outcome in self._labeller.label(files, silent)]
@@ -133,7 +134,7 @@ def _dispatch(
                 continue
             # Alone the second time, so that a file which kills its worker takes no other along.
             size = min(_MOST_FILES_AT_ONCE, math.ceil(len(fresh) / (2 * count)))
-            if batch := [again.popleft()] if again else [fresh.popleft() for _ in range(size)]:
+            if batch := [again.popleft()] if again else _taken(fresh, size, job):
                 calls[worker.label.remote(batch)] = worker, batch
             else:
                 ray.kill(worker)
@@ -143,3 +144,11 @@ def _dispatch(
     finally:
         for worker in workers:
             ray.kill(worker)
+
+
+def _taken(files: deque[Path], count: int, job: Job) -> list[Path]:
+    """The first `count`, and those that are labelled together with the last of them."""
+    batch = [files.popleft() for _ in range(count)]
+    while batch and files and files[0] in job.predictor.together(batch[-1]):
+        batch.append(files.popleft())
+    return batch

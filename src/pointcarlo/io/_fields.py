@@ -2,8 +2,9 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -47,6 +48,10 @@ _COMMON = {
     for spelling in (name.replace("_", ""), *others.split())
 }
 _CODES = ("classification", "label", "return_number", "number_of_returns")
+
+
+# Returns once this many of the first rows have their values, or raises.
+WaitFor = Callable[[int], None]
 
 
 class OutputField(NamedTuple):
@@ -194,6 +199,7 @@ def colour_levels(fields: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
     return {}
 
 
+@lru_cache(maxsize=1024)  # the files of a survey have the same names
 def _bare(name: str) -> str:
     name = re.sub(r"[(\[](m|mm|cm|ft|ftus|feet|metres|meters)[)\]]\s*$", "", name.lower())
     return re.sub(r"[\W_]", "", name).removeprefix("scalar")

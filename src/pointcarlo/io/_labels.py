@@ -1,5 +1,6 @@
 """A copy of a file with a label and other predictions for each point."""
 
+import sys
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
@@ -7,7 +8,15 @@ import numpy as np
 
 from pointcarlo.io._atomic import BeforeRename
 from pointcarlo.io._errors import FileError, PathName, blaming
-from pointcarlo.io._fields import COLOURS, OutputField, common_name, fits, is_axis, unused_name
+from pointcarlo.io._fields import (
+    COLOURS,
+    OutputField,
+    WaitFor,
+    common_name,
+    fits,
+    is_axis,
+    unused_name,
+)
 from pointcarlo.io._formats import (
     LAS,
     check_start,
@@ -65,21 +74,28 @@ def write_labels(
     extra: Mapping[str, np.ndarray] = {},
     columns: str | Sequence[str] | None = None,
     before_rename: BeforeRename = None,
+    wait_for: WaitFor = lambda rows: None,
 ) -> list[str]:
     """Copy `source` with `labels` [N] in `field`, and return notes for the user.
 
     Rows outside the mask `labelled` keep the value they had; in a new field they get 0, or -1
     where 0 is a label. `codes` are the labels that could occur, so that a new field has one type
     in all files. `extra` are float32 fields [N] by name, written for every row.
+
+    The arrays may still be filling: no row is used before `wait_for` has returned for it.
     """
     source, destination = Path(source), Path(destination)
+    streams = format_of(source) is LAS and format_of(destination) is LAS
+    codes = None if codes is None else list(codes)
+    if not streams or codes is None or 0 in codes:  # a new field's type then depends on all rows
+        wait_for(sys.maxsize)
     new = [] if labels is None or field is None else [_label_field(field, labels, labelled, codes)]
     new += [OutputField(name, np.asarray(values), _FLOAT) for name, values in extra.items()]
     _check_destination(source, destination, new)
-    if format_of(source) is LAS and format_of(destination) is LAS:
+    if streams:
         from pointcarlo.io.formats.las import relabel
 
-        return relabel.relabel(source, destination, new, before_rename)
+        return relabel.relabel(source, destination, new, before_rename, wait_for)
 
     scan = read(source, columns=columns)
     with blaming(source, "it cannot be labelled"):

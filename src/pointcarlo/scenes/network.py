@@ -40,6 +40,7 @@ class TileNetwork:
         )
         self._unet = network if type(network) is UNet else None
         self._network = WithEmbeddings(network) if embeddings else network
+        self.is_unet = self._unet is not None
         self.voxel = self._unet._voxel if self._unet else None
         self.margin = setup.margin * (_DEEP_MARGIN if self.voxel else 1)
         self.max_side = _LOCAL_TILE * setup.spacing if self._is_local else math.inf

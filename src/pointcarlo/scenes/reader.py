@@ -85,7 +85,9 @@ class SceneReader:
         self.scale = (1.0, 1.0) if reading.legacy else scale
         self._entry, self._reading = entry, reading
 
-    def map(self, function: Callable[[Chunk], Result]) -> Iterator[Result]:
+    def map(
+        self, function: Callable[[Chunk], Result], threads: int | None = None
+    ) -> Iterator[Result]:
         """`function` of each chunk, in order. It runs on other threads, beside the decoder."""
 
         def work(item: tuple[int, Scan, np.ndarray]) -> tuple[Result, list[int]]:
@@ -93,7 +95,7 @@ class SceneReader:
             return function(chunk), [finite, withheld, *(column.any() for column in chunk.values.T)]
 
         totals = np.zeros(2 + len(self._reading.fields), int)
-        for result, tally in map_ahead(work, self._scans()):
+        for result, tally in map_ahead(work, self._scans(), threads):
             totals += tally
             yield result
         finite, withheld, *has_values = totals.tolist()

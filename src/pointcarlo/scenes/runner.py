@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -21,8 +22,20 @@ from pointcarlo.scenes.tiles import check_tile_points, cut_into_tiles
 Decode = Callable[[Tensor], Sequence[Tensor]]
 
 _TILE_POINTS = {"cpu": 1_250_000, "cuda": 2_000_000}
+# On a GPU with this much memory, the U-Net gets tiles of twice as many points.
+_LARGE_GPU_BYTES = 30 << 30
 # Each holds a block in memory. This many keep ahead of the network.
 _READERS = {"cpu": 1, "cuda": 2}
+_WARM_UP_POINTS = 50_000
+
+
+class Labelled(NamedTuple):
+    """The store's records in one block, and the results for them."""
+
+    records: np.ndarray
+    results: list[np.ndarray]
+    finished: int
+    """Later blocks have none of the file's rows before this one."""
 
 
 def check_tile_size(tile_size: float | None, setup: SceneSetup) -> None:
@@ -48,6 +61,9 @@ class SceneRunner:
         self._network = TileNetwork(model, self._device, embeddings)
         self._tile_size = tile_size or self._network.max_side
         self._tile_points = _TILE_POINTS[self._device.type]
+        if self._device.type == "cuda" and self._network.is_unet:
+            memory = torch.cuda.get_device_properties(self._device).total_memory
+            self._tile_points *= 2 if memory >= _LARGE_GPU_BYTES else 1
         self._reader = BlockReader(
             self._config, self._device, self._tile_points, self._network.voxel
         )
@@ -58,8 +74,8 @@ class SceneRunner:
         progress: Progress,
         hidden: Sequence[int] = (),
         only: np.ndarray | None = None,
-    ) -> Iterator[tuple[np.ndarray, list[np.ndarray]]]:
-        """The store's records of a file, a block at a time, and the results for them.
+    ) -> Iterator[Labelled]:
+        """A file's blocks, as nearly as may be in the order of its points.
 
         The network does not see points with a `hidden` label, and their results are 0. `only`
         tells which of the file's occupied cells are needed, if not all.
@@ -75,9 +91,10 @@ class SceneRunner:
 
         advance(0)
         read, readers = partial(self._reader.read, site, hidden), _READERS[self._device.type]
-        for points, values, wanted, records in map_ahead(
-            read, self._reader.plan(site, only), readers
-        ):
+        plan = [(site.own.first_row(cells), cells) for cells in self._reader.plan(site, only)]
+        plan.sort(key=lambda block: block[0])
+        ends = iter([*(first for first, _ in plan[1:]), site.file.count])
+        for points, values, wanted, records in map_ahead(read, [b for _, b in plan], readers):
             results = self.run(points, values, wanted, advance)
             if unseen := len(records) - wanted:
                 results = [
@@ -85,7 +102,15 @@ class SceneRunner:
                     for part in results
                 ]
                 advance(unseen)
-            yield records, results
+            yield Labelled(records, results, next(ends))
+
+    def warm_up(self) -> None:
+        """Loads a GPU's kernels, which else holds up the first tile for seconds."""
+        if self._device.type == "cuda" and self._network.is_unet:
+            sides = self._config.scenes.spacing * np.array([100, 100, 2])
+            points = np.random.default_rng(0).random((_WARM_UP_POINTS, 3)) * sides
+            values = np.zeros((len(points), len(self._config.inputs.fields)), np.float32)
+            self.run(points, values, len(points))
 
     @torch.no_grad()
     def run(

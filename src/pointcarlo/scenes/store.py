@@ -16,7 +16,9 @@ from pointcarlo.scenes.scene import Scene, count_groups, groups_of
 
 # A cell's key is column * _COLUMN_STRIDE + row, so a column's cells are consecutive.
 _COLUMN_STRIDE = 1 << 32
+_FIELDS = ("point", "values", "label", "row")
 _RUN_POINTS = 1 << 20
+_CACHED_POINTS = 1 << 14
 _MOST_SAMPLED = 2_000_000
 _FEWEST_TO_JUDGE = 100
 
@@ -33,6 +35,8 @@ class Run(NamedTuple):
     counts: dict[int, int]
     """The points of each class, in ascending order."""
     ranks_start: int
+    first_row: int
+    """Its lowest row in the file."""
 
 
 class Store:
@@ -52,6 +56,11 @@ class Store:
         self.index = DiskArray(np.int64)
         self.ranks = DiskArray(np.uint32) if ranked else None
 
+    @classmethod
+    def like(cls, other: "Store") -> "Store":
+        dtype = other.records.dtype
+        return cls(dtype["values"].shape[0], other.cell, has_classes=dtype["label"].kind == "i")
+
     @property
     def nbytes(self) -> int:
         return self.records.length * self.records.dtype.itemsize
@@ -60,27 +69,27 @@ class Store:
         """May be called from several threads."""
         runs = []
         for start in range(0, len(chunk.points), _RUN_POINTS):
-            parts = [array[start : start + _RUN_POINTS] for array in chunk]
-            records = np.zeros(len(parts[0]), self.records.dtype)
-            records["point"], records["values"], records["label"], records["row"] = parts
-            runs.append(self.write(records, parts[0]))
+            part = Chunk(*(array[start : start + _RUN_POINTS] for array in chunk))
+            records = np.zeros(len(part.points), self.records.dtype)
+            for first in range(0, len(records), _CACHED_POINTS):
+                rows = slice(first, first + _CACHED_POINTS)
+                for name, array in zip(_FIELDS, part, strict=True):
+                    records[name][rows] = array[rows]
+            runs.append(self.write(records, part.points))
         return runs
 
     def write(self, records: np.ndarray, points: np.ndarray, start: int | None = None) -> Run:
-        keys = cell_keys(points, self.cell)
-        order = keys.argsort(kind="stable")
-        keys, records = keys.take(order), records.take(order)
-        start = self.records.write(records, start)
-        firsts = np.r_[0, np.flatnonzero(keys[1:] != keys[:-1]) + 1]
-        index_start = self.index.write(np.r_[keys[firsts], start + firsts, start + len(keys)])
         box = np.transpose([(along.min(), along.max()) for along in points.T[:2]])
+        order, keys, firsts = _sorted_into_cells(points, box, self.cell)
+        records = records.take(order)
+        start = self.records.write(records, start)
+        index_start = self.index.write(np.r_[keys, start + firsts, start + len(order)])
         labels, ranks_start = records["label"].copy(), 0
         if self.ranks:
             ranks = groups_of(labels).argsort(kind="stable")
             ranks_start = self.ranks.write(ranks.astype(np.uint32))
-        return Run(
-            start, len(keys), index_start, len(firsts), box, count_groups(labels), ranks_start
-        )
+        counts, first_row = count_groups(labels), int(records["row"].min())
+        return Run(start, len(order), index_start, len(keys), box, counts, ranks_start, first_row)
 
     def scene_of(self, records: np.ndarray) -> Scene:
         values = records["values"].take(self.columns, axis=1)
@@ -134,6 +143,15 @@ class StoredScene:
     def read(self, cells: np.ndarray, hole: np.ndarray | None = None) -> np.ndarray:
         """The records in a rectangle of cells, from its first to its last, but not in `hole`."""
         return self.store.records.read(self._spans(cells, hole))
+
+    def read_all(self) -> np.ndarray:
+        spans = [(run.start, run.start + run.size) for run in self._runs]
+        return self.store.records.read(np.array(spans, np.int64).reshape(-1, 2))
+
+    def first_row(self, cells: np.ndarray) -> int:
+        """No point in a rectangle of cells comes before this row of the file."""
+        runs = (run for run in self._runs if len(StoredScene(self.store, [run])._spans(cells)))
+        return next(runs).first_row
 
     def read_in_parts(
         self, cells: np.ndarray, hole: np.ndarray | None, size: int
@@ -230,6 +248,26 @@ class StoredScene:
 def cell_keys(points: np.ndarray, side: float) -> np.ndarray:
     column, row = (np.floor(points[:, axis] / side).astype(np.int64) for axis in (0, 1))
     return column * _COLUMN_STRIDE + row
+
+
+def _sorted_into_cells(
+    points: np.ndarray, box: np.ndarray, side: float
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The order, the keys of the occupied cells, and where each begins in that order."""
+    lower, upper = np.floor(box / side)
+    width, height = upper - lower + 1
+    if width * height <= 1 << 16:  # NumPy sorts 16-bit numbers several times as fast
+        numbers = np.empty(len(points), np.uint16)
+        for first in range(0, len(points), _CACHED_POINTS):
+            rows = slice(first, first + _CACHED_POINTS)
+            column, row = (np.floor(points[rows, axis] / side) - lower[axis] for axis in (0, 1))
+            numbers[rows] = column * height + row
+    else:
+        numbers = cell_keys(points, side)
+    order = numbers.argsort(kind="stable")
+    numbers = numbers.take(order)
+    firsts = np.r_[0, np.flatnonzero(numbers[1:] != numbers[:-1]) + 1]
+    return order, cell_keys(points[order[firsts]], side), firsts
 
 
 def sample_of(scenes: Sequence[StoredScene]) -> list[Scene]:

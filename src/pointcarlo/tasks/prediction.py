@@ -113,6 +113,10 @@ class Prediction:
     embeddings: np.ndarray | None = None
 
 
+# Is told of a prediction in the making, and how many of its first rows will not change again.
+OnRows = Callable[[Prediction, int], None]
+
+
 class Predictor(ABC):
     """Applies a model to some files. Until `start`, it can be sent to another process.
 
@@ -140,6 +144,20 @@ class Predictor(ABC):
 
     @abstractmethod
     def predict(self, opened: Any, progress: Progress) -> Prediction: ...
+
+    def stream(self, opened: Any, progress: Progress, on_rows: OnRows) -> Prediction:
+        """As `predict`. Where it can, it tells of finished rows, so that writing may begin."""
+        return self.predict(opened, progress)
+
+    def warm_up(self) -> None:  # noqa: B027
+        """Spend the wait for the first file on what would else delay its prediction."""
+
+    def close(self) -> None:  # noqa: B027
+        """Let go of what was kept for writing the files that have been opened."""
+
+    def together(self, file: Path) -> Sequence[Path]:
+        """The files, this among them, that are predicted at once, and so best by one process."""
+        return [file]
 
     def around(self, file: Path) -> Sequence[Path]:
         """The other files that its result depends on."""

@@ -20,7 +20,7 @@ from pointcarlo.scenes.scene import Scene
 from pointcarlo.scenes.survey import Site
 from pointcarlo.tasks.base import Loss, Metric, Plan, TrainingData, scaled_fields, weighted_mean
 from pointcarlo.tasks.options import LABELS, SCENES
-from pointcarlo.tasks.prediction import Prediction, Request
+from pointcarlo.tasks.prediction import OnRows, Prediction, Request
 from pointcarlo.tasks.scene_predictor import ScenePredictor
 from pointcarlo.tasks.scene_task import SceneData, SceneTask
 
@@ -135,9 +135,9 @@ class _Scorer:
 
 
 class _Predictor(ScenePredictor):
-    def predict(self, site: Site, progress: Progress) -> Prediction:
+    def label(self, site: Site, progress: Progress, on_rows: OnRows) -> Prediction:
         values, labelled = np.full(site.file.count, np.nan, "f4"), np.zeros(site.file.count, bool)
-        for records, (found,) in self.blocks(site, progress):
+        for records, (found,), _ in self.blocks(site, progress):
             values[records["row"]], labelled[records["row"]] = found, True
         return Prediction(labelled=labelled, values=values, embeddings=self.embeddings)
 

@@ -168,7 +168,7 @@ class SceneTask(Task):
                 if (field := site.file.label_field) != fields[0]:
                     log_notes(site.file.name, [f"the truth is taken from its field {field!r}"])
                 own = self.scorer(config, request)
-                for records, results in runner.blocks(
+                for records, results, _ in runner.blocks(
                     site, share_of(progress, number, len(entries))
                 ):
                     for each in (scorer, own) if request.per_file else (scorer,):

@@ -2,19 +2,22 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 from torch import Tensor
 
 from pointcarlo._classes import GROUND, LABEL_FIELDS
 from pointcarlo._progress import Progress, log, silent
+from pointcarlo._threads import map_ahead
 from pointcarlo.checkpoint import Model
 from pointcarlo.datasets.entry import Entry
 from pointcarlo.scenes import heights
+from pointcarlo.scenes.runner import Labelled
 from pointcarlo.scenes.scene import WITHHELD
 from pointcarlo.scenes.survey import Site
-from pointcarlo.tasks.prediction import Prediction, Request
-from pointcarlo.tasks.scene_predictor import ScenePredictor
+from pointcarlo.tasks.prediction import OnRows, Prediction, Request
+from pointcarlo.tasks.scene_predictor import Opened, ScenePredictor
 from pointcarlo.tasks.scene_task import SceneTask
 
 _VEGETATION = (3, 4, 5)
@@ -60,42 +63,51 @@ class SegmentPredictor(ScenePredictor):
     def decode(self, outputs: Tensor) -> Sequence[Tensor]:
         return best_classes(outputs, self._barred)
 
-    def codes(self, opened: Site | None = None) -> Sequence[int]:
-        held = sorted(opened.own.labels().keys() & self._held) if opened else ()
-        own = [code for code in self.model.classes if code not in self.request.lock]
-        return [*own, *(_VEGETATION if self.request.vegetation else ()), *held]
+    def codes(self, opened: Opened | None = None) -> Sequence[int]:
+        return self._codes(opened.site if opened else None)
 
-    def predict(self, site: Site, progress: Progress) -> Prediction:
-        request, possible = self.request, self.codes(site)
-        if len(site.own) and (absent := sorted(set(request.lock) - set(possible))):
+    def stream(self, opened: Opened, progress: Progress, on_rows: OnRows) -> Prediction:
+        site = opened.site
+        if len(site.own) and (absent := sorted(set(self.request.lock) - set(self._codes(site)))):
             log.warning(
                 "%s: no point has the locked class %d, so none gets it", site.file.name, absent[0]
             )
+        return super().stream(opened, progress, on_rows)
+
+    def label(self, site: Site, progress: Progress, on_rows: OnRows) -> Prediction:
+        request, possible = self.request, self._codes(site)
         dtype = np.uint8 if 0 <= min(possible) <= max(possible) < 256 else np.int32
         labels, labelled = np.zeros(site.file.count, dtype), np.zeros(site.file.count, bool)
         wanted = request.arrays or request.confidence is not None
         confidence = np.zeros(len(labels), np.float16) if wanted else None
+        prediction = Prediction(labelled=labelled, labels=labels, confidence=confidence)
         ground = (
             heights.Ground(site.own, self.model._config.scenes.spacing) if self._measures else None
         )
-        for records, (best, probability) in self.blocks(site, progress):
+
+        def take(block: Labelled) -> None:
+            records, (best, probability), finished = block
             (chosen, is_held), rows = self._chosen(records, best), records["row"].astype(np.int64)
             labels[rows], labelled[rows] = chosen, records["label"] != WITHHELD
             if confidence is not None:
                 confidence[rows] = np.where(is_held, 0, probability)
             if ground:
                 ground.add(records["point"][chosen == GROUND])
+            else:
+                on_rows(prediction, finished)
+
+        for _ in map_ahead(take, self.blocks(site, progress), 1):  # beside the next block's run
+            pass
         height = self._measure(site, ground, labels) if ground else None
-        return Prediction(
-            labelled=labelled,
-            labels=labels,
-            confidence=confidence,
-            height=height,
-            embeddings=self.embeddings,
-        )
+        return replace(prediction, height=height, embeddings=self.embeddings)
 
     def extra_values(self, prediction: Prediction) -> Sequence[np.ndarray]:
         return [getattr(prediction, attribute) for attribute in self._written]
+
+    def _codes(self, site: Site | None) -> Sequence[int]:
+        held = sorted(site.own.labels().keys() & self._held) if site else ()
+        own = [code for code in self.model.classes if code not in self.request.lock]
+        return [*own, *(_VEGETATION if self.request.vegetation else ()), *held]
 
     def _chosen(self, records: np.ndarray, best: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each point's class, and whether the file decided it."""
@@ -107,7 +119,7 @@ class SegmentPredictor(ScenePredictor):
         # The neighbours' ground is labelled here again, so that no file waits for another's output.
         for other, wanted in [(scene, ground.wanted_from(scene)) for scene in site.around]:
             rest = [site.own, *(scene for scene in site.around if scene is not other)]
-            for records, (best, *_) in self.runner.blocks(
+            for records, (best, *_), _ in self.runner.blocks(
                 Site(site.file, other, rest), silent, self.hidden, wanted
             ):
                 ground.add(records["point"][self._chosen(records, best)[0] == GROUND])

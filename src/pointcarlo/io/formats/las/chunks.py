@@ -6,11 +6,13 @@ from pathlib import Path
 import laspy
 import numpy as np
 
+from pointcarlo._threads import map_ahead
 from pointcarlo.io._fields import AXES, COLOURS, common_fields, common_names
 from pointcarlo.io._limits import check_count
 from pointcarlo.io._scan import Scan
 from pointcarlo.io.formats.las.crs import read_crs
 from pointcarlo.io.formats.las.source import LasSource, open_las, stored_values
+from pointcarlo.io.formats.las.unpacked import find
 
 _POINTS_THAT_TEST_THE_HEADER = 1000
 
@@ -30,27 +32,32 @@ def chunks_of(path: Path, wanted: Collection[str]) -> Iterator[Scan]:
         needed = {common: name for common, name in stored_as.items() if common in wanted}
         colours = [name for name in COLOURS if name in needed]
         full = _full_colour(source, [stored_as[c] for c in COLOURS]) if colours else 1
-        for chunk in source.chunks(only=needed.values()):
+
+        def scan_of(chunk: laspy.PackedPointRecord) -> Scan:
             fields = {common: _values(source, chunk, name) for common, name in needed.items()}
             for colour in colours:
                 fields[colour] = fields[colour].astype(np.float32) / full
-            yield Scan(source.coordinates(chunk), fields, crs)
+            return Scan(source.coordinates(chunk), fields, crs)
+
+        # Decoded elsewhere, the chunks come faster than one thread can convert them.
+        threads = decoded.threads if (decoded := find(source.file)) else 0
+        yield from map_ahead(scan_of, source.chunks(only=needed.values()), threads)
 
 
-def corners_of(path: Path) -> Scan:
+def corners_of(path: Path) -> tuple[Scan, int]:
     """From the header, unless the first points belie it."""
     with open_las(path) as source:
-        crs = read_crs(source, [])
-        if not source.layout.point_count:
-            return Scan(np.empty((0, 3)), crs=crs)
+        crs, count = read_crs(source, []), source.layout.point_count
+        if not count:
+            return Scan(np.empty((0, 3)), crs=crs), count
         first = source.coordinates(next(source.chunks(_POINTS_THAT_TEST_THE_HEADER, ())))
         if source.layout.header.encloses(first):
-            return Scan(source.layout.header.bounds, crs=crs)
+            return Scan(source.layout.header.bounds, crs=crs), count
         lower = upper = first[0]
         for points in map(source.coordinates, source.chunks(only=())):
             lower = np.minimum(lower, points.min(axis=0))
             upper = np.maximum(upper, points.max(axis=0))
-        return Scan(np.stack([lower, upper]), crs=crs)
+        return Scan(np.stack([lower, upper]), crs=crs), count
 
 
 def _values(source: LasSource, chunk: laspy.PackedPointRecord, name: str) -> np.ndarray:

@@ -7,13 +7,13 @@ compared with the file's size before it starts.
 import multiprocessing
 import os
 import struct
-from collections.abc import Callable
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 import lazrs
 
 from pointcarlo.io._errors import FormatError
 from pointcarlo.io._limits import check_claim
+from pointcarlo.io.formats.las.coder import Chunk
 from pointcarlo.io.formats.las.layout import LASZIP, Layout, read_range
 
 _UNCHUNKED = 1
@@ -23,6 +23,7 @@ _NEWEST_ITEM_VERSION = 3
 # Item type: its compressed layers. Extra bytes, type 14, have one for each byte.
 _LAYERS = {10: 9, 11: 1, 12: 2, 13: 1}
 _LARGEST_PARALLEL_CHUNK = 1 << 28
+_FEW_POINTS = 10_000
 _DAMAGED = "its compressed data is truncated or damaged"
 _FIRST_PROCESS = os.getpid()
 
@@ -37,10 +38,21 @@ def has_threads() -> bool:
     return os.getpid() == _FIRST_PROCESS and not is_forked
 
 
-def choose_decoder(
-    file: BinaryIO, layout: Layout, expected: lazrs.LazVlr
-) -> Callable[[BinaryIO, lazrs.DecompressionSelection], Any]:
-    """A maker of decoders for this file: parallel, unless its chunks are too large for that."""
+class Decoder(NamedTuple):
+    scheme: bytes
+    is_parallel: bool
+    chunks: list[Chunk]
+    """Those with points. There are none unless each can be decoded alone."""
+
+    def open(self, stream: BinaryIO, layers: lazrs.DecompressionSelection, step: int) -> Any:
+        """For `step` points at a time. The parallel one decodes whole chunks, however few."""
+        is_parallel = self.is_parallel and step > _FEW_POINTS
+        kind = lazrs.ParLasZipDecompressor if is_parallel else lazrs.LasZipDecompressor
+        return kind(stream, self.scheme, layers)
+
+
+def choose_decoder(file: BinaryIO, layout: Layout, expected: lazrs.LazVlr) -> Decoder:
+    """It is parallel, unless the file's chunks are too large for that."""
     record = next((record for record in layout.records if record.key == LASZIP), None)
     if record is None:
         raise FormatError("its points are compressed, but the record that says how is missing")
@@ -72,8 +84,17 @@ def choose_decoder(
         raise FormatError(f"it holds more than the {layout.point_count:,} points its header claims")
     largest = max((points for points, _ in chunks), default=0)
     parallel = largest * scheme.item_size() <= _LARGEST_PARALLEL_CHUNK and has_threads()
-    decoder = lazrs.ParLasZipDecompressor if parallel else lazrs.LasZipDecompressor
-    return lambda stream, layers: decoder(stream, payload, layers)
+    return Decoder(payload, parallel, [] if payload[0] == _UNCHUNKED else _located(layout, chunks))
+
+
+def _located(layout: Layout, table: list[tuple[int, int]]) -> list[Chunk]:
+    """A table of equal chunks tells too many points for the last."""
+    chunks, start, left = [], layout.header["points_start"] + 8, layout.point_count
+    for points, size in table:
+        if count := min(points, left):
+            chunks.append((start, size, count))
+        start, left = start + size, left - count
+    return [] if left else chunks
 
 
 def _items(payload: bytes) -> list[tuple[int, int, int]]:

@@ -4,6 +4,7 @@ import zlib
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
@@ -11,15 +12,19 @@ import laspy
 import lazrs
 import numpy as np
 
-from pointcarlo.io._errors import FileError, FormatError
+from pointcarlo.io._errors import FormatError
+from pointcarlo.io.formats.las.coders import are_worthwhile
 from pointcarlo.io.formats.las.compression import has_threads
 from pointcarlo.io.formats.las.header import COMPRESSED_BIT, RawHeader
 from pointcarlo.io.formats.las.layout import EXTRA_BYTES, LASZIP, Record, new_record, read_range
-from pointcarlo.io.formats.las.source import CHUNK_BYTES, LasSource, open_las
+from pointcarlo.io.formats.las.packing import DIFFERENT, compress_elsewhere, reading_back
+from pointcarlo.io.formats.las.source import CHUNK_BYTES, LasSource
+from pointcarlo.io.formats.las.unpacked import find
 
 # These records hold positions in the compressed data, which a new compression makes wrong.
 COPC_OWNER = b"copc"
 _SPATIAL_INDEX = (b"LAStools", 30)
+_BYTES_WORTH_A_THREAD = 1 << 20
 
 
 class Points(NamedTuple):
@@ -66,14 +71,18 @@ def write_copy(source: LasSource, path: Path, points: Points, compress: bool) ->
     header["record_count"] = len(records)
     header["point_format"] = points.point_format | (COMPRESSED_BIT if compress else 0)
     header["point_size"] = points.size
+    shared = decoded.shared if (decoded := find(source.file)) else None
 
     with path.open("wb") as output:
         header["points_start"] = output.write(b"".join([header.data, *records, padding]))
+        check: Callable[[Path], None]
         if scheme is None:
-            expected = checksum(points.blocks, output.write)
+            check = partial(verify, expected=checksum(points.blocks, output.write))
+        elif shared or are_worthwhile(layout.point_count, scheme.chunk_size() * points.size):
+            check = compress_elsewhere(points.blocks, scheme, output, shared).verify
         else:
             with compressing(output, scheme) as compressor:
-                expected = checksum(points.blocks, compressor.compress_many)
+                check = partial(verify, expected=checksum(points.blocks, compressor.compress_many))
         extended = [record for record in layout.extended_records if not points.outdates(record)]
         end = output.seek(0, 2)
         if header["minor_version"] >= 4:
@@ -85,7 +94,7 @@ def write_copy(source: LasSource, path: Path, points: Points, compress: bool) ->
             copy_record(source, record, output)
         output.seek(0)
         output.write(header.data)
-    verify(path, expected)
+    check(path)
     if any(record.key[0] == COPC_OWNER for record in layout.records):
         return ["the input is COPC; the output loses that index, as its name is not .copc.laz"]
     return []
@@ -111,23 +120,20 @@ def copy_record(source: LasSource, record: Record, output: BinaryIO) -> None:
 
 def checksum(blocks: Iterable[np.ndarray], write: Callable[[Any], object] | None = None) -> int:
     """Summed on a thread of its own, or the coder's many threads would wait for it."""
+    running: Callable[[], int] = partial(zlib.crc32, b"")
     with ThreadPoolExecutor(1) as pool:
-        running = pool.submit(zlib.crc32, b"")
         for block in blocks:
             data = block.ravel().data
-            running = pool.submit(zlib.crc32, data, running.result())
+            running = partial(zlib.crc32, data, running())
+            if len(data) >= _BYTES_WORTH_A_THREAD:
+                running = pool.submit(running).result
             if write:
                 write(data)
-        return running.result()
+        return running()
 
 
 def verify(path: Path, expected: int) -> None:
-    try:
-        with open_las(path) as written:
-            found = checksum(own_points(written).blocks)
-    except (FileError, FormatError) as error:
-        raise FormatError("the written file does not read back, so it was discarded") from error
+    with reading_back(path) as written:
+        found = checksum(own_points(written).blocks)
     if found != expected:
-        raise FormatError(
-            "its points read back differently, so it was discarded; write .las instead"
-        )
+        raise FormatError(DIFFERENT)

@@ -9,7 +9,7 @@ import numpy as np
 
 from pointcarlo.io._atomic import BeforeRename, replacing
 from pointcarlo.io._errors import FormatError, blaming
-from pointcarlo.io._fields import AXES, OutputField, common_name, common_names
+from pointcarlo.io._fields import AXES, OutputField, WaitFor, common_name, common_names
 from pointcarlo.io._formats import COPC, suffix_of
 from pointcarlo.io.formats.las.copc import copc_points, write_copc
 from pointcarlo.io.formats.las.copying import Points, as_bytes, own_points, write_copy
@@ -39,13 +39,17 @@ def check(path: Path | None, fields: Sequence[OutputField], destination: Path) -
 
 
 def relabel(
-    path: Path, destination: Path, fields: Sequence[OutputField], before_rename: BeforeRename
+    path: Path,
+    destination: Path,
+    fields: Sequence[OutputField],
+    before_rename: BeforeRename,
+    wait_for: WaitFor,
 ) -> list[str]:
     suffix = suffix_of(destination)
     with blaming(path, "it is damaged, or is not LAS"), open_las(path) as source:
         for field in fields:
             field.check_count(source.layout.point_count)
-        points, _ = _labelled_points(source, fields, suffix)
+        points, _ = _labelled_points(source, fields, suffix, wait_for)
         with (
             blaming(destination, "it cannot be written"),
             replacing(destination, before_rename) as temporary,
@@ -56,7 +60,10 @@ def relabel(
 
 
 def _labelled_points(
-    source: LasSource, fields: Sequence[OutputField], suffix: str
+    source: LasSource,
+    fields: Sequence[OutputField],
+    suffix: str,
+    wait_for: WaitFor = lambda rows: None,
 ) -> tuple[Points, list[str]]:
     """The points, which are read only when they are asked for, and the fields that they lose."""
     points = copc_points(source) if suffix == COPC else own_points(source)
@@ -73,6 +80,7 @@ def _labelled_points(
         rows = slice(0, 0)
         for block in points.blocks:
             rows = slice(rows.stop, rows.stop + len(block))
+            wait_for(rows.stop)
             chunk = laspy.PackedPointRecord(block.view(shape.dtype())[:, 0], shape)
             for name, field in replaced.items():
                 values = stored_values(chunk, name)

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
+from itertools import islice
 from pathlib import Path
 from typing import BinaryIO
 
@@ -9,9 +10,13 @@ import laspy
 import lazrs
 import numpy as np
 
+from pointcarlo._progress import log_notes
+from pointcarlo._threads import map_ahead
 from pointcarlo.io._errors import FormatError, blaming
 from pointcarlo.io._fields import COLOURS
 from pointcarlo.io._limits import check_claim
+from pointcarlo.io.formats.las import unpacked
+from pointcarlo.io.formats.las.coders import CoderError
 from pointcarlo.io.formats.las.compression import choose_decoder
 from pointcarlo.io.formats.las.extra_bytes import describe_point
 from pointcarlo.io.formats.las.header import FORMAT_BITS
@@ -45,10 +50,10 @@ class LasSource:
             raise FormatError(
                 "a scale or offset in its header is zero or not a number; it is damaged"
             )
-        self._decoder = None
+        self.decoder = None
         if layout.compressed:
             expected = lazrs.LazVlr.new_for_compression(number, self.point_format.num_extra_bytes)
-            self._decoder = choose_decoder(file, layout, expected)
+            self.decoder = choose_decoder(file, layout, expected)
         else:
             self.notes += _check_room(layout)
 
@@ -68,21 +73,38 @@ class LasSource:
 
         With `only`, no more than those fields and the coordinates need be right, which is faster.
         """
+        step = step or min(_CHUNK_POINTS, CHUNK_BYTES // self.point_format.size)
+        with blaming(self.path, "its points are cut short or damaged"):
+            done = 0
+            if points := unpacked.find(self.file):
+                try:
+                    for data in map_ahead(
+                        lambda span: points.read(*span), self._spans(step), points.threads
+                    ):
+                        yield laspy.PackedPointRecord.from_buffer(data.data, self.point_format)
+                        done += 1
+                    return
+                except CoderError as error:  # if the file is at fault, the decoder here says so
+                    log_notes(self.path, [f"it is decoded again, as a helper failed: {error}"])
+            yield from islice(self._read(step, only), done, None)
+
+    def _spans(self, step: int) -> Iterator[tuple[int, int]]:
+        count = self.layout.point_count
+        return ((start, min(start + step, count)) for start in range(0, count, step))
+
+    def _read(self, step: int, only: Collection[str] | None) -> Iterator[laspy.PackedPointRecord]:
         layers = lazrs.SELECTIVE_DECOMPRESS_ALL if only is None else lazrs.SELECTIVE_DECOMPRESS_Z
         for name in only or ():
             is_known = name in _LAYERS and name not in self.extra_fields
             layers |= _LAYERS[name] if is_known else lazrs.SELECTIVE_DECOMPRESS_ALL
         selection = lazrs.DecompressionSelection(layers)
-        count, size = self.layout.point_count, self.point_format.size
-        step = step or min(_CHUNK_POINTS, CHUNK_BYTES // size)
-        with (
-            blaming(self.path, "its points are cut short or damaged"),
-            self.path.open("rb") as file,
-        ):
+        with self.path.open("rb") as file:
             file.seek(self.layout.header["points_start"])
-            decoder = self._decoder(file, selection) if self._decoder and count else None
-            for start in range(0, count, step):
-                buffer = np.empty(min(step, count - start) * size, np.uint8).data
+            decoder = None
+            if self.decoder and self.layout.point_count:
+                decoder = self.decoder.open(file, selection, min(step, self.layout.point_count))
+            for start, stop in self._spans(step):
+                buffer = np.empty((stop - start) * self.point_format.size, np.uint8).data
                 if decoder is not None:
                     decoder.decompress_many(buffer)
                 elif file.readinto(buffer) < len(buffer):

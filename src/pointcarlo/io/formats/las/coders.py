@@ -1,0 +1,110 @@
+"""Processes that code LAZ. In this one, lazrs would hold Python's lock and stop all other work.
+
+They are not those of `multiprocessing`, which runs the user's script again in each, or forks.
+Each ends when its input closes, and so never outlives this process by more than one task.
+"""
+
+import os
+import pickle
+import subprocess
+import sys
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Any
+
+import lazrs
+
+from pointcarlo._threads import usable_cores
+from pointcarlo.io.formats.las import coder
+
+# With fewer points, starting the processes costs more than they save.
+_FEWEST_POINTS = 1_000_000
+_MOST_PROCESSES = 16
+# A task is about this many bytes of points, and at least one chunk, up to the second limit.
+TASK_BYTES, _LARGEST_CHUNK_BYTES = 1 << 22, 1 << 25
+
+
+class CoderError(Exception):
+    """A process has died, or could not do its task."""
+
+
+def are_available() -> bool:
+    # Where Python is embedded, `sys.executable` is another program.
+    is_python = Path(sys.executable or "").name.lower().startswith("python")
+    return os.name == "posix" and is_python and usable_cores() > 1
+
+
+def are_worthwhile(points: int, chunk_bytes: int) -> bool:
+    """For one file."""
+    return points >= _FEWEST_POINTS and chunk_bytes <= _LARGEST_CHUNK_BYTES and are_available()
+
+
+class Coders:
+    """About one process for each core, started at need, with the open `files`."""
+
+    def __init__(self, files: Sequence[int] = ()) -> None:
+        # Of many cores, some are left to the threads that feed a GPU.
+        self.count = min(usable_cores() - usable_cores() // 8, _MOST_PROCESSES)
+        self._files, self._threads = files, ThreadPoolExecutor(self.count)
+        self._own, self._lock = threading.local(), threading.Lock()
+        self._processes: ExitStack | None = ExitStack()
+
+    def submit(self, function: Callable[..., Any], *arguments: Any) -> Future[Any]:
+        """A function of `coder`, for the next process that is free."""
+        return self._threads.submit(self._call, function.__name__, arguments)
+
+    def close(self) -> None:
+        with self._lock:
+            processes, self._processes = self._processes, None
+        self._threads.shutdown(wait=False, cancel_futures=True)
+        if processes:
+            processes.close()
+
+    def _call(self, name: str, arguments: tuple[Any, ...]) -> Any:
+        """Each thread talks to a process of its own, and replaces it once it has died."""
+        process = self._own.process = getattr(self._own, "process", None) or self._start()
+        try:
+            pickle.dump((name, arguments), process.stdin, protocol=5)
+            process.stdin.flush()
+            result, failure = pickle.load(process.stdout)
+        except (OSError, EOFError, ValueError, pickle.UnpicklingError):
+            self._own.process = None
+            process.kill()
+            raise CoderError(f"it ended with status {process.wait()}") from None
+        if failure:
+            raise CoderError(failure)
+        return result
+
+    def _start(self) -> Any:
+        settings = {"PYTHONPATH": str(Path(lazrs.__file__).parents[1]), "RAYON_NUM_THREADS": "1"}
+        with self._lock:
+            if self._processes is None:
+                raise CoderError("it was stopped")
+            try:
+                process = subprocess.Popen(
+                    [sys.executable, "-S", "-P", coder.__file__],
+                    stdin=subprocess.PIPE,
+                    stdout=subprocess.PIPE,
+                    stderr=subprocess.DEVNULL,
+                    pass_fds=self._files,
+                    env=os.environ | settings,
+                )
+            except OSError as error:
+                raise CoderError(f"it cannot be started ({error.strerror})") from None
+            self._processes.callback(_end, process)
+        return process
+
+
+def result_of(task: Future[Any]) -> Any:
+    try:
+        return task.result()
+    except CancelledError:
+        raise CoderError("it was stopped") from None
+
+
+def _end(process: subprocess.Popen[bytes]) -> None:
+    with suppress(OSError), process:  # closes its pipes, and waits
+        process.kill()

@@ -1,0 +1,100 @@
+"""Compressing many points in other processes, with the read-back check done as they go.
+
+Each chunk is decoded and compared where it was made. What is left to check in the finished file
+is that a reader finds those very chunks.
+"""
+
+import io
+import pickle
+import struct
+import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager, nullcontext
+from pathlib import Path
+from typing import BinaryIO, NamedTuple
+
+import lazrs
+import numpy as np
+
+from pointcarlo._threads import ahead
+from pointcarlo.io._errors import FileError, FormatError
+from pointcarlo.io.formats.las import coder, coders
+from pointcarlo.io.formats.las.coders import Coders
+from pointcarlo.io.formats.las.layout import read_range
+from pointcarlo.io.formats.las.source import LasSource, open_las
+
+DIFFERENT = "its points read back differently, so it was discarded; write .las instead"
+
+
+class Packed(NamedTuple):
+    scheme: bytes
+    table: list[tuple[int, int]]
+    """The points and bytes of each chunk."""
+    checksum: int
+
+    def verify(self, path: Path) -> None:
+        with reading_back(path) as written:
+            scheme, _, chunks = written.decoder or (b"", False, [])
+            found = 0
+            for start, size, _ in chunks:
+                found = zlib.crc32(read_range(written.file, start, start + size), found)
+        if (scheme, [(count, size) for _, size, count in chunks], found) != self:
+            raise FormatError(DIFFERENT)
+
+
+def compress_elsewhere(
+    blocks: Iterable[np.ndarray], scheme: lazrs.LazVlr, output: BinaryIO, shared: Coders | None
+) -> Packed:
+    """Writes the same bytes as the compressor of lazrs does."""
+    record, chunk = scheme.record_data(), scheme.chunk_size()
+    batches = _batches(blocks, chunk * max(1, coders.TASK_BYTES // (chunk * scheme.item_size())))
+    start, table, checksum = output.tell(), [], 0
+    output.write(bytes(8))  # for the table's offset
+    with nullcontext(shared) if shared else closing(Coders()) as processes:
+        # Of the array: Python crashes on collecting the PickleBuffer of a memoryview in a cycle.
+        buffers = (pickle.PickleBuffer(batch.ravel()) for batch in batches)  # type: ignore[arg-type]
+        tasks = (processes.submit(coder.encode, buffer, record) for buffer in buffers)
+        # With twice as many tasks, no process waits while a slower one's result is due.
+        for task in ahead(tasks, 2 * processes.count):
+            try:
+                data, sizes, is_same = coders.result_of(task)
+            except coders.CoderError as error:
+                raise FormatError(f"a process that compresses it failed: {error}") from None
+            if not is_same:
+                raise FormatError(DIFFERENT)
+            output.write(data)
+            table += sizes
+            checksum = zlib.crc32(data, checksum)
+    end = output.tell()
+    output.seek(start)
+    output.write(struct.pack("<q", end))
+    output.seek(end)
+    lazrs.write_chunk_table(buffer := io.BytesIO(), table, scheme)
+    output.write(buffer.getvalue())
+    return Packed(record, table, checksum)
+
+
+@contextmanager
+def reading_back(path: Path) -> Iterator[LasSource]:
+    try:
+        with open_las(path) as written:
+            yield written
+    except (FileError, FormatError) as error:
+        raise FormatError("the written file does not read back, so it was discarded") from error
+
+
+def _batches(blocks: Iterable[np.ndarray], rows: int) -> Iterator[np.ndarray]:
+    """The same rows, in batches that all but the last fill."""
+    rest = None
+    for block in blocks:
+        if rest is not None:
+            missing = rows - len(rest)
+            rest, block = np.concatenate([rest, block[:missing]]), block[missing:]
+            if len(rest) < rows:
+                continue
+            yield rest
+        whole = len(block) - len(block) % rows
+        yield from (block[start : start + rows] for start in range(0, whole, rows))
+        rest = block[whole:] if whole < len(block) else None
+    if rest is not None:
+        yield rest
