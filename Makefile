@@ -23,10 +23,11 @@ lint: .venv/.dev
 pytest: .venv/.dev
 	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto --maxprocesses 8 --dist worksteal
 
-# make bench FILES=tile.laz also runs on your own files.
+# make bench FILES=tile.laz also runs on your own files, and makes its surveys of the first.
 bench: .venv/.bench
 	$(BIN)/python -m benchmarks $(FILES)
 	$(BIN)/python -m benchmarks.report
+	$(BIN)/python -m benchmarks.survey $(firstword $(filter %.las %.laz,$(FILES)))
 
 # The pip that comes with Python 3.11 takes twice as long to resolve the dependencies.
 $(BIN)/python:

@@ -2,6 +2,7 @@
 
 python -m benchmarks.survey TILE.laz --model run --points 5e6 50e6 --jobs predict evaluate
 
+Without --points, it runs the surveys in STANDARD. Without a tile, it uses a simulated one.
 Options that are not listed here go to each command that runs a model.
 """
 
@@ -12,10 +13,14 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 import laspy
 import numpy as np
+import psutil
 
 # Each job's arguments, in a folder that holds `survey`. COPC takes a survey of one file.
 JOBS = {
@@ -27,9 +32,28 @@ JOBS = {
 }
 
 
-def write_survey(tile: Path, folder: Path, points: float, files: int) -> int:
+class Survey(NamedTuple):
+    points: float
+    files: int = 1
+    density: float | None = None
+    """The tile is thinned to this many points in a square unit."""
+    side: float | None = None
+    """The survey is cut into squares of this side, a file for each."""
+
+
+STANDARD = [Survey(5e6), Survey(2e6, density=6), Survey(1e6), Survey(1e6, side=10)]
+ON_A_GPU = [Survey(50e6)]
+_SECONDS_BETWEEN_SAMPLES = 0.1
+
+
+def write_survey(
+    tile: Path, folder: Path, points: float, files: int, density: float | None = None
+) -> int:
     """Lays copies edge to edge, in rows of a square, and returns the number of points."""
     source = laspy.read(tile)
+    if density:
+        share = density * np.ptp(source.x) * np.ptp(source.y) / len(source)
+        source.points = source.points[np.random.default_rng(0).random(len(source)) < share]
     copies = math.ceil(points / len(source))
     side = math.ceil(math.sqrt(copies))
     steps = [int(np.ptp(source[axis])) + 1 for axis in "XY"]
@@ -49,43 +73,101 @@ def write_survey(tile: Path, folder: Path, points: float, files: int) -> int:
     return copies * len(source)
 
 
+def simulated_tile(path: Path) -> Path:
+    from pointcarlo import io
+    from pointcarlo.scenes.simulate import simulate_scan
+
+    scan = simulate_scan(0)
+    scan.points = scan.points.round(2)
+    io.write(path, scan)
+    return path
+
+
+def cut_into_squares(folder: Path, side: float) -> None:
+    (file,) = folder.iterdir()
+    whole = laspy.read(file)
+    file.unlink()
+    # What is left over at the far edges joins the last squares.
+    columns, rows = (
+        np.minimum((along - along.min()) // side, max(round(np.ptp(along) / side) - 1, 0))
+        for along in whole.xyz.T[:2]
+    )
+    for column, row in np.unique(np.c_[columns, rows], axis=0):
+        whole[(columns == column) & (rows == row)].write(folder / f"{column:04.0f}_{row:04.0f}.laz")
+
+
+def resident_bytes(process: psutil.Process) -> int:
+    """With its children. Pages that they share count once for each."""
+    total = 0
+    with suppress(psutil.Error):
+        for each in (process, *process.children(recursive=True)):
+            with suppress(psutil.Error):
+                # Between its fork and its start, a child still shows its parent's memory.
+                if each is process or each.cmdline() != process.cmdline():
+                    total += each.memory_info().rss
+    return total
+
+
 def run(job: str, folder: str, for_model: list[str]) -> tuple[float, int]:
     """The seconds and the peak resident bytes of a new process, its start included."""
     command = [sys.executable, "-m", "pointcarlo", *(w.format(folder) for w in JOBS[job].split())]
     command += [] if job == "reference" else for_model
-    start = time.perf_counter()
-    process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    process.returncode = os.waitstatus_to_exitcode(status)
-    if process.returncode:
-        raise subprocess.CalledProcessError(process.returncode, command)
-    return time.perf_counter() - start, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    start, peak = time.perf_counter(), 0
+    process = psutil.Popen(command, stdout=subprocess.DEVNULL)
+    with ThreadPoolExecutor(1) as pool:
+        ending = pool.submit(os.wait4, process.pid, 0)
+        while wait([ending], _SECONDS_BETWEEN_SAMPLES).not_done:
+            peak = max(peak, resident_bytes(process))
+    seconds, (_, status, usage) = time.perf_counter() - start, ending.result()
+    if code := os.waitstatus_to_exitcode(status):
+        raise subprocess.CalledProcessError(code, command)
+    return seconds, max(peak, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024))
+
+
+def measure(tile: Path, survey: Survey, jobs: list[str], for_model: list[str]) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        place = Path(folder, "survey")
+        points = write_survey(tile, place, survey.points, survey.files, survey.density)
+        if survey.side:
+            cut_into_squares(place, survey.side)
+        name = f"{points:,} points in {len(list(place.iterdir()))} files"
+        name += f" at {survey.density:g} points/m²" if survey.density else ""
+        for job in jobs:
+            seconds, peak = run(job, folder, for_model)
+            print(
+                f"{job}, {name}: {seconds:.1f} s, {points / seconds:,.0f} points/s, "
+                f"peak memory {peak / 1e9:.2f} GB",
+                flush=True,
+            )
+
+
+def has_gpu() -> bool:
+    """Asked in another process, so that this one stays small."""
+    question = "import sys, torch; sys.exit(torch.cuda.is_available())"
+    return bool(subprocess.run([sys.executable, "-c", question], check=False).returncode)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
-    parser.add_argument("tile", type=Path)
-    parser.add_argument("--points", type=float, nargs="+", default=[5e6, 50e6])
+    parser.add_argument("tile", type=Path, nargs="?")
+    parser.add_argument("--points", type=float, nargs="+")
     parser.add_argument("--files", type=int, default=1, help="how many files hold the survey")
-    parser.add_argument(
-        "--jobs", nargs="+", choices=JOBS, default=["predict", "height", "evaluate"]
-    )
+    parser.add_argument("--density", type=float, help="thin the tile to this many points/m²")
+    parser.add_argument("--side", type=float, help="cut one file into squares of this side")
+    parser.add_argument("--jobs", nargs="+", choices=JOBS, default=["predict"])
     options, for_model = parser.parse_known_args()
+    if options.points:
+        surveys = [Survey(n, options.files, options.density, options.side) for n in options.points]
+    else:
+        surveys = STANDARD + ON_A_GPU * has_gpu()
 
-    with tempfile.TemporaryDirectory() as folder:  # compiles the kernels
-        write_survey(options.tile, Path(folder, "survey"), 1, 1)
-        for job in options.jobs:
+    with tempfile.TemporaryDirectory() as folder:
+        tile = options.tile or simulated_tile(Path(folder, "tile.laz"))
+        write_survey(tile, Path(folder, "survey"), 1, 1)
+        for job in options.jobs:  # compiles the kernels
             run(job, folder, for_model)
-    for wanted in options.points:
-        with tempfile.TemporaryDirectory() as folder:
-            points = write_survey(options.tile, Path(folder, "survey"), wanted, options.files)
-            for job in options.jobs:
-                seconds, peak = run(job, folder, for_model)
-                print(
-                    f"{job}, {points:,} points in {options.files} files: {seconds:.1f} s, "
-                    f"{points / seconds:,.0f} points/s, peak memory {peak / 1e9:.2f} GB",
-                    flush=True,
-                )
+        for survey in surveys:
+            measure(tile, survey, options.jobs, for_model)
 
 
 if __name__ == "__main__":
