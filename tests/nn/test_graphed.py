@@ -185,6 +185,21 @@ def test_gradients_add_up_over_calls_and_results_stay(device):
         assert_near(found, expected, 1e-4)
 
 
+def test_it_works_inside_distributed_data_parallel(device, tmp_path):
+    network = Pointwise()
+    network.unused = nn.Parameter(torch.ones(1))
+    graphed, eager = twins(network, device)
+    backend = "nccl" if device.type == "cuda" else "gloo"
+    torch.distributed.init_process_group(backend, f"file://{tmp_path}/store", rank=0, world_size=1)
+    try:
+        shared = nn.parallel.DistributedDataParallel(graphed, find_unused_parameters=True)
+        for count in (20, 15, 60):
+            assert_same_step(shared, eager, batch_of(count, device))
+            assert graphed._capture
+    finally:
+        torch.distributed.destroy_process_group()
+
+
 def test_a_second_backward_pass_is_refused(device):
     loss = pc.nn.Graphed(Pointwise().to(device))(*batch_of(20, device)).sum()
     loss.backward(retain_graph=True)

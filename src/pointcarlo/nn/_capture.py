@@ -5,6 +5,7 @@ import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
+from itertools import compress
 from typing import Any
 
 import torch
@@ -104,7 +105,6 @@ class Capture:
     def __init__(self, network: nn.Module, capacities: Sequence[int], inputs: Inputs) -> None:
         self._call, device = PaddedCall(network, capacities, inputs), inputs[0].device
         self._call.load(inputs)
-        self._parameters = [weight for weight in network.parameters() if weight.requires_grad]
         self._device, on_gpu = device, device.type == "cuda"
         self._generator = (
             torch.cuda.default_generators[device.index] if on_gpu else torch.default_generator
@@ -117,6 +117,8 @@ class Capture:
             self._backward()
         self._use(_leaves(network) | {n: b.detach() for n, b in network.named_buffers()}, network)
         self._replay_forward, self._replay_backward = _graphs(device, self._forward, self._backward)
+        learnt = (weight for weight in network.parameters() if weight.requires_grad)
+        self._parameters = list(compress(learnt, self._is_used))
 
     def _use(self, state: dict[str, Tensor], network: nn.Module) -> None:
         self._state = state
@@ -189,8 +191,7 @@ class _Replayed(torch.autograd.Function):
         capture, ctx.turn = ctx.turn.capture, None
         capture._grad_outputs.zero_()[: len(grad_outputs)].copy_(grad_outputs)
         capture._replay_backward()
-        grads = iter(torch._foreach_mul(capture._grads, 1))
-        return None, *[next(grads) if is_used else None for is_used in capture._is_used]
+        return None, *torch._foreach_mul(capture._grads, 1)
 
 
 class _Turn:

@@ -16,6 +16,7 @@ from pointcarlo.structures import Clouds
 
 _SPARE_SHARE, _MULTIPLE = 0.1, 16
 _MOST_DIFFERENCE = 0.01  # of outputs in float32 or TF32
+_PLAIN = (int, float, str)
 _HOOKS = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
 
 
@@ -154,12 +155,12 @@ def _kind(inputs: Inputs) -> list[Any]:
 
 
 def _setup(network: nn.Module) -> list[Any]:
-    """What it takes for granted of the network: its parts, their numbers, and their memory."""
+    """What it takes for granted of the network: its parts, their settings, and their memory."""
     facts: list[Any] = []
     for module in network.modules():
         own = vars(module)
         facts += id(module), *(len(own[hooks]) for hooks in _HOOKS)
-        facts += [value for value in own.values() if isinstance(value, int | float)]
+        facts += [value for value in own.values() if isinstance(value, _PLAIN)]
         tensors = chain(module._parameters.values(), module._buffers.values())
         facts += [(id(t), t.data_ptr(), t.requires_grad) for t in tensors if t is not None]
     return facts
