@@ -5,7 +5,7 @@ import math
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from functools import cached_property, partial
@@ -32,6 +32,8 @@ from pointcarlo.tasks.prediction import Prediction, Predictor
 _FILE_ERRORS = (ValueError, OSError, ImportError, MemoryError, torch.OutOfMemoryError)
 # For small files, whose writing is mostly waiting.
 _WRITERS = 4
+# Seconds. A file that takes longer to open is large, and is not being skipped.
+_PATIENCE = 0.1
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -136,15 +138,17 @@ class Labeller:
         if str(device) == "cpu" or not torch.cuda.device_count():
             self.start()
 
-    def start(self, opening: Future[Outcome] | None = None) -> None:
+    def start(self) -> None:
         """Readies the device. A GPU takes seconds, so `label` does it while a file is read."""
-        if self._has_started:
-            return
-        device = pick_device(self._device)
-        log.info("device: %s", describe_device(device))
-        self._predictor.start(device)
-        self._has_started = True
-        if opening and not opening.done():
+        if not self._has_started:
+            device = pick_device(self._device)
+            log.info("device: %s", describe_device(device))
+            self._predictor.start(device)
+            self._has_started = True
+
+    def _prepare_during(self, opening: Future[Outcome]) -> None:
+        self.start()
+        if wait([opening], _PATIENCE).not_done:
             with suppress(torch.OutOfMemoryError):  # each file will tell of it
                 self._predictor.warm_up()
 
@@ -160,7 +164,8 @@ class Labeller:
                 for number, opening in enumerate(ahead(openings, 1)):
                     advance = share_of(progress, number, len(files))
                     advance(0, f"{files[number]}: reading")
-                    self.start(opening)
+                    if number == 0:
+                        self._prepare_during(opening)
                     outcome = opening.result()
                     is_small = len(self._predictor.together(outcome.input)) >= MANY_FILES
                     try:

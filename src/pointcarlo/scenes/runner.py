@@ -13,6 +13,7 @@ from pointcarlo._progress import Progress
 from pointcarlo._threads import map_ahead
 from pointcarlo.checkpoint import Model
 from pointcarlo.checkpoint.config import SceneSetup
+from pointcarlo.ops import bounding_boxes
 from pointcarlo.scenes.blocks import BlockReader
 from pointcarlo.scenes.network import TileNetwork
 from pointcarlo.scenes.survey import Site
@@ -105,8 +106,10 @@ class SceneRunner:
             yield Labelled(records, results, next(ends))
 
     def warm_up(self) -> None:
-        """Loads a GPU's kernels, which else holds up the first tile for seconds."""
-        if self._device.type == "cuda" and self._network.is_unet:
+        """Loads Numba, or a GPU's kernels, which would else hold up the first tile."""
+        if self._device.type == "cpu":
+            bounding_boxes(torch.zeros(1, 3, dtype=torch.float64, device="cpu"))
+        elif self._network.is_unet:
             sides = self._config.scenes.spacing * np.array([100, 100, 2])
             points = np.random.default_rng(0).random((_WARM_UP_POINTS, 3)) * sides
             values = np.zeros((len(points), len(self._config.inputs.fields)), np.float32)
