@@ -14,6 +14,8 @@ from pointcarlo.cli import _options as options
 from pointcarlo.cli._console import USER_ERRORS, json_so_far, print_error, print_result, working
 from pointcarlo.cli._paths import expanded
 
+_SWITCH_SECONDS = 0.0005
+
 
 def predict(
     inputs: Annotated[
@@ -118,6 +120,9 @@ def _head_start(inputs: list[Path]) -> ExitStack:
     from pointcarlo.io._discover import point_files
 
     stack = ExitStack()
+    # Threads that read it get Python's lock sooner from this one, which imports Triton meanwhile.
+    stack.callback(sys.setswitchinterval, sys.getswitchinterval())
+    sys.setswitchinterval(_SWITCH_SECONDS)
     with suppress(*USER_ERRORS):
         for path in expanded(inputs[:1])[:1]:
             stack.enter_context(decoded_once(point_files(path)[0]))

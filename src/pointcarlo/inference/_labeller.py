@@ -64,6 +64,7 @@ class Outcome:
     stamp: list[int] | None = None
     context: str = ""
     opened: Any = None
+    codes: Sequence[int] = ()
     prediction: Prediction | None = None
     rows: Frontier = field(default_factory=Frontier)
     """Those of the prediction that are final. Writing follows them."""
@@ -152,8 +153,10 @@ class Labeller:
             with suppress(torch.OutOfMemoryError):  # each file will tell of it
                 self._predictor.warm_up()
 
-    def label(self, files: Sequence[Path], progress: Progress) -> Iterator[Outcome]:
-        """One outcome for each of `files`, in order."""
+    def label(
+        self, files: Sequence[Path], progress: Progress, is_last: bool = True
+    ) -> Iterator[Outcome]:
+        """One outcome for each of `files`, in order. Unless it `is_last`, more calls follow."""
         self._stopped.clear()
         reader = ThreadPoolExecutor(1)
         outcomes = (Outcome(file, self._job.plan[file]) for file in files)
@@ -174,10 +177,13 @@ class Labeller:
                         _attempt(partial(self._predict, advance), outcome)
                     finally:
                         outcome.rows.end()
+                        outcome.opened = None
                     while len(writing) > (_WRITERS if is_small else 1):
                         yield writing.popleft().result()
                 if writing:
                     progress(1, f"{outcome.output or outcome.input}: writing")
+                    if is_last:  # removing a large store takes as long as the rest of the writing
+                        self._predictor.forget()
                 while writing:
                     yield writing.popleft().result()
         finally:
@@ -224,8 +230,9 @@ class Labeller:
             )
         claim.enter_context(decoded_once(file))
         outcome.opened = predictor.open(file, self._check_stopped)
-        if (codes := predictor.codes(outcome.opened)) != predictor.codes():
-            check(codes=codes)
+        outcome.codes = predictor.codes(outcome.opened)
+        if outcome.codes != predictor.codes():
+            check(codes=outcome.codes)
         log_notes(file, notes)
 
     def _finished(self, outcome: Outcome, output: Path) -> Record | None:
@@ -265,9 +272,6 @@ class Labeller:
         with self._claims.pop(outcome.input, ExitStack()), suppress(CancelledError):
             outcome.rows.wait_for(1)
             _attempt(self._write, outcome)
-        with suppress(CancelledError):
-            outcome.rows.wait_for(math.inf)
-        outcome.opened = None
         return outcome
 
     def _write(self, outcome: Outcome) -> None:
@@ -298,7 +302,7 @@ class Labeller:
             prediction.labels,
             field=predictor.field,
             labelled=prediction.labelled,
-            codes=predictor.codes(outcome.opened),
+            codes=outcome.codes,
             extra=dict(zip(predictor.extra, predictor.extra_values(prediction), strict=True)),
             columns=predictor.request.columns,
             before_rename=sign,

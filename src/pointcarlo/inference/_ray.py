@@ -38,7 +38,7 @@ class _Worker:
         log.addHandler(QueueHandler(self._notes))
 
     def label(self, files: Sequence[Path]) -> tuple[list[FileResult], list[str]]:
-        results = [outcome.result() for outcome in self._labeller.label(files, silent)]
+        results = [each.result() for each in self._labeller.label(files, silent, is_last=False)]
         return results, [self._notes.get().getMessage() for _ in range(self._notes.qsize())]
 
 

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from pointcarlo.checkpoint.config import Config
 from pointcarlo.models._voxels import voxel_sample
+from pointcarlo.scenes.disk_array import pageable
 from pointcarlo.scenes.store import StoredScene
 from pointcarlo.scenes.survey import Site
 from pointcarlo.scenes.tiles import check_tile_points, cut_into_tiles
@@ -92,7 +93,8 @@ class BlockReader:
     def _parts(
         self, scene: StoredScene, hidden: Sequence[int], cells: np.ndarray, hole: np.ndarray | None
     ) -> Iterator[tuple[Tensor, Tensor]]:
-        for records in scene.read_in_parts(cells, hole, _PART_POINTS[self._device.type]):
+        allocate = pageable if self._stream is None else _pinned
+        for records in scene.read_in_parts(cells, hole, _PART_POINTS[self._device.type], allocate):
             yield self._on_device(_without(hidden, records))
 
     def _on_device(self, records: np.ndarray) -> tuple[Tensor, Tensor]:
@@ -111,6 +113,11 @@ class BlockReader:
 
     def _widened(self, cells: np.ndarray, metres: float) -> np.ndarray:
         return cells + math.ceil(metres / self._setup.cell) * np.array([[-1], [1]])
+
+
+def _pinned(size: int) -> np.ndarray:
+    """Torch reuses this memory, and a GPU fetches it with no copy on the host."""
+    return torch.empty(size, dtype=torch.uint8, device="cpu", pin_memory=True).numpy()
 
 
 def _without(labels: Sequence[int], records: np.ndarray) -> np.ndarray:

@@ -5,6 +5,7 @@ import os
 import tempfile
 import threading
 import weakref
+from collections.abc import Callable
 from multiprocessing import reduction
 from typing import IO, Any
 
@@ -14,6 +15,13 @@ import numpy as np
 _BYTES_KEPT_IN_MEMORY = 1 << 22
 # The pages of a mapping count as resident for as long as it lives, so a larger one is not kept.
 _MOST_BYTES_KEPT_MAPPED = 1 << 27
+
+# Gives an array of so many bytes.
+Allocate = Callable[[int], np.ndarray]
+
+
+def pageable(size: int) -> np.ndarray:
+    return np.empty(size, np.uint8)
 
 
 class NoRoomError(OSError):
@@ -45,16 +53,18 @@ class DiskArray:
             self.length = max(self.length, start + len(rows))
         return start
 
-    def read(self, spans: np.ndarray) -> np.ndarray:
-        """A copy of the rows in [spans, 2], which leaves no page resident. Not after a fork."""
+    def read(self, spans: np.ndarray, allocate: Allocate = pageable) -> np.ndarray:
+        """A copy of the rows in [spans, 2], which leaves no page resident."""
         spans = spans * self.dtype.itemsize
-        data, end = np.empty(np.diff(spans).sum(), np.uint8), 0
-        with self._lock:
-            for start, stop in spans.tolist():
-                part, end = data[end : end + stop - start], end + stop - start
-                if self._file is None:
-                    part[:] = self.view().view(np.uint8)[start:stop]
-                else:
+        data, end = allocate(int(np.diff(spans).sum())), 0
+        for start, stop in spans.tolist():
+            part, end = data[end : end + stop - start], end + stop - start
+            if self._file is None:
+                part[:] = self.view().view(np.uint8)[start:stop]
+            elif hasattr(os, "preadv"):  # threads need not take turns
+                os.preadv(self._file.fileno(), [part.data], start)
+            else:
+                with self._lock:
                     self._file.seek(start)
                     self._file.readinto(part.data)  # type: ignore[attr-defined]
         return data.view(self.dtype)

@@ -10,15 +10,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pointcarlo.scenes.disk_array import DiskArray
+from pointcarlo.scenes.disk_array import Allocate, DiskArray
 from pointcarlo.scenes.reader import Chunk
 from pointcarlo.scenes.scene import Scene, count_groups, groups_of
 
 # A cell's key is column * _COLUMN_STRIDE + row, so a column's cells are consecutive.
 _COLUMN_STRIDE = 1 << 32
-_FIELDS = ("point", "values", "label", "row")
 _RUN_POINTS = 1 << 20
-_CACHED_POINTS = 1 << 14
 _MOST_SAMPLED = 2_000_000
 _FEWEST_TO_JUDGE = 100
 
@@ -69,13 +67,10 @@ class Store:
         """May be called from several threads."""
         runs = []
         for start in range(0, len(chunk.points), _RUN_POINTS):
-            part = Chunk(*(array[start : start + _RUN_POINTS] for array in chunk))
-            records = np.zeros(len(part.points), self.records.dtype)
-            for first in range(0, len(records), _CACHED_POINTS):
-                rows = slice(first, first + _CACHED_POINTS)
-                for name, array in zip(_FIELDS, part, strict=True):
-                    records[name][rows] = array[rows]
-            runs.append(self.write(records, part.points))
+            parts = [array[start : start + _RUN_POINTS] for array in chunk]
+            records = np.zeros(len(parts[0]), self.records.dtype)
+            records["point"], records["values"], records["label"], records["row"] = parts
+            runs.append(self.write(records, parts[0]))
         return runs
 
     def write(self, records: np.ndarray, points: np.ndarray, start: int | None = None) -> Run:
@@ -154,13 +149,14 @@ class StoredScene:
         return next(runs).first_row
 
     def read_in_parts(
-        self, cells: np.ndarray, hole: np.ndarray | None, size: int
+        self, cells: np.ndarray, hole: np.ndarray | None, size: int, allocate: Allocate
     ) -> Iterator[np.ndarray]:
         """As `read`, about `size` records at a time."""
         spans = self._spans(cells, hole)
         sizes = np.diff(spans)[:, 0]
         parts = (sizes.cumsum() - sizes) // size
-        return (self.store.records.read(spans[parts == part]) for part in np.unique(parts))
+        for part in np.unique(parts):
+            yield self.store.records.read(spans[parts == part], allocate)
 
     def spans_around(self, centre: np.ndarray, radius: float) -> tuple[np.ndarray, int]:
         """The rows [spans, 2] of a square that covers the disc, and a step to thin out millions."""
@@ -256,18 +252,22 @@ def _sorted_into_cells(
     """The order, the keys of the occupied cells, and where each begins in that order."""
     lower, upper = np.floor(box / side)
     width, height = upper - lower + 1
-    if width * height <= 1 << 16:  # NumPy sorts 16-bit numbers several times as fast
-        numbers = np.empty(len(points), np.uint16)
-        for first in range(0, len(points), _CACHED_POINTS):
-            rows = slice(first, first + _CACHED_POINTS)
-            column, row = (np.floor(points[rows, axis] / side) - lower[axis] for axis in (0, 1))
-            numbers[rows] = column * height + row
+    if width * height < 1 << 16:  # NumPy sorts 16-bit numbers several times as fast
+        column, row = (_cell_numbers(points[:, axis], side, lower[axis]) for axis in (0, 1))
+        numbers = column * np.uint16(height) + row
     else:
         numbers = cell_keys(points, side)
     order = numbers.argsort(kind="stable")
     numbers = numbers.take(order)
     firsts = np.r_[0, np.flatnonzero(numbers[1:] != numbers[:-1]) + 1]
     return order, cell_keys(points[order[firsts]], side), firsts
+
+
+def _cell_numbers(along: np.ndarray, side: float, first: float) -> np.ndarray:
+    places = along / side
+    np.floor(places, out=places)
+    places -= first
+    return places.astype(np.uint16)
 
 
 def sample_of(scenes: Sequence[StoredScene]) -> list[Scene]:

@@ -152,6 +152,9 @@ class Survey:
         self._sites[key] = site
         return site
 
+    def forget(self) -> None:
+        self._sites.clear()
+
     def forget_all_but(self, needed: int) -> None:
         """Keeps the stores that were used last, and some spare ones."""
         size, stores = 0, 0.0

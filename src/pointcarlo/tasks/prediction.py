@@ -152,6 +152,9 @@ class Predictor(ABC):
     def warm_up(self) -> None:  # noqa: B027
         """Spend the wait for the first file on what would else delay its prediction."""
 
+    def forget(self) -> None:  # noqa: B027
+        """Let go of what was kept for predicting further files."""
+
     def close(self) -> None:  # noqa: B027
         """Let go of what was kept for writing the files that have been opened."""
 

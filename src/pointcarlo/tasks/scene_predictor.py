@@ -77,6 +77,9 @@ class ScenePredictor(Predictor):
             self._judge(share[0].site)
         return Opened(site if share else self.survey.with_neighbours(file, site, on_chunk), share)
 
+    def forget(self) -> None:
+        self.survey.forget()
+
     def close(self) -> None:
         self._groups.close()
 
