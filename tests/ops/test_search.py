@@ -220,3 +220,16 @@ def test_no_points_with_a_radius_for_each_query(device, sources, queries):
 def test_bad_radii(radius, words):
     with pytest.raises(ValueError, match=words):
         pc.ops.radius_search(torch.rand(3, 3), radius)
+
+
+@pytest.mark.parametrize("varies", [False, True])
+def test_a_search_in_two_passes_equals_one_that_keeps_its_rows(monkeypatch, varies):
+    monkeypatch.setattr("pointcarlo.ops.search.cpu._GRAIN", 5000)
+    clouds = random_clouds(2000, 3)
+    radius = 0.02 + 0.3 * torch.rand(2000) if varies else 0.2
+    kept = pc.ops.radius_search(clouds, radius)
+    monkeypatch.setattr("pointcarlo.ops.search.cpu._MOST_KEPT", 0)
+    filled = pc.ops.radius_search(clouds, radius)
+    assert torch.equal(filled.row_splits, kept.row_splits)
+    assert torch.equal(filled.indices, kept.indices)
+    assert filled._longest == kept._longest == kept.row_splits.diff().max()

@@ -9,20 +9,10 @@ from torch import Tensor
 
 from pointcarlo.ops.conv.rows import Rows
 from pointcarlo.ops.conv.tiles import fetch_row, row_chunks
-from pointcarlo.ops.runtime.cpu import Array, helper, run
+from pointcarlo.ops.runtime.cpu import Array, borrowing, run
 from pointcarlo.ops.runtime.simd import LANES, fma, load, prefetch, total, zeros
 
 _GRAIN = 2**21  # gathered values
-
-
-def borrowing(function: Callable[..., Any]) -> Callable[..., Any]:
-    """A helper that neither makes nor returns an array.
-
-    Where one has branches, Numba would count references to its arrays, atomically, at every call.
-    """
-    dispatcher = helper(function)
-    getattr(dispatcher, "targetoptions", {})["_nrt"] = False  # none with NUMBA_DISABLE_JIT
-    return dispatcher
 
 
 def launch(function: Callable, rows: Rows, channels: int, *arguments: object) -> None:

@@ -5,6 +5,7 @@ depending on its threading layer. So kernels release the GIL, take a range `firs
 last two arguments, and run on one ordinary pool that follows `torch.get_num_threads()`.
 """
 
+import math
 import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -27,6 +28,7 @@ Array = np.ndarray
 # bits. This many keep dozens of threads evenly busy.
 MAX_CHUNKS = 256
 
+_LINE = 64  # bytes
 _OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True}
 _NUMPY_TYPES = {
     torch.int32: np.int32,
@@ -49,10 +51,31 @@ def helper(function: Callable[..., Any]) -> Callable[..., Any]:
     return numba.njit(function, forceinline=True, no_cpython_wrapper=True, **_OPTIONS)
 
 
+def borrowing(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A helper that neither makes nor returns an array.
+
+    Where one has branches, Numba would count references to its arrays, atomically, at every call.
+    """
+    dispatcher = helper(function)
+    getattr(dispatcher, "targetoptions", {})["_nrt"] = False  # none with NUMBA_DISABLE_JIT
+    return dispatcher
+
+
 def empty(shape: int | tuple[int, ...], dtype: torch.dtype) -> Tensor:
     """NumPy asks for huge pages, which makes first writes several times faster than torch's."""
-    array = np.empty(shape, _NUMPY_TYPES[dtype])
-    return torch.from_numpy(array) if array.size else torch.empty(shape, dtype=dtype)
+    if not (count := math.prod(shape) if isinstance(shape, tuple) else shape):
+        return torch.empty(shape, dtype=dtype)
+    array = np.empty(count + _LINE // dtype.itemsize, _NUMPY_TYPES[dtype])
+    first = -array.__array_interface__["data"][0] % _LINE // dtype.itemsize
+    return torch.from_numpy(array[first : first + count].reshape(shape))
+
+
+@helper
+def aligned_zeros(count: int) -> Array:
+    """float32, from the start of a cache line: a wide vector across two costs double."""
+    array = np.zeros(count + _LINE // 4, np.float32)
+    first = (_LINE - np.int64(array.ctypes.data) % _LINE) % _LINE // 4
+    return array[first : first + count]
 
 
 def even_chunks(count: int, grain: int) -> Sequence[int]:

@@ -1,5 +1,8 @@
 """Count, prefix-sum, fill. Each cell's nine runs are copied into one block, and all the cell's
-queries then test it eight candidates at a time, without branches."""
+queries then test it eight candidates at a time, without branches.
+
+A search that is sure to fit in memory twice keeps what it finds while it counts, and then only
+moves the rows to their places."""
 
 from collections.abc import Sequence
 
@@ -7,10 +10,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pointcarlo.ops.conv.rows import splits_of
 from pointcarlo.ops.grid.cpu import nearby_runs
 from pointcarlo.ops.grid.layout import RUNS
-from pointcarlo.ops.runtime.cpu import Array, as_array, balanced_chunks, empty, helper, kernel, run
+from pointcarlo.ops.runtime.cpu import (
+    Array,
+    as_array,
+    balanced_chunks,
+    borrowing,
+    empty,
+    helper,
+    kernel,
+    run,
+)
 from pointcarlo.ops.runtime.simd import (
     LANES,
     count_bits,
@@ -25,7 +36,10 @@ from pointcarlo.ops.search.bands import Band
 from pointcarlo.ops.search.limits import check_candidates, check_pairs
 
 _GRAIN = 2**20  # candidates
+_MOST_KEPT = 2**26  # candidates
 _QUERY_COST = 64  # what a query costs before it tests anything, in candidates
+
+_COUNT, _KEEP, _FILL = range(3)
 
 # Row b lists the lanes whose bits are set in b, first.
 _SET_LANES = np.argsort(
@@ -43,18 +57,48 @@ def search(bands: Sequence[Band], count: int) -> tuple[Tensor, Tensor, int]:
         limits = radii.to(source.coordinates.dtype).square()
         sweeps.append((
             balanced_chunks(work_splits, _GRAIN, cell_splits), (source.coordinates, source.order),
-            (query.coordinates, query.order, keys, shift, limits), cell_splits, runs, widest,
+            (query.coordinates, query.order, keys, shift, limits), (cell_splits, work_splits, runs),
+            widest,
         ))  # fmt: skip
 
-    lengths, nothing = empty(count, torch.int64), empty(0, torch.int32)
-    longest = max(max(run(_search, *sweep, False, lengths, nothing)) for sweep in sweeps)
-    splits = splits_of(lengths)
-    pairs = int(splits[-1])
-    check_pairs(pairs, splits.device)
+    splits, nothing = np.zeros(count + 1, np.int64), np.empty(0, np.int32)
+    first_pass = _KEEP if candidates <= _MOST_KEPT else _COUNT
+    found = [run(_search, *sweep, first_pass, splits[1:], nothing) for sweep in sweeps]
+    longest = int(splits.max())
+    pairs = int(np.cumsum(splits, out=splits)[-1])
+    check_pairs(pairs, torch.device("cpu"))
     indices = empty(pairs, torch.int32)
-    for band, sweep in zip(bands, sweeps, strict=True):
-        run(_search, *sweep, True, as_array(splits).take(as_array(band.query.order)), indices)
-    return splits, indices, longest
+    for band, sweep, kept in zip(bands, sweeps, found, strict=True):
+        order = as_array(band.query.order)
+        if first_pass == _COUNT:
+            run(_search, *sweep, _FILL, splits.take(order), indices)
+        else:
+            run(_place_chunk, range(len(kept) + 1), kept, sweep[0], order, splits, indices)
+    return torch.from_numpy(splits), indices, longest
+
+
+def _place_chunk(
+    kept: list[Array],
+    bounds: list[int],
+    order: Array,
+    splits: Array,
+    indices: Array,
+    chunk: int,
+    _: int,
+) -> None:
+    _place(kept[chunk], order[bounds[chunk] : bounds[chunk + 1]], splits, indices)
+
+
+@kernel
+def _place(kept: Array, order: Array, splits: Array, indices: Array) -> None:
+    at = 0
+    for place in range(len(order)):
+        prefetch(splits, order[min(place + 16, len(order) - 1)])
+        prefetch(indices, splits[np.uint32(order[min(place + 8, len(order) - 1)])])
+        row = np.uint32(order[place])
+        length = splits[row + 1] - splits[row]
+        _copy_row(kept, at, length, indices, splits[row])
+        at += length
 
 
 @kernel
@@ -74,16 +118,21 @@ def _tally(cell_splits: Array, runs: Array) -> tuple[Array, int]:
 @kernel
 def _search(
     source: tuple[Array, Array], query: tuple[Array, Array, Array, int, Array],
-    cell_splits: Array, runs: Array, widest: int, fill: bool, rows: Array, indices: Array,
+    cells: tuple[Array, Array, Array], widest: int, mode: int, rows: Array, indices: Array,
     first: int, stop: int,
-) -> int:  # fmt: skip
-    """Writes each query's length to `rows` or, with `fill`, reads its start there."""
+) -> Array:  # fmt: skip
+    """Writes each query's length to `rows` or, to fill, reads its start there.
+
+    Returns the rows that it has kept, one after another.
+    """
     coordinates, order = source
     centres, query_order, keys, shift, squared_radii = query
+    cell_splits, work_splits, runs = cells
     block = np.empty((3, widest + 2 * LANES), coordinates.dtype)
-    names, found = np.empty(block.shape[1], np.int32), np.empty(block.shape[1], np.int32)
-    cell = np.searchsorted(cell_splits, first, side="right") - 1
-    longest = 0
+    cell, last = _cell_of(cell_splits, first), _cell_of(cell_splits, max(stop - 1, first))
+    room = work_splits[min(last + 1, len(runs))] - work_splits[cell] if mode == _KEEP else widest
+    names, found = np.empty(block.shape[1], np.int32), np.empty(room + 2 * LANES, np.int32)
+    end = 0
     while first < stop:
         size = _copy_runs(coordinates, order, runs, cell, block, names)
         for place in range(first, min(stop, cell_splits[cell + 1])):
@@ -94,24 +143,33 @@ def _search(
                 splat(centres, (2, place)),
             )
             length = 0
-            if fill:
+            if mode == _COUNT:
+                for at in range(0, size, LANES):
+                    length += count_bits(_near_bits(block, at, centre, limit))
+            else:
+                for at in range(0, size, LANES):
+                    near = _near_bits(block, at, centre, limit)
+                    store(found, end + length, pick(load(names, at), load(_SET_LANES, (near, 0))))
+                    length += count_bits(near)
+            if mode == _FILL:
                 ahead = rows[min(place + 8, len(rows) - 1)]  # rows lie anywhere in memory
                 for at in range(ahead, ahead + 48, 16):
                     prefetch(indices, at)
-                for at in range(0, size, LANES):
-                    near = _near_bits(block, at, centre, limit)
-                    store(found, length, pick(load(names, at), load(_SET_LANES, (near, 0))))
-                    length += count_bits(near)
-                _copy_row(found, length, indices, rows[place])
+                _copy_row(found, 0, length, indices, rows[place])
             else:
                 prefetch(rows, query_order[min(place + 8, len(query_order) - 1)])
-                for at in range(0, size, LANES):
-                    length += count_bits(_near_bits(block, at, centre, limit))
                 rows[query_order[place]] = length
-            longest = max(longest, length)
+                end += length if mode == _KEEP else 0
         cell += 1
         first = cell_splits[cell]
-    return longest
+    kept = np.empty(end, np.int32)
+    _copy_row(found, 0, end, kept, 0)
+    return kept
+
+
+@helper
+def _cell_of(cell_splits: Array, place: int) -> int:
+    return int(np.searchsorted(cell_splits, place, side="right")) - 1
 
 
 @helper
@@ -153,13 +211,13 @@ def _copy_runs(
     return size
 
 
-@helper
-def _copy_row(found: Array, length: int, indices: Array, start: int) -> None:
+@borrowing
+def _copy_row(found: Array, first: int, length: int, indices: Array, start: int) -> None:
     """Writes nothing past the row's end, which another thread may own."""
     if length < LANES:
         for at in range(length):
-            indices[start + at] = found[at]
+            indices[np.uint64(start + at)] = found[np.uint64(first + at)]
     else:
         for at in range(0, length - LANES, LANES):
-            store(indices, start + at, load(found, at))
-        store(indices, start + length - LANES, load(found, length - LANES))
+            store(indices, start + at, load(found, first + at))
+        store(indices, start + length - LANES, load(found, first + length - LANES))
