@@ -43,6 +43,11 @@ def _pointcarlo(
     if version or context.invoked_subcommand is None:
         print(f"pointcarlo {__version__}" if version else context.get_help())
         raise typer.Exit
+    if context.invoked_subcommand in ("predict", "evaluate") and "torch" not in sys.modules:
+        # torch's idle threads would else spin, on the cores that our kernels need.
+        os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+        # Full collections find nothing among the imports, and take half a second in all.
+        gc.set_threshold(*gc.get_threshold()[:2], 1000)
     for each in plugin or ():
         from pointcarlo.models._registry import import_plugin
 
