@@ -11,6 +11,7 @@ from pointcarlo import _checks as check
 from pointcarlo._interop import outside_graphs
 from pointcarlo.hierarchy import Hierarchy
 from pointcarlo.models._blocks import ConvBlock, PointLinear, check_levels, dense
+from pointcarlo.models._folded import FoldedConv, FoldedDense
 from pointcarlo.models._local_shape import RISE_CHANNELS, SHAPE_CHANNELS, rises, shapes
 from pointcarlo.models._registry import register
 from pointcarlo.models._voxels import voxel_sample
@@ -106,10 +107,10 @@ class _Trunk(nn.Module):
                 features = features + self.describe[step](shaped[step].to(features.dtype))
             if join and step == len(down) - 2:
                 features = join(features)
-            features = features + self.encode[step](features, within[step])
+            features = _residual(self.encode[step], features, within[step])
         for step in reversed(up):
             features = self.up[step](self.up[step].narrow(features), skips.pop(), up[step])
-            features = features + self.decode[step - 1](features, within[step - 1])
+            features = _residual(self.decode[step - 1], features, within[step - 1])
         return self.up[0].narrow(features), skips.pop()
 
 
@@ -224,6 +225,12 @@ class UNet(_Trunk):
         )
 
 
+def _residual(block: nn.Module, features: Tensor, neighbors: Neighbors) -> Tensor:
+    if isinstance(block, FoldedConv):
+        return block(features, neighbors, residual=True)
+    return features + block(features, neighbors)
+
+
 @outside_graphs
 def _sampled(clouds: Clouds, side: float) -> Clouds:
     rows = voxel_sample(clouds.points, side, clouds.batch)
@@ -241,4 +248,7 @@ class _Up(nn.Module):
         self.mix = dense(out_channels + skip, out_channels)
 
     def forward(self, narrowed: Tensor, skip: Tensor, neighbors: Neighbors) -> Tensor:
-        return self.mix(torch.cat([self.conv(narrowed, neighbors), skip], dim=1))
+        parts = self.conv(narrowed, neighbors), skip
+        return (
+            self.mix(*parts) if isinstance(self.mix, FoldedDense) else self.mix(torch.cat(parts, 1))
+        )

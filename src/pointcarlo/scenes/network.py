@@ -8,6 +8,7 @@ from torch import Tensor
 from pointcarlo._classes import GROUND
 from pointcarlo.checkpoint import Model
 from pointcarlo.models._embeddings import WithEmbeddings
+from pointcarlo.models._folded import fold_norms
 from pointcarlo.models._registry import is_built_in
 from pointcarlo.models._unet import Context, UNet
 from pointcarlo.scenes import ground
@@ -39,6 +40,8 @@ class TileNetwork:
             network, self._config, device
         )
         self._unet = network if type(network) is UNet else None
+        if self._unet:
+            fold_norms(self._unet)
         self._network = WithEmbeddings(network) if embeddings else network
         self.is_unet = self._unet is not None
         self.voxel = self._unet._voxel if self._unet else None

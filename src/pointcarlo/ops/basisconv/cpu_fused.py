@@ -1,157 +1,354 @@
-"""The forward pass of a narrow layer in one kernel, so that projections never leave the cache.
+"""The forward pass in float32 in one kernel, so that projections never leave the cache.
 
-It takes six rows at a time. Their pairs' bases are evaluated in one loop, since rows are too short
-to fill the pipeline. Then six rows by 16 outputs of the product stay in twelve registers.
+It takes a few rows at a time. Their pairs' bases are evaluated in one loop, since rows are too
+short to fill the pipeline. A wide vector holds 16 bases, and then 16 outputs; the sums of several
+channels, and then of all the rows, stay in registers.
 """
+
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
+from llvmlite import binding
+from numba import config
 from torch import Tensor
 
-from pointcarlo.ops.basisconv.cpu_basis import gelu, influence, towards
+from pointcarlo.ops.basisconv.cpu_basis import influence
+from pointcarlo.ops.basisconv.gelu import FARTHEST, LOG_TAIL_POLYNOMIAL
+from pointcarlo.ops.conv.checks import padded
 from pointcarlo.ops.conv.rows import Rows
-from pointcarlo.ops.conv.tiles import (
-    Eight,
-    eight_zeros,
-    embed,
-    fetch_lists,
-    fetch_row,
-    fill_offsets,
-    four_rows,
-    four_zeros,
-    row_chunks,
+from pointcarlo.ops.conv.tiles import fetch_lists, fetch_row
+from pointcarlo.ops.density.gaussian import stretch
+from pointcarlo.ops.runtime.cpu import (
+    Array,
+    aligned_zeros,
+    borrowing,
+    empty,
+    even_chunks,
+    helper,
+    kernel,
+    run,
 )
-from pointcarlo.ops.runtime.cpu import Array, empty, helper, kernel, run
-from pointcarlo.ops.runtime.simd import LANES, Vector, fma, load, splat, store
+from pointcarlo.ops.runtime.simd import (
+    WIDE,
+    Vector,
+    absolute,
+    add_multiples,
+    exp2,
+    fma,
+    load_wide,
+    prefetch,
+    repeated,
+    store,
+    store_all,
+    where_less,
+)
 
-_ROWS, _WIDTH = 6, 2 * LANES
-_GRAIN = 2**24  # multiply-adds
+
+def _has_wide_registers() -> bool:
+    if config.CPU_FEATURES is None:
+        return bool(binding.get_host_cpu_features().get("avx512f"))
+    return "+avx512f" in config.CPU_FEATURES
+
+
+# As many sums as fit in the registers. Each result adds up in the same order either way.
+_TWO_PANELS = _has_wide_registers()
+_ROWS, _MOST_CHANNELS, _FEWEST_CHANNELS = (12, 16, 8) if _TWO_PANELS else (6, 4, 4)
+_GRAIN = 2**25  # multiply-adds
+_STEP, _TWO_ROWS = _ROWS * WIDE, 2 * _ROWS
+# The table of pairs: the offset, the weight, how many follow in the row, and the terms of the
+# density that come from earlier ones.
+_FIELDS = 6
+_X, _Y, _Z, _WEIGHT, _FOLLOWING, _EARLIER = range(_FIELDS)
+
+
+class Mixing(NamedTuple):
+    """A matrix [outputs, depth] as the kernels take it, and what follows the product."""
+
+    panels: Tensor  # [panels, depth, 16]
+    bias: Tensor
+    floor: float  # 0 for a ReLU
+    outputs: int
+
+    @classmethod
+    def of(cls, matrix: Tensor, bias: Tensor | None = None, floor: float = -np.inf) -> "Mixing":
+        outputs, depth = matrix.shape
+        bias, missing = matrix.new_zeros(outputs) if bias is None else bias, -outputs % WIDE
+        panels = torch.nn.functional.pad(matrix, (0, 0, 0, missing)).view(-1, WIDE, depth)
+        return cls(
+            panels.mT.contiguous(), torch.nn.functional.pad(bias, (0, missing)), floor, outputs
+        )
+
+    def empty(self, count: int) -> Tensor:
+        return empty((count, len(self.bias)), torch.float32)
+
+    def cut(self, out: Tensor) -> Tensor:
+        if out.shape[1] == self.outputs:
+            return out
+        return out[:, : self.outputs].clone(memory_format=torch.contiguous_format)
 
 
 def project_and_mix(
     rows: Rows, weights: Tensor, features: Tensor, basis: Tensor, matrix: Tensor
 ) -> Tensor:
-    outputs, depth = matrix.shape
-    panels = torch.nn.functional.pad(matrix, (0, 0, 0, -outputs % _WIDTH)).view(-1, _WIDTH, depth)
-    out = empty((rows.count, len(panels) * _WIDTH), features.dtype)
-    mixing_per_pair = matrix.numel() * rows.count // max(len(rows.indices), 1)
-    chunks = row_chunks(rows, 0, rows.count, _GRAIN // (depth + 256 + mixing_per_pair) + 1)
-    pairs = rows.geometry, rows.order, rows.longest, weights
-    run(_project_and_mix, chunks, *pairs, features, basis, panels.mT.contiguous(), out)
-    return (
-        out
-        if out.shape[1] == outputs
-        else out[:, :outputs].clone(memory_format=torch.contiguous_format)
+    return convolve(rows, weights, features, basis, Mixing.of(matrix))
+
+
+def convolve(
+    rows: Rows,
+    weights: Tensor | None,
+    features: Tensor,
+    basis: Tensor,
+    mixing: Mixing,
+    *,
+    window: float | None = None,
+    residual: Tensor | None = None,
+) -> Tensor:
+    """The depth of `mixing` runs over channels, and within each over bases.
+
+    Without `weights`, the kernel works out the weighting "average" or, given a `window`,
+    "normalized". `residual` is added last.
+    """
+    out, depth = mixing.empty(rows.count), mixing.panels.shape[1]
+    cost = (depth + 256) * len(rows.indices) // max(rows.count, 1) + mixing.panels.numel()
+    weighting = (
+        features.new_empty(0) if weights is None else weights,
+        stretch(window) if window else 0.0,
     )
+    pairs = rows.geometry, rows.order, rows.longest, weighting
+    last = *mixing[:3], out[:0] if residual is None else padded(residual, out.dtype, WIDE)
+    chunks = even_chunks(rows.count, _GRAIN // cost + _ROWS)
+    run(_convolve, chunks, *pairs, features, basis, last, out)
+    return mixing.cut(out)
+
+
+def linear(parts: Sequence[Tensor], mixing: Mixing) -> Tensor:
+    """Of the features [N, C], or of two side by side."""
+    first, second = parts[0], parts[1] if len(parts) > 1 else parts[0][:0, :0].contiguous()
+    out, chunks = (
+        mixing.empty(len(first)),
+        even_chunks(len(first), _GRAIN // 4 // mixing.panels.numel() + _ROWS),
+    )
+    run(_linear, chunks, first, second, mixing[:3], out)
+    return mixing.cut(out)
 
 
 @kernel
-def _project_and_mix(
-    geometry: tuple, order: Array, longest: int, weights: Array, features: Array, basis: Array,
-    panels: Array, out: Array, first: int, stop: int,
+def _convolve(
+    geometry: tuple, order: Array, longest: int, weighting: tuple[Array, float], features: Array,
+    basis: Array, last: tuple, out: Array, first: int, stop: int,
 ) -> None:  # fmt: skip
-    room, dtype, count = _ROWS * longest, out.dtype, basis.shape[1]
-    offsets, sources = np.empty((room, 4), dtype), np.empty(room, np.int32)
-    bases, sums = (
-        np.empty((count // LANES, room, LANES), dtype),
-        np.zeros((_ROWS, panels.shape[1]), dtype),
-    )
-    ends = np.zeros(_ROWS + 1, np.int64)
+    (weights, stretch), (panels, bias, floor, residual) = weighting, last
+    groups, channels = basis.shape[1] // WIDE, features.shape[1]
+    room = ((_ROWS + 1) * longest // WIDE + 2) * WIDE
+    table, sources = aligned_zeros(_FIELDS * room).reshape(_FIELDS, room), np.empty(room, np.uint32)
+    bases, ends = aligned_zeros(room * WIDE), np.zeros(_ROWS + 1, np.uint64)
+    # [channels, groups, rows, 16], so that the product finds all its factors at fixed distances.
+    sums, products = aligned_zeros(channels * groups * _STEP), aligned_zeros(len(panels) * _STEP)
+    zero, shares = load_wide(products, 0), np.ones(_ROWS, np.float32)
     for top in range(first, stop, _ROWS):
-        used = min(_ROWS, stop - top)
+        used, most = min(_ROWS, stop - top), 0
         for slot in range(used):
             fetch_lists(geometry, order, top + slot, weights)
-            fetch_row(out, order[top + slot])
-            ends[slot + 1] = _gather(
-                geometry, order[top + slot], weights, features, offsets, sources, ends[slot]
-            )
-        for group in range(len(bases)):
-            _evaluate(offsets, ends[used], basis, group * LANES, bases[group])
+            row = order[top + slot]
+            fetch_row(out, row)
+            ends[slot + 1] = _gather(geometry, row, weights, features, table, sources, ends[slot])
+            length = np.int64(ends[slot + 1] - ends[slot]).item()
+            most = max(most, length)
+            if len(weights) == 0:
+                shares[slot] = np.float32(1) / np.float32(max(length, 1))
+        if stretch:
+            _weigh_by_density(table, np.int64(ends[used]), most, stretch, zero)
+            _invert_totals(table, ends, used, shares)
+        for group in range(groups):
+            _evaluate(table, ends[used], basis, group * WIDE, bases)
+            for slot in range(used):
+                pairs, channel = (ends[slot], ends[slot + 1]), 0
+                while channel < channels:
+                    place = (channel * groups + group) * _STEP + slot * WIDE
+                    if channel + _MOST_CHANNELS <= channels:
+                        many = repeated(zero, _MOST_CHANNELS)
+                        many = _project(bases, features, channel, sources, pairs, many)
+                        store_all(sums, place, groups * _STEP, many)
+                        channel += _MOST_CHANNELS
+                    else:
+                        fewest = repeated(zero, _FEWEST_CHANNELS)
+                        fewest = _project(bases, features, channel, sources, pairs, fewest)
+                        store_all(sums, place, groups * _STEP, fewest)
+                        channel += _FEWEST_CHANNELS
+        _mix(sums, panels, zero, products)
         for slot in range(used):
-            for group in range(0, len(bases), 2):
-                for channel in range(0, features.shape[1], 4):
-                    block = _project(
-                        bases, group, features, channel, sources, ends[slot], ends[slot + 1]
-                    )
-                    for step in range(8):
-                        place = (channel + step // 2) * count + (group + step % 2) * LANES
-                        store(sums, (slot, place), block[step])
-        for panel in range(len(panels)):
-            products = _mix(sums, panels, panel)
-            for step in range(2 * used):
-                store(
-                    out, (order[top + step // 2], panel * _WIDTH + step % 2 * LANES), products[step]
+            for panel in range(len(panels)):
+                value = load_wide(products, panel * _STEP + slot * WIDE)
+                value = fma(value, shares[slot], load_wide(bias, panel * WIDE))
+                value, where = (
+                    where_less(value, floor, floor, value),
+                    (order[top + slot], panel * WIDE),
                 )
+                store(out, where, value + load_wide(residual, where) if len(residual) else value)
 
 
-@helper
+@borrowing
+def _mix(inputs: Array, panels: Array, zero: Vector, products: Array) -> None:
+    """From [depth / 16, rows, 16] to [panels, rows, 16]."""
+    panel, depth = 0, panels.shape[1]
+    while _TWO_PANELS and panel + 1 < len(panels):  # each input is then loaded once for both
+        two = repeated(zero, _TWO_ROWS)
+        for top in range(0, depth, WIDE):
+            for inner in range(top, min(top + WIDE, depth)):
+                pair = (
+                    load_wide(panels, (panel, inner, 0)),
+                    load_wide(panels, (panel + 1, inner, 0)),
+                )
+                two = add_multiples(inputs, top * (_ROWS - 1) + inner, WIDE, pair, two)
+        store_all(products, panel * _STEP, WIDE, two)
+        panel += 2
+    for single in range(panel, len(panels)):
+        one = repeated(zero, _ROWS)
+        for top in range(0, depth, WIDE):
+            for inner in range(top, min(top + WIDE, depth)):
+                factors = load_wide(panels, (single, inner, 0))
+                one = add_multiples(inputs, top * (_ROWS - 1) + inner, WIDE, (factors,), one)
+        store_all(products, single * _STEP, WIDE, one)
+
+
+@borrowing
 def _gather(
     geometry: tuple,
     row: int,
     weights: Array,
     features: Array,
-    offsets: Array,
+    table: Array,
     sources: Array,
     at: int,
-) -> int:
-    """Appends the row's offsets, each followed by its weight, and its sources. Returns the end."""
-    start, length = fill_offsets(geometry, row, offsets, at)
-    for pair in range(np.uint64(length)):
-        place, point = np.uint64(at) + pair, geometry[1][np.uint64(start) + pair]
-        sources[place], offsets[place, 3] = point, weights[np.uint64(start) + pair]
-        fetch_row(features, point)
-    return at + length
+) -> np.uint64:
+    """Appends the row's pairs, and returns their end."""
+    splits, indices, points, centres, batch, radii, sign = geometry
+    scale = sign / radii[batch[row]] if len(batch) else 0.0
+    x, y, z = centres[row, 0], centres[row, 1], centres[row, 2]
+    start, stop, place = np.uint64(splits[row]), np.uint64(splits[row + 1]), np.uint64(at)
+    following = np.float32(np.int64(stop - start))
+    for pair in range(start, stop):
+        point = sources[place] = np.uint32(indices[pair])
+        prefetch(features, (point, 0))
+        prefetch(features, (point, WIDE))
+        if len(batch) == 0:
+            scale = sign / radii[point]
+        table[_X, place] = (points[point, 0] - x) * scale
+        table[_Y, place] = (points[point, 1] - y) * scale
+        table[_Z, place] = (points[point, 2] - z) * scale
+        table[_WEIGHT, place] = weights[pair] if len(weights) else np.float32(1)
+        table[_FOLLOWING, place] = following = following - np.float32(1)
+        place += np.uint64(1)
+    return place
 
 
-@helper
-def _evaluate(offsets: Array, pairs: int, basis: Array, column: int, bases: Array) -> None:
+@borrowing
+def _weigh_by_density(table: Array, pairs: int, longest: int, stretch: float, zero: Vector) -> None:
+    """Lanes hold consecutive pairs, of any rows. Each meets those that follow in its row."""
+    # The weights, which start as a pair's own term of 1, gather the terms of later pairs.
+    store(table, (_FOLLOWING, pairs), zero)
+    for at in range(0, pairs, WIDE):
+        store(table, (_EARLIER, at), zero)
+    for step in range(1, longest):
+        for at in range(0, pairs - step, WIDE):
+            x = load_wide(table, (_X, at)) - load_wide(table, (_X, at + step))
+            y = load_wide(table, (_Y, at)) - load_wide(table, (_Y, at + step))
+            z = load_wide(table, (_Z, at)) - load_wide(table, (_Z, at + step))
+            term = exp2(fma(z, z, fma(y, y, x * x)) * -(stretch**2))
+            term = where_less(load_wide(table, (_FOLLOWING, at)), step, 0, term)
+            store(table, (_WEIGHT, at), load_wide(table, (_WEIGHT, at)) + term)
+            store(table, (_EARLIER, at + step), load_wide(table, (_EARLIER, at + step)) + term)
+    for at in range(0, pairs, WIDE):
+        both = load_wide(table, (_WEIGHT, at)) + load_wide(table, (_EARLIER, at))
+        store(table, (_WEIGHT, at), 1 / both)
+
+
+@borrowing
+def _invert_totals(table: Array, ends: Array, used: int, shares: Array) -> None:
+    for slot in range(used):
+        total = np.float32(0)
+        for pair in range(ends[slot], ends[slot + 1]):
+            total += table[_WEIGHT, pair]
+        shares[slot] = np.float32(1) / total if total else np.float32(0)
+
+
+@borrowing
+def _evaluate(table: Array, pairs: int, basis: Array, column: int, bases: Array) -> None:
+    x, y = load_wide(basis, (0, column)), load_wide(basis, (1, column))
+    z = load_wide(basis, (2, column))
     if len(basis) == 3:
         for pair in range(pairs):
-            value = influence(towards(offsets, pair, basis, column))[0]
-            store(bases, (pair, 0), value * splat(offsets, (pair, 3)))
-    else:
-        layer = four_rows(basis, 0, column)
-        for pair in range(pairs):
-            store(bases, (pair, 0), embed(offsets, pair, layer))
-        for pair in range(pairs):
-            store(bases, (pair, 0), gelu(bases, pair)[0] * splat(offsets, (pair, 3)))
+            along = x - table[_X, pair], y - table[_Y, pair], z - table[_Z, pair]
+            store(bases, pair * np.uint64(WIDE), influence(along)[0] * table[_WEIGHT, pair])
+        return
+    # Short loops, of which the processor overlaps many turns.
+    shift = load_wide(basis, (3, column))
+    for pair in range(pairs):
+        value = fma(table[_Y, pair], y, fma(table[_X, pair], x, shift))
+        store(bases, pair * np.uint64(WIDE), fma(table[_Z, pair], z, value))
+    for pair in range(pairs):
+        place = pair * np.uint64(WIDE)
+        store(bases, place, _gelu(load_wide(bases, place)) * table[_WEIGHT, pair])
 
 
 @helper
+def _gelu(x: Vector) -> Vector:
+    size = absolute(x)
+    size = where_less(size, FARTHEST, size, FARTHEST)
+    exponent = fma(size, LOG_TAIL_POLYNOMIAL[0], LOG_TAIL_POLYNOMIAL[1])
+    for power in range(2, len(LOG_TAIL_POLYNOMIAL)):
+        exponent = fma(size, exponent, LOG_TAIL_POLYNOMIAL[power])
+    return fma(size * -1, exp2(exponent), where_less(x, 0, 0, x))
+
+
+@borrowing
 def _project(
-    bases: Array, group: int, features: Array, channel: int, sources: Array, start: int, stop: int
-) -> Eight:
-    """Four channels by 16 bases of one row."""
-    sums = eight_zeros(bases)
-    for pair in range(start, stop):
-        both = load(bases, (group, pair, 0)), load(bases, (group + 1, pair, 0))
-        point = sources[np.uint64(pair)]
-        sums = (
-            _add(sums[0:2], splat(features, (point, channel)), both)
-            + _add(sums[2:4], splat(features, (point, channel + 1)), both)
-            + _add(sums[4:6], splat(features, (point, channel + 2)), both)
-            + _add(sums[6:8], splat(features, (point, channel + 3)), both)
-        )
+    bases: Array, features: Array, channel: int, sources: Array, pairs: tuple, sums: tuple
+) -> tuple:
+    """Some channels by 16 bases of one row."""
+    for pair in range(pairs[0], pairs[1]):
+        values = load_wide(bases, pair * np.uint64(WIDE))
+        sums = add_multiples(features, (sources[pair], channel), 1, (values,), sums)
     return sums
 
 
-@helper
-def _mix(sums: Array, panels: Array, panel: int) -> tuple:
-    """Six rows by 16 outputs."""
-    out = eight_zeros(sums) + four_zeros(sums)
-    for inner in range(sums.shape[1]):
-        both = load(panels, (panel, inner, 0)), load(panels, (panel, inner, LANES))
-        out = (
-            _add(out[0:2], splat(sums, (0, inner)), both)
-            + _add(out[2:4], splat(sums, (1, inner)), both)
-            + _add(out[4:6], splat(sums, (2, inner)), both)
-            + _add(out[6:8], splat(sums, (3, inner)), both)
-            + _add(out[8:10], splat(sums, (4, inner)), both)
-            + _add(out[10:12], splat(sums, (5, inner)), both)
-        )
-    return out
+@kernel
+def _linear(left: Array, right: Array, last: tuple, out: Array, first: int, stop: int) -> None:
+    panels, bias, floor = last
+    depth = panels.shape[1]
+    # [depth / 16, rows, 16], as in the convolution.
+    inputs, products = (
+        aligned_zeros((depth // WIDE + 1) * _STEP),
+        aligned_zeros(len(panels) * _STEP),
+    )
+    zero = load_wide(products, 0)
+    for top in range(first, stop, _ROWS):
+        used = min(_ROWS, stop - top)
+        _lay_out(left, top, used, inputs, 0)
+        _lay_out(right, top, used, inputs, left.shape[1])
+        _mix(inputs, panels, zero, products)
+        for slot in range(used):
+            for panel in range(len(panels)):
+                value = load_wide(products, panel * _STEP + slot * WIDE)
+                value = value + load_wide(bias, panel * WIDE)
+                store(out, (top + slot, panel * WIDE), where_less(value, floor, floor, value))
 
 
 @helper
-def _add(sums: tuple, factor: Vector, both: tuple) -> tuple:
-    return fma(factor, both[0], sums[0]), fma(factor, both[1], sums[1])
+def _place_of(column: int) -> np.uint64:
+    return np.uint64((column >> 4) * _STEP + (column & 15))
+
+
+@borrowing
+def _lay_out(features: Array, top: int, used: int, inputs: Array, start: int) -> None:
+    whole = 0 if start % WIDE else features.shape[1] // WIDE * WIDE
+    for column in range(0, whole, WIDE):
+        for slot in range(used):
+            place = _place_of(start + column) + np.uint64(slot * WIDE)
+            store(inputs, place, load_wide(features, (top + slot, column)))
+    for column in range(whole, features.shape[1]):
+        for slot in range(used):
+            place = _place_of(start + column) + np.uint64(slot * WIDE)
+            inputs[place] = features[np.uint64(top + slot), np.uint64(column)]

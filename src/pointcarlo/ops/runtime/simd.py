@@ -1,4 +1,4 @@
-"""Eight-lane vectors for the Numba kernels.
+"""Vectors for the Numba kernels, of eight lanes unless they were loaded as wide ones.
 
 Numba vectorises loops unreliably, and never vectorises `exp`. These are LLVM's portable vectors,
 so one source becomes AVX on x86 and NEON on Arm. Arithmetic takes a scalar on either side, and
@@ -14,39 +14,39 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 
-LANES = 8
+LANES, WIDE = 8, 16
 
 Vector = Any  # the annotation for a vector inside a kernel
 _INT32 = ir.IntType(32)
 
 
 class VectorType(types.Type):
-    def __init__(self, dtype: types.Type) -> None:
-        self.dtype = dtype
-        super().__init__(name=f"Vector({dtype})")
+    def __init__(self, dtype: types.Type, lanes: int = LANES) -> None:
+        self.dtype, self.lanes = dtype, lanes
+        super().__init__(name=f"Vector({dtype}, {lanes})")
 
 
 @register_model(VectorType)
 class _VectorModel(models.PrimitiveModel):
     def __init__(self, manager: Any, kind: VectorType) -> None:
         lane = manager.lookup(kind.dtype).get_value_type()
-        super().__init__(manager, kind, ir.VectorType(lane, LANES))
+        super().__init__(manager, kind, ir.VectorType(lane, kind.lanes))
 
 
-def _constant(lane: ir.Type, value: float) -> ir.Constant:
-    return ir.Constant(ir.VectorType(lane, LANES), [lane(value)] * LANES)
+def _constant(lane: ir.Type, value: float, lanes: int = LANES) -> ir.Constant:
+    return ir.Constant(ir.VectorType(lane, lanes), [lane(value)] * lanes)
 
 
-def _broadcast(builder: Any, scalar: Any) -> Any:
-    blank = ir.Constant(ir.VectorType(scalar.type, LANES), ir.Undefined)
+def _broadcast(builder: Any, scalar: Any, lanes: int = LANES) -> Any:
+    blank = ir.Constant(ir.VectorType(scalar.type, lanes), ir.Undefined)
     first = builder.insert_element(blank, scalar, _INT32(0))
-    return builder.shuffle_vector(first, blank, _constant(_INT32, 0))
+    return builder.shuffle_vector(first, blank, _constant(_INT32, 0, lanes))
 
 
 def _call(builder: Any, name: str, *vectors: Any) -> Any:
     kind = vectors[0].type
     signature = ir.FunctionType(kind, [kind] * len(vectors))
-    full_name = f"llvm.{name}.v{LANES}{kind.element.intrinsic_name}"
+    full_name = f"llvm.{name}.v{kind.count}{kind.element.intrinsic_name}"
     return builder.call(
         cgutils.get_or_insert_function(builder.module, signature, full_name), vectors
     )
@@ -62,7 +62,7 @@ def _lanewise(emit: Callable[..., Any], *kinds: Any, result: Any = None) -> Any:
         vectors = [
             value
             if isinstance(kind, VectorType)
-            else _broadcast(builder, context.cast(builder, value, kind, vector.dtype))
+            else _broadcast(builder, context.cast(builder, value, kind, vector.dtype), vector.lanes)
             for kind, value in zip(kinds, values, strict=True)
         ]
         return emit(builder, *vectors)
@@ -70,7 +70,7 @@ def _lanewise(emit: Callable[..., Any], *kinds: Any, result: Any = None) -> Any:
     return (result or vector)(*kinds), generate
 
 
-def _address(context: Any, builder: Any, kinds: Any, values: Any) -> Any:
+def _address(context: Any, builder: Any, kinds: Any, values: Any, lanes: int = LANES) -> Any:
     array = context.make_array(kinds[0])(context, builder, values[0])
     if isinstance(kinds[1], types.BaseTuple):
         index = zip(cgutils.unpack_tuple(builder, values[1]), kinds[1], strict=True)
@@ -79,7 +79,7 @@ def _address(context: Any, builder: Any, kinds: Any, values: Any) -> Any:
     position = [context.cast(builder, value, kind, types.intp) for value, kind in index]
     pointer = cgutils.get_item_pointer(context, builder, kinds[0], array, position)
     lane = context.get_value_type(kinds[0].dtype)
-    return builder.bitcast(pointer, ir.VectorType(lane, LANES).as_pointer())
+    return builder.bitcast(pointer, ir.VectorType(lane, lanes).as_pointer())
 
 
 @intrinsic
@@ -93,9 +93,20 @@ def load(_: Any, array: Any, index: Any) -> Any:
 
 
 @intrinsic
+def load_wide(_: Any, array: Any, index: Any) -> Any:
+    """Sixteen elements: one register of AVX-512, two of AVX2, or four of NEON."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.load(_address(context, builder, signature.args, values, WIDE), align=1)
+
+    return VectorType(array.dtype, WIDE)(array, index), generate
+
+
+@intrinsic
 def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        builder.store(values[2], _address(context, builder, signature.args, values), align=1)
+        address = _address(context, builder, signature.args, values, vector.lanes)
+        builder.store(values[2], address, align=1)
 
     return (types.none(array, index, vector), generate) if vector.dtype == array.dtype else None
 
@@ -110,6 +121,54 @@ def splat(_: Any, array: Any, index: Any) -> Any:
         return _broadcast(builder, builder.load(builder.bitcast(address, lane.as_pointer())))
 
     return VectorType(array.dtype)(array, index), generate
+
+
+@intrinsic(prefer_literal=True)
+def repeated(_: Any, vector: Any, count: Any) -> Any:
+    """A tuple of a constant number of copies, which stays in registers."""
+    if not isinstance(count, types.IntegerLiteral):
+        return None
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return cgutils.pack_array(builder, [values[0]] * count.literal_value)
+
+    return types.UniTuple(vector, count.literal_value)(vector, count), generate
+
+
+@intrinsic
+def add_multiples(_: Any, array: Any, index: Any, step: Any, vectors: Any, sums: Any) -> Any:
+    """An outer product: adds each vector times n elements, `step` apart, to its n of the sums."""
+    count = len(sums) // len(vectors)
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        lane = context.get_value_type(array.dtype).as_pointer()
+        first = builder.bitcast(_address(context, builder, signature.args, values), lane)
+        stride = context.cast(builder, values[2], step, types.intp)
+        added = cgutils.unpack_tuple(builder, values[4])
+        for number in range(count):
+            factor = builder.load(builder.gep(first, [builder.mul(stride, stride.type(number))]))
+            factors = _broadcast(builder, factor, sums.dtype.lanes)
+            for which, vector in enumerate(cgutils.unpack_tuple(builder, values[3])):
+                place = which * count + number
+                added[place] = _call(builder, "fmuladd", factors, vector, added[place])
+        return cgutils.pack_array(builder, added)
+
+    return sums(array, index, step, vectors, sums), generate
+
+
+@intrinsic
+def store_all(_: Any, array: Any, index: Any, step: Any, vectors: Any) -> Any:
+    """Stores `vectors[i]` at `i * step` elements after `index`."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        lane = context.get_value_type(array.dtype).as_pointer()
+        first = builder.bitcast(_address(context, builder, signature.args, values), lane)
+        stride = context.cast(builder, values[2], step, types.intp)
+        for number, vector in enumerate(cgutils.unpack_tuple(builder, values[3])):
+            address = builder.gep(first, [builder.mul(stride, stride.type(number))])
+            builder.store(vector, builder.bitcast(address, vector.type.as_pointer()), align=1)
+
+    return types.none(array, index, step, vectors), generate
 
 
 @intrinsic
@@ -145,6 +204,11 @@ def fma(_: Any, a: Any, b: Any, c: Any) -> Any:
 @intrinsic
 def sqrt(_: Any, a: Any) -> Any:
     return _lanewise(lambda builder, vector: _call(builder, "sqrt", vector), a)
+
+
+@intrinsic
+def absolute(_: Any, a: Any) -> Any:
+    return _lanewise(lambda builder, vector: _call(builder, "fabs", vector), a)
 
 
 @intrinsic
@@ -214,8 +278,10 @@ _EXP2_POLYNOMIAL = (1.326472e-3, 9.671513e-3, 5.550734e-2, 2.402224e-1, 6.931470
 
 
 def _polynomial_exp2(builder: Any, exponent: Any) -> Any:
+    lanes = exponent.type.count
+
     def constant(value: float) -> ir.Constant:
-        return _constant(ir.FloatType(), value)
+        return _constant(ir.FloatType(), value, lanes)
 
     # Results stay well clear of subnormal numbers, on which some processors crawl.
     least = constant(-80)
@@ -227,8 +293,8 @@ def _polynomial_exp2(builder: Any, exponent: Any) -> Any:
     power = constant(_EXP2_POLYNOMIAL[0])
     for coefficient in _EXP2_POLYNOMIAL[1:]:
         power = _call(builder, "fmuladd", power, fraction, constant(coefficient))
-    integers = ir.VectorType(_INT32, LANES)
-    shift = builder.shl(builder.bitcast(rounded, integers), _constant(_INT32, 23))
+    integers = ir.VectorType(_INT32, lanes)
+    shift = builder.shl(builder.bitcast(rounded, integers), _constant(_INT32, 23, lanes))
     return builder.bitcast(builder.add(builder.bitcast(power, integers), shift), exponent.type)
 
 
