@@ -85,7 +85,7 @@ class LasSource:
                         done += 1
                     return
                 except CoderError as error:  # if the file is at fault, the decoder here says so
-                    log_notes(self.path, [f"it is decoded again, as a helper failed: {error}"])
+                    log_notes(self.path, [f"it is decoded again, as a process failed: {error}"])
             yield from islice(self._read(step, only), done, None)
 
     def _spans(self, step: int) -> Iterator[tuple[int, int]]:
