@@ -99,7 +99,7 @@ def predict(
         job, files = plan_job(
             expanded(inputs), pc.load(model), request, overwrite, part, work.progress
         )
-        for result, prediction in run_job(job, files, device, work.progress):
+        for result, prediction in run_job(job, files, device, work.progress, names_device=True):
             head_start.close()
             facts = {"input": str(result.input), **_facts(result, prediction)}
             (failed if result.error else results).append(facts)

@@ -131,8 +131,9 @@ class Job:
 class Labeller:
     """One process's part in a job."""
 
-    def __init__(self, job: Job, device: Device) -> None:
+    def __init__(self, job: Job, device: Device, names_device: bool = False) -> None:
         check_device(device)
+        self._names_device = names_device
         self._job, self._predictor, self._device = job, job.predictor, device
         self._stopped, self._has_started = threading.Event(), False
         self._claims: dict[Path, ExitStack] = {}
@@ -143,7 +144,8 @@ class Labeller:
         """Readies the device. A GPU takes seconds, so `label` does it while a file is read."""
         if not self._has_started:
             device = pick_device(self._device)
-            log.info("device: %s", describe_device(device))
+            if self._names_device:
+                log.info("device: %s", describe_device(device))
             self._predictor.start(device)
             self._has_started = True
 

@@ -167,12 +167,12 @@ def plan_job(
 
 
 def run_job(
-    job: Job, files: list[Path], device: Device, progress: Progress
+    job: Job, files: list[Path], device: Device, progress: Progress, names_device: bool = False
 ) -> Iterator[tuple[FileResult, Prediction | None]]:
     """As each file ends. Predictions do not come back from Ray."""
     if files and (address := job.predictor.request.ray) is not None:
         for result in label_on_ray(address, job, files, device, progress):
             yield result, None
     elif files:
-        for outcome in Labeller(job, device).label(files, progress):
+        for outcome in Labeller(job, device, names_device).label(files, progress):
             yield outcome.result(), outcome.prediction
