@@ -2,6 +2,7 @@ import itertools
 import multiprocessing
 import os
 import time
+from unittest import mock
 
 import pytest
 import torch
@@ -49,3 +50,14 @@ def test_workers_end_with_the_loop():
 def test_a_workers_failure_is_raised(number, error, cause):
     with pytest.raises(error, match=cause):
         list(load(Batches(), iter([0, 1, number, 3]), 50, CPU, 1))
+
+
+def test_a_budget_that_the_data_cannot_fill_takes_no_memory():
+    batches = load(Batches(), iter(range(5)), 10**14, CPU, 1)
+    assert [len(batch.points) for batch in batches] == [50, 0, 333, 49, 7]
+
+
+def test_too_little_shared_memory_is_named(monkeypatch):
+    monkeypatch.setattr(torch.Tensor, "share_memory_", mock.Mock(side_effect=RuntimeError))
+    with pytest.raises(MemoryError, match="--shm-size"):
+        next(load(Batches(), iter(range(5)), 50, CPU, 1))

@@ -42,9 +42,10 @@ def load(
         return
     # Forked workers inherit the kernels that this loads.
     first = batches[number]
+    points = min(points, 2 * len(first.points))  # the data may fill little of a large budget
     size = _aligned(_SPARE_ROOM * points * _Layout.of(first).size_per_row + _ALIGNMENT * len(first))
     # Beside those that the workers fill, one buffer waits and one is being copied.
-    ring = torch.empty(_AHEAD_PER_WORKER * workers + 2, size, dtype=torch.uint8).share_memory_()
+    ring = _shared_buffers(_AHEAD_PER_WORKER * workers + 2, size)
 
     def receive(sent: "Batch | _Parcel") -> Batch:
         if isinstance(sent, Batch):
@@ -122,6 +123,16 @@ class _Sender(Dataset[Batch | _Parcel]):
             return batch
         layout.write(batch, buffer)
         return _Parcel(slot, layout)
+
+
+def _shared_buffers(count: int, size: int) -> Tensor:
+    try:
+        return torch.empty(count, size, dtype=torch.uint8).share_memory_()
+    except RuntimeError as error:
+        raise MemoryError(
+            f"the loader processes need {count * size / 1e6:,.0f} MB of shared memory: lower "
+            "--workers or, in Docker, raise --shm-size"
+        ) from error
 
 
 def _aligned(size: float) -> int:
