@@ -18,7 +18,7 @@ from pointcarlo.ops.conv.weights import shared_weights
 from pointcarlo.structures import Neighbors
 
 if TYPE_CHECKING:
-    from pointcarlo.ops.basisconv.cpu_fused import Mixing
+    from pointcarlo.ops.basisconv.cpu_mixing import Mixing
 
 
 @torch.no_grad()
@@ -64,7 +64,7 @@ class FoldedDense(nn.Module):
 
     @cached_property
     def _mixing(self) -> "Mixing":
-        from pointcarlo.ops.basisconv.cpu_fused import Mixing
+        from pointcarlo.ops.basisconv.cpu_mixing import Mixing
 
         return Mixing.of(self.weight, self.bias, 0.0)
 
@@ -72,7 +72,7 @@ class FoldedDense(nn.Module):
         if (width := sum(part.shape[1] for part in parts)) != self.weight.shape[1]:
             raise ValueError(f"features has {width} channels, not {self.weight.shape[1]}")
         if _suits_kernels(*parts):
-            from pointcarlo.ops.basisconv.cpu_fused import linear
+            from pointcarlo.ops.basisconv.cpu_mixing import linear
 
             return linear([part.contiguous() for part in parts], self._mixing)
         weights = self.weight.split([part.shape[1] for part in parts], dim=1)
@@ -92,7 +92,7 @@ class FoldedConv(nn.Module):
     @cached_property
     def _mixing(self) -> "Mixing":
         from pointcarlo.ops.basisconv.cpu import CHANNEL_MULTIPLE
-        from pointcarlo.ops.basisconv.cpu_fused import Mixing
+        from pointcarlo.ops.basisconv.cpu_mixing import Mixing
 
         missing = -self.conv.in_channels % CHANNEL_MULTIPLE
         return Mixing.of(

@@ -1,20 +1,15 @@
 """The forward pass in float32 in one kernel, so that projections never leave the cache.
 
 It takes a few rows at a time. Their pairs' bases are evaluated in one loop, since rows are too
-short to fill the pipeline. A wide vector holds 16 bases, and then 16 outputs; the sums of several
-channels, and then of all the rows, stay in registers.
+short to fill the pipeline. A wide vector holds 16 bases, and the sums of several channels stay in
+registers.
 """
 
-from collections.abc import Sequence
-from typing import NamedTuple
-
 import numpy as np
-import torch
-from llvmlite import binding
-from numba import config
 from torch import Tensor
 
 from pointcarlo.ops.basisconv.cpu_basis import influence
+from pointcarlo.ops.basisconv.cpu_mixing import ROWS, STEP, WIDE_REGISTERS, Mixing, mix
 from pointcarlo.ops.basisconv.gelu import FARTHEST, LOG_TAIL_POLYNOMIAL
 from pointcarlo.ops.conv.checks import padded
 from pointcarlo.ops.conv.rows import Rows
@@ -24,7 +19,6 @@ from pointcarlo.ops.runtime.cpu import (
     Array,
     aligned_zeros,
     borrowing,
-    empty,
     even_chunks,
     helper,
     kernel,
@@ -45,48 +39,12 @@ from pointcarlo.ops.runtime.simd import (
     where_less,
 )
 
-
-def _has_wide_registers() -> bool:
-    if config.CPU_FEATURES is None:
-        return bool(binding.get_host_cpu_features().get("avx512f"))
-    return "+avx512f" in config.CPU_FEATURES
-
-
-# As many sums as fit in the registers. Each result adds up in the same order either way.
-_TWO_PANELS = _has_wide_registers()
-_ROWS, _MOST_CHANNELS, _FEWEST_CHANNELS = (12, 16, 8) if _TWO_PANELS else (6, 4, 4)
+_MOST_CHANNELS, _FEWEST_CHANNELS = (16, 8) if WIDE_REGISTERS else (4, 4)
 _GRAIN = 2**25  # multiply-adds
-_STEP, _TWO_ROWS = _ROWS * WIDE, 2 * _ROWS
 # The table of pairs: the offset, the weight, how many follow in the row, and the terms of the
 # density that come from earlier ones.
 _FIELDS = 6
 _X, _Y, _Z, _WEIGHT, _FOLLOWING, _EARLIER = range(_FIELDS)
-
-
-class Mixing(NamedTuple):
-    """A matrix [outputs, depth] as the kernels take it, and what follows the product."""
-
-    panels: Tensor  # [panels, depth, 16]
-    bias: Tensor
-    floor: float  # 0 for a ReLU
-    outputs: int
-
-    @classmethod
-    def of(cls, matrix: Tensor, bias: Tensor | None = None, floor: float = -np.inf) -> "Mixing":
-        outputs, depth = matrix.shape
-        bias, missing = matrix.new_zeros(outputs) if bias is None else bias, -outputs % WIDE
-        panels = torch.nn.functional.pad(matrix, (0, 0, 0, missing)).view(-1, WIDE, depth)
-        return cls(
-            panels.mT.contiguous(), torch.nn.functional.pad(bias, (0, missing)), floor, outputs
-        )
-
-    def empty(self, count: int) -> Tensor:
-        return empty((count, len(self.bias)), torch.float32)
-
-    def cut(self, out: Tensor) -> Tensor:
-        if out.shape[1] == self.outputs:
-            return out
-        return out[:, : self.outputs].clone(memory_format=torch.contiguous_format)
 
 
 def project_and_mix(
@@ -118,19 +76,8 @@ def convolve(
     )
     pairs = rows.geometry, rows.order, rows.longest, weighting
     last = *mixing[:3], out[:0] if residual is None else padded(residual, out.dtype, WIDE)
-    chunks = even_chunks(rows.count, _GRAIN // cost + _ROWS)
+    chunks = even_chunks(rows.count, _GRAIN // cost + ROWS)
     run(_convolve, chunks, *pairs, features, basis, last, out)
-    return mixing.cut(out)
-
-
-def linear(parts: Sequence[Tensor], mixing: Mixing) -> Tensor:
-    """Of the features [N, C], or of two side by side."""
-    first, second = parts[0], parts[1] if len(parts) > 1 else parts[0][:0, :0].contiguous()
-    out, chunks = (
-        mixing.empty(len(first)),
-        even_chunks(len(first), _GRAIN // 4 // mixing.panels.numel() + _ROWS),
-    )
-    run(_linear, chunks, first, second, mixing[:3], out)
     return mixing.cut(out)
 
 
@@ -141,14 +88,14 @@ def _convolve(
 ) -> None:  # fmt: skip
     (weights, stretch), (panels, bias, floor, residual) = weighting, last
     groups, channels = basis.shape[1] // WIDE, features.shape[1]
-    room = ((_ROWS + 1) * longest // WIDE + 2) * WIDE
+    room = ((ROWS + 1) * longest // WIDE + 2) * WIDE
     table, sources = aligned_zeros(_FIELDS * room).reshape(_FIELDS, room), np.empty(room, np.uint32)
-    bases, ends = aligned_zeros(room * WIDE), np.zeros(_ROWS + 1, np.uint64)
+    bases, ends = aligned_zeros(room * WIDE), np.zeros(ROWS + 1, np.uint64)
     # [channels, groups, rows, 16], so that the product finds all its factors at fixed distances.
-    sums, products = aligned_zeros(channels * groups * _STEP), aligned_zeros(len(panels) * _STEP)
-    zero, shares = load_wide(products, 0), np.ones(_ROWS, np.float32)
-    for top in range(first, stop, _ROWS):
-        used, most = min(_ROWS, stop - top), 0
+    sums, products = aligned_zeros(channels * groups * STEP), aligned_zeros(len(panels) * STEP)
+    zero, shares = load_wide(products, 0), np.ones(ROWS, np.float32)
+    for top in range(first, stop, ROWS):
+        used, most = min(ROWS, stop - top), 0
         for slot in range(used):
             fetch_lists(geometry, order, top + slot, weights)
             row = order[top + slot]
@@ -166,51 +113,25 @@ def _convolve(
             for slot in range(used):
                 pairs, channel = (ends[slot], ends[slot + 1]), 0
                 while channel < channels:
-                    place = (channel * groups + group) * _STEP + slot * WIDE
+                    place = (channel * groups + group) * STEP + slot * WIDE
                     if channel + _MOST_CHANNELS <= channels:
                         many = repeated(zero, _MOST_CHANNELS)
                         many = _project(bases, features, channel, sources, pairs, many)
-                        store_all(sums, place, groups * _STEP, many)
+                        store_all(sums, place, groups * STEP, many)
                         channel += _MOST_CHANNELS
                     else:
                         fewest = repeated(zero, _FEWEST_CHANNELS)
                         fewest = _project(bases, features, channel, sources, pairs, fewest)
-                        store_all(sums, place, groups * _STEP, fewest)
+                        store_all(sums, place, groups * STEP, fewest)
                         channel += _FEWEST_CHANNELS
-        _mix(sums, panels, zero, products)
+        mix(sums, panels, zero, products)
         for slot in range(used):
             for panel in range(len(panels)):
-                value = load_wide(products, panel * _STEP + slot * WIDE)
+                value = load_wide(products, panel * STEP + slot * WIDE)
                 value = fma(value, shares[slot], load_wide(bias, panel * WIDE))
-                value, where = (
-                    where_less(value, floor, floor, value),
-                    (order[top + slot], panel * WIDE),
-                )
+                value = where_less(value, floor, floor, value)
+                where = order[top + slot], panel * WIDE
                 store(out, where, value + load_wide(residual, where) if len(residual) else value)
-
-
-@borrowing
-def _mix(inputs: Array, panels: Array, zero: Vector, products: Array) -> None:
-    """From [depth / 16, rows, 16] to [panels, rows, 16]."""
-    panel, depth = 0, panels.shape[1]
-    while _TWO_PANELS and panel + 1 < len(panels):  # each input is then loaded once for both
-        two = repeated(zero, _TWO_ROWS)
-        for top in range(0, depth, WIDE):
-            for inner in range(top, min(top + WIDE, depth)):
-                pair = (
-                    load_wide(panels, (panel, inner, 0)),
-                    load_wide(panels, (panel + 1, inner, 0)),
-                )
-                two = add_multiples(inputs, top * (_ROWS - 1) + inner, WIDE, pair, two)
-        store_all(products, panel * _STEP, WIDE, two)
-        panel += 2
-    for single in range(panel, len(panels)):
-        one = repeated(zero, _ROWS)
-        for top in range(0, depth, WIDE):
-            for inner in range(top, min(top + WIDE, depth)):
-                factors = load_wide(panels, (single, inner, 0))
-                one = add_multiples(inputs, top * (_ROWS - 1) + inner, WIDE, (factors,), one)
-        store_all(products, single * _STEP, WIDE, one)
 
 
 @borrowing
@@ -312,43 +233,3 @@ def _project(
         values = load_wide(bases, pair * np.uint64(WIDE))
         sums = add_multiples(features, (sources[pair], channel), 1, (values,), sums)
     return sums
-
-
-@kernel
-def _linear(left: Array, right: Array, last: tuple, out: Array, first: int, stop: int) -> None:
-    panels, bias, floor = last
-    depth = panels.shape[1]
-    # [depth / 16, rows, 16], as in the convolution.
-    inputs, products = (
-        aligned_zeros((depth // WIDE + 1) * _STEP),
-        aligned_zeros(len(panels) * _STEP),
-    )
-    zero = load_wide(products, 0)
-    for top in range(first, stop, _ROWS):
-        used = min(_ROWS, stop - top)
-        _lay_out(left, top, used, inputs, 0)
-        _lay_out(right, top, used, inputs, left.shape[1])
-        _mix(inputs, panels, zero, products)
-        for slot in range(used):
-            for panel in range(len(panels)):
-                value = load_wide(products, panel * _STEP + slot * WIDE)
-                value = value + load_wide(bias, panel * WIDE)
-                store(out, (top + slot, panel * WIDE), where_less(value, floor, floor, value))
-
-
-@helper
-def _place_of(column: int) -> np.uint64:
-    return np.uint64((column >> 4) * _STEP + (column & 15))
-
-
-@borrowing
-def _lay_out(features: Array, top: int, used: int, inputs: Array, start: int) -> None:
-    whole = 0 if start % WIDE else features.shape[1] // WIDE * WIDE
-    for column in range(0, whole, WIDE):
-        for slot in range(used):
-            place = _place_of(start + column) + np.uint64(slot * WIDE)
-            store(inputs, place, load_wide(features, (top + slot, column)))
-    for column in range(whole, features.shape[1]):
-        for slot in range(used):
-            place = _place_of(start + column) + np.uint64(slot * WIDE)
-            inputs[place] = features[np.uint64(top + slot), np.uint64(column)]
