@@ -18,6 +18,7 @@ import numpy as np
 from scipy.interpolate import LinearNDInterpolator
 
 import pointcarlo as pc
+from pointcarlo.models._registry import import_plugin
 
 SETS = {100: (1, 5, 6, 14, 17), 101: (1, 5, 14)}
 MAIN_CLASSES, TERRAIN, NOISE = (2, 5, 6), (2, 9), 7
@@ -175,12 +176,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sites", type=Path, nargs="*")
     parser.add_argument("--model", default="aerial")
+    parser.add_argument("--plugin", help="the file that registers the model's network")
     instead = parser.add_mutually_exclusive_group()
     instead.add_argument("--smrf", metavar="PDAL", help="score the ground filter of this program")
     instead.add_argument("--clean", action="store_true", help="leave out the defects")
     instead.add_argument("--seams", action="store_true", help="compare tiles, and halves")
     instead.add_argument("--landforms", action="store_true", help="score bare roofs and pits")
     options = parser.parse_args()
+    if options.plugin:
+        import_plugin(options.plugin)
     labeller = partial(label, model=(model := pc.load(options.model)))
 
     if options.landforms:
