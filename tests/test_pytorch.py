@@ -235,7 +235,7 @@ def calls_of_all(points):
         calls[type(layer).__name__] = partial(
             layer.to(points).requires_grad_(False), neighbors=near
         )
-    assert set(calls) == {*ops.__all__, *pc.nn.__all__} - {"cross"}  # which is plain torch
+    assert set(calls) == {*ops.__all__, *pc.nn.__all__} - {"cross", "Graphed"}  # plain torch
     return calls
 
 

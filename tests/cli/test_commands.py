@@ -38,6 +38,13 @@ def test_help_does_not_import_torch():
     assert "torch" not in result.stderr
 
 
+def test_a_process_with_triton_ends_quietly():
+    pytest.importorskip("triton")
+    code = "import triton; from pointcarlo.cli import main; main()"
+    result = subprocess.run([sys.executable, "-c", code, "--help"], capture_output=True, check=True)
+    assert result.stderr == b""
+
+
 def test_train_predict_and_evaluate(run):
     status, out, notes = run(
         "train segment data --out run --steps 2 --width 8 --batch-points 2000 --inputs= "

@@ -54,10 +54,16 @@ def _pointcarlo(
         import_plugin(each)
 
 
+def _skip_last_collection() -> None:
+    """It takes half a second in torch. But Triton would print all that is left of it as leaks."""
+    if "triton" not in sys.modules:
+        gc.freeze()
+
+
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
     if arguments is None:
         arguments = sys.argv[1:]
-        atexit.register(gc.freeze)  # spares half a second of looking for garbage in torch
+        atexit.register(_skip_last_collection)
 
     def print_json(text: str, error: BaseException | None = None) -> None:
         # Under torchrun, the first process alone prints.
