@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import pointcarlo as pc
+from pointcarlo.inference._outputs import claimed
 from pointcarlo.io.formats.las import chunks
 from pointcarlo.scenes import groups, network
 from tests import village
@@ -71,6 +72,16 @@ def test_a_damaged_one_fails_alone_and_its_neighbours_tell(parts, caplog, monkey
         assert label().keys() == {"05.laz"}
     assert len(outputs()) == FILES - 1
     assert f"{Path('in/04.laz')}: takes no margin from {damaged}" in caplog.text
+
+
+def test_outputs_that_exist_or_that_another_run_is_writing_are_refused(parts):
+    with claimed(Path("out/03.laz")):
+        Path("out/07.laz").write_text("mine")
+        errors = label()
+    assert errors.keys() == {"03.laz", "07.laz"}
+    assert "another run is writing it" in errors["03.laz"]
+    assert outputs()["07.laz"] == b"mine"
+    assert len(outputs()) == FILES - 1
 
 
 def test_a_group_that_fails_is_labelled_file_by_file(parts, monkeypatch):

@@ -9,6 +9,7 @@ from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from functools import cached_property, partial
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +20,7 @@ import pointcarlo
 from pointcarlo._device import Device, check_device, describe_device, pick_device
 from pointcarlo._progress import Progress, log, log_notes, share_of
 from pointcarlo._records import Record, digest, read_record, stamp, write_record
-from pointcarlo._threads import Frontier, ahead
+from pointcarlo._threads import Frontier
 from pointcarlo.checkpoint.checksummed import unshared
 from pointcarlo.checkpoint.model import FIRST_AERIAL, Model, first_aerial
 from pointcarlo.inference._outputs import claimed
@@ -161,18 +162,16 @@ class Labeller:
         """One outcome for each of `files`, in order. Unless it `is_last`, more calls follow."""
         self._stopped.clear()
         reader = ThreadPoolExecutor(1)
-        outcomes = (Outcome(file, self._job.plan[file]) for file in files)
-        openings = (reader.submit(self._begin, outcome) for outcome in outcomes)
         writing: deque[Future[Outcome]] = deque()
         try:
             with ThreadPoolExecutor(1) as writer, ThreadPoolExecutor(_WRITERS) as writers:
-                for number, opening in enumerate(ahead(openings, 1)):
+                for number, opening in enumerate(self._openings(files, reader)):
                     advance = share_of(progress, number, len(files))
                     advance(0, f"{files[number]}: reading")
                     if number == 0:
                         self._prepare_during(opening)
                     outcome = opening.result()
-                    is_small = len(self._predictor.together(outcome.input)) >= MANY_FILES
+                    is_small = self._is_small(outcome.input)
                     try:
                         pool = writers if is_small else writer
                         writing.append(pool.submit(self._finish, outcome))
@@ -192,6 +191,24 @@ class Labeller:
             self._stopped.set()
             reader.shutdown(wait=False, cancel_futures=True)
             self._release()
+
+    def _openings(
+        self, files: Sequence[Path], reader: ThreadPoolExecutor
+    ) -> Iterator[Future[Outcome]]:
+        """One file ahead, or all of a group of small ones, which the network then runs beside."""
+        openings: deque[Future[Outcome]] = deque()
+        batches = groupby(
+            files, lambda f: self._predictor.together(f)[0] if self._is_small(f) else f
+        )
+        for _, batch in batches:
+            while len(openings) > 1:
+                yield openings.popleft()
+            openings += [reader.submit(self._begin, Outcome(f, self._job.plan[f])) for f in batch]
+        while openings:
+            yield openings.popleft()
+
+    def _is_small(self, file: Path) -> bool:
+        return len(self._predictor.together(file)) >= MANY_FILES
 
     def _release(self) -> None:
         for claim in list(self._claims.values()):
@@ -223,19 +240,28 @@ class Labeller:
         )
         notes = check(codes=predictor.codes())
         self._claims[file] = claim = ExitStack()
-        claim.enter_context(claimed(output))
-        self._check_stopped()
-        if output.exists() and not job.overwrite:
-            other = ", and not from this model, input and options" * job.keeps_records
-            raise FileError(
-                output, f"it exists already{other}; choose another name, or --overwrite it"
-            )
-        claim.enter_context(decoded_once(file))
+        if self._is_small(file):  # claimed when it is written: a lock takes an open file
+            self._check_free(output)
+        else:
+            self._claim(output, claim)
+            claim.enter_context(decoded_once(file))
         outcome.opened = predictor.open(file, self._check_stopped)
         outcome.codes = predictor.codes(outcome.opened)
         if outcome.codes != predictor.codes():
             check(codes=outcome.codes)
         log_notes(file, notes)
+
+    def _claim(self, output: Path, claim: ExitStack) -> None:
+        claim.enter_context(claimed(output))
+        self._check_stopped()
+        self._check_free(output)
+
+    def _check_free(self, output: Path) -> None:
+        if output.exists() and not self._job.overwrite:
+            other = ", and not from this model, input and options" * self._job.keeps_records
+            raise FileError(
+                output, f"it exists already{other}; choose another name, or --overwrite it"
+            )
 
     def _finished(self, outcome: Outcome, output: Path) -> Record | None:
         """The record of an output that needs no redoing."""
@@ -271,16 +297,18 @@ class Labeller:
         on_rows(self._predictor.stream(outcome.opened, progress, on_rows), math.inf)
 
     def _finish(self, outcome: Outcome) -> Outcome:
-        with self._claims.pop(outcome.input, ExitStack()), suppress(CancelledError):
+        with self._claims.pop(outcome.input, ExitStack()) as claim, suppress(CancelledError):
             outcome.rows.wait_for(1)
-            _attempt(self._write, outcome)
+            _attempt(partial(self._write, claim), outcome)
         return outcome
 
-    def _write(self, outcome: Outcome) -> None:
+    def _write(self, claim: ExitStack, outcome: Outcome) -> None:
         file, output, prediction = outcome.input, outcome.output, outcome.prediction
         predictor = self._predictor
         if output is None or prediction is None:
             return
+        if self._is_small(file):
+            self._claim(output, claim)
 
         def sign(written: Path) -> None:
             outcome.rows.wait_for(math.inf)
