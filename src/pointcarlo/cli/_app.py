@@ -6,6 +6,7 @@ import json
 import os
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Annotated, Any, NoReturn
 
 import typer
@@ -54,16 +55,26 @@ def _pointcarlo(
         import_plugin(each)
 
 
-def _skip_last_collection() -> None:
-    """It takes half a second in torch. But Triton would print all that is left of it as leaks."""
+def _end_quickly(status: list[int]) -> None:
+    """The last garbage collection takes half a second in torch.
+
+    Without it, Triton would print all that is left of it as leaks. So a command that has closed
+    all its files, and has given its `status`, skips the rest of Python's shutdown too.
+    """
     if "triton" not in sys.modules:
         gc.freeze()
+    elif status:
+        with suppress(OSError):
+            sys.stdout.flush()
+            sys.stderr.flush()
+            os._exit(*status)
 
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
+    ending: list[int] = []
     if arguments is None:
         arguments = sys.argv[1:]
-        atexit.register(_skip_last_collection)
+        atexit.register(_end_quickly, ending)  # runs after the handlers of all that is imported
 
     def print_json(text: str, error: BaseException | None = None) -> None:
         # Under torchrun, the first process alone prints.
@@ -85,4 +96,6 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
         if not isinstance(error, (_UsageError, *USER_ERRORS)):
             raise
         print_error(text)
+    if list(arguments[:1]) in (["predict"], ["evaluate"]):  # with no plugin
+        ending.append(status or 0)
     sys.exit(status or 0)
