@@ -48,6 +48,10 @@ def without_coalescing():
     return mock.patch.object(passes.ttgpuir, "add_coalesce")
 
 
+def uses_products(module):
+    return "tl.dot" in (source := inspect.getsource(module)) or "conv.fragments" in source
+
+
 def compile_instead(kernel, capabilities, programs, *arguments, **options):
     function, options = kernel.function, gpu.DEFAULT_OPTIONS | options
     values = dict(zip(function.arg_names, arguments, strict=False))
@@ -63,7 +67,7 @@ def compile_instead(kernel, capabilities, programs, *arguments, **options):
         else:
             signature[name] = SCALARS[str(kind)]
     key = function.fn.__module__, function.__name__, *signature.values(), *constants.items()
-    name, has_products = key[:2], "tl.dot" in inspect.getsource(inspect.getmodule(function.fn))
+    name, has_products = key[:2], uses_products(inspect.getmodule(function.fn))
     for capability in capabilities if has_products else capabilities[:1]:
         is_first = capability == capabilities[0]
         if (variant := (capability, *key)) not in compiled:
@@ -106,6 +110,7 @@ def tour(coordinates, features):
     pyg.knn(wide, wide, 3)
     pyg.fps(wide)
     near = pc.ops.radius_search(clouds, 0.3)
+    pc.ops.transpose_neighbors(pc.ops.radius_search(clouds, 0.3, clouds.points.detach()))
     pc.ops.neighbor_density(near)
     pairs, splits, heads = len(near.indices), near.row_splits, ones(50, 4, 16, dtype=features)
     weights = pc.ops.softmax_subarrays(ones(pairs, 4, dtype=features), splits)

@@ -31,6 +31,7 @@ class Rows:
     radii: Tensor  # float64
     sign: float
     longest: int  # no row is longer
+    mutual: bool = False  # whether row j holds i once wherever row i holds j
     derived: dict[str, Tensor] = field(default_factory=dict)  # what a back end keeps for them
 
     @property
@@ -78,6 +79,7 @@ def rows_of(neighbors: Neighbors) -> Rows:
             neighbors._radii,
             1.0,
             neighbors._longest,
+            "mutual" in neighbors._derived,
         )
     return neighbors._derived["rows"]
 

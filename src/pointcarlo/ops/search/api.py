@@ -77,7 +77,10 @@ def search_sorted(
     # A search within one set is its own transpose, and a padded one calls all rows short.
     is_alike = source is query or padding.active()
     bounds = longest, longest if is_alike else min(len(query), len(indices))
-    return Neighbors._unchecked(splits, indices, source, query, radii, *orders, *bounds)
+    near = Neighbors._unchecked(splits, indices, source, query, radii, *orders, *bounds)
+    if source is query:
+        near._derived["mutual"] = True
+    return near
 
 
 def _search_bands(source: Clouds, query: Clouds, scale: LengthScale, lengths: Tensor) -> Neighbors:

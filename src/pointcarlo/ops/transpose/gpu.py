@@ -4,15 +4,14 @@ import torch
 import triton.language as tl
 from torch import Tensor
 
-from pointcarlo.ops.conv.rows import Rows
+from pointcarlo.ops.conv.rows import LONGEST_ROW, Rows
 from pointcarlo.ops.ragged.api import repeat_rows
 from pointcarlo.ops.runtime.gpu import ceil_div, kernel
-from pointcarlo.ops.transpose import reference
+from pointcarlo.ops.transpose import gpu_mutual, reference
 
 MAX_PAIRS = 2**31 - 1  # what torch.sort takes
 _BLOCK = 512
-
-reorder = reference.reorder
+_TILE = {"ROWS": 4, "WIDTH": 32, "num_warps": 1}
 
 
 def transpose(rows: Rows, num_points: int) -> tuple[Tensor, Tensor, Tensor]:
@@ -22,6 +21,8 @@ def transpose(rows: Rows, num_points: int) -> tuple[Tensor, Tensor, Tensor]:
             f"neighbors has {total:,} pairs; on a GPU, the transposed list that a backward pass "
             f"needs holds at most {MAX_PAIRS:,}. Use a smaller radius or batch."
         )
+    if gpu_mutual.is_suited(rows):
+        return gpu_mutual.transpose(rows)
     sources, wide_pairs = torch.sort(rows.indices, stable=True)
     numbers = torch.arange(rows.count, dtype=torch.int32, device=sources.device)
     owners = repeat_rows(numbers[:, None], rows.splits, total, rows.longest)
@@ -32,6 +33,32 @@ def transpose(rows: Rows, num_points: int) -> tuple[Tensor, Tensor, Tensor]:
         pairs, rows.splits, rows.count, num_points, total, total.bit_length(), _BLOCK,
     )  # fmt: skip
     return splits, indices, pairs
+
+
+def reorder(values: Tensor, transposed: Rows, pairs: Tensor) -> Tensor:
+    """In visiting order, where the values that a row gathers are still in the cache."""
+    if transposed.longest > LONGEST_ROW:
+        return reference.reorder(values, transposed, pairs)
+    out = values.new_empty(values.shape)
+    _reorder.launch(
+        ceil_div(transposed.count, _TILE["ROWS"]), transposed.order, transposed.splits, pairs,
+        values.contiguous(), out, transposed.count, **_TILE,
+    )  # fmt: skip
+    return out
+
+
+@kernel
+def _reorder(
+    order: tl.tensor, splits: tl.tensor, pairs: tl.tensor, values: tl.tensor, out: tl.tensor,
+    count: tl.int32, ROWS: tl.constexpr, WIDTH: tl.constexpr,
+) -> None:  # fmt: skip
+    visit = tl.program_id(0) * ROWS + tl.arange(0, ROWS)[:, None]
+    row = tl.load(order + visit, visit < count, 0)
+    start, stop = tl.load(splits + row), tl.load(splits + row + 1, visit < count, 0)
+    for step in range(0, tl.max(stop - start), WIDTH):
+        place = start + step + tl.arange(0, WIDTH)[None, :]
+        pair = tl.load(pairs + place, place < stop, 0)
+        tl.store(out + place, tl.load(values + pair, place < stop), place < stop)
 
 
 @kernel
