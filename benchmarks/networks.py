@@ -1,5 +1,6 @@
 """Whole training steps, as a user's own loop makes them: from bare tensors to the optimiser."""
 
+from functools import cache
 from itertools import cycle
 
 import torch
@@ -23,14 +24,17 @@ def unet_step(device: torch.device, count: int, graphed: bool = False) -> Trial:
     """On squares of four simulated airborne scans in turn, so that the levels' sizes change."""
     batches = []
     for seed in range(4):
-        points = torch.from_numpy(simulate_scan(seed, side=(count / 4) ** 0.5).points)
-        points = (points - points.mean(0)).float()
-        inner = points[:, :2].abs().amax(1).argsort()[:count].sort().values
-        labels = torch.randint(8, inner.shape, device=device)
-        points = points[inner].to(device)
+        points, labels = _square(seed, count).to(device), torch.randint(8, (count,), device=device)
         batches.append((points[:, 2:] / 10, Cloud(points, 1.0), labels))
     dtype = torch.bfloat16 if device.type == "cuda" else torch.float32
     return _steps(pc.models.UNet(1, 8), batches, graphed, dtype)
+
+
+@cache
+def _square(seed: int, count: int) -> Tensor:
+    points = torch.from_numpy(simulate_scan(seed, side=(count / 4) ** 0.5).points)
+    points = (points - points.mean(0)).float()
+    return points[points[:, :2].abs().amax(1).argsort()[:count].sort().values]
 
 
 def _steps(
