@@ -6,7 +6,7 @@ from functools import cache
 
 @cache
 def adjust_interpreter():
-    """Spares it jobs that take most of its time and change no result, and mends one fault."""
+    """Spares it jobs that take most of its time and change no result, and mends two faults."""
     import triton.language as tl
     from triton.runtime import interpreter
 
@@ -40,6 +40,17 @@ def adjust_interpreter():
     semantic.broadcast_impl_value = broadcast_if_unlike
 
     _remember_types(tl, interpreter)
+
+    # It would multiply bfloat16 factors as the integers in which it keeps them.
+    multiply = builder.create_dot
+
+    def widened(factor):
+        if factor.dtype.scalar != tl.bfloat16:
+            return factor
+        bits = factor.data.astype("uint32") << 16
+        return interpreter.TensorHandle(bits.view("float32"), tl.float32)
+
+    builder.create_dot = lambda left, right, *rest: multiply(widened(left), widened(right), *rest)
 
     # In Triton 3.6 it makes a loop's bound with int(array), which recent NumPy refuses.
     patch_tensor = interpreter._patch_lang_tensor

@@ -108,13 +108,6 @@ def test_32_bases_and_wide_outputs(kernel_device):
 
 
 @pytest.mark.usefixtures("spare_rows")
-def test_spare_rows_in_the_products_change_nothing(kernel_device):
-    near = search(kernel_device, sources=35, queries=17)
-    layer = pc.nn.BasisConv(3, 5).to(kernel_device)
-    assert_equals_reference(layer, torch.randn(35, 3, device=kernel_device), near)
-
-
-@pytest.mark.usefixtures("spare_rows")
 def test_products_come_in_few_sizes_that_waste_little():
     sizes = {n: products.product_rows(n, torch.empty(0), torch.half) for n in range(4097)}
     assert all(count <= size <= 1.125 * count for count, size in sizes.items())
@@ -244,14 +237,15 @@ def test_tf32_follows_torch(kind, channels, request):
     with using("gpu") as device:
         near, layer = search(device, sources=12, queries=18), kind(channels).to(device)
         features = torch.randn(12, channels, device=device)
-        expected = in_float64(layer, features, near)[0]
+        expected = in_float64(layer, features, near)
         torch.set_float32_matmul_precision("high")
         request.addfinalizer(lambda: torch.set_float32_matmul_precision("highest"))
         assert dispatch.load("mcconv", "gpu").may_round(torch.float32)
-        out = layer(features, near)
-    assert_near(out, expected, 3e-3)
+        results = output_and_gradients(layer, features, near)
+    for result, wanted in zip(results, expected, strict=True):
+        assert_near(result, wanted, 3e-3)
     if device.type == "cuda":  # the interpreter does not round
-        assert (out.cpu() - expected).norm() > 1e-5 * expected.norm()
+        assert (results[0].cpu() - expected[0]).norm() > 1e-5 * expected[0].norm()
 
 
 @each_layer

@@ -35,9 +35,8 @@ def test_any_counts(real_device, channels, count):
     assert_equals_reference(layer, torch.randn(200, channels, device=real_device), near)
 
 
-@pytest.mark.usefixtures("spare_rows")
 @pytest.mark.parametrize(("sources", "queries", "slab"), [(35, 17, 2**20), (3, 2500, 4096)])
-def test_spare_rows_long_rows_and_several_slabs(real_device, sources, queries, slab, monkeypatch):
+def test_long_rows_and_several_slabs(real_device, sources, queries, slab, monkeypatch):
     backend = dispatch.kernels("basisconv", torch.empty(0, device=real_device))
     monkeypatch.setattr(backend, "SLAB_BYTES", slab)
     monkeypatch.setattr(backend, "FUSED_BYTES", 0)

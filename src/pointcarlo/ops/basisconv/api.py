@@ -23,7 +23,6 @@ from pointcarlo.ops.conv.checks import (
 from pointcarlo.ops.conv.rows import Rows, rows_of
 from pointcarlo.ops.conv.weights import PairWeights
 from pointcarlo.ops.ragged.api import summing_type
-from pointcarlo.ops.runtime.products import product_rows, with_rows
 from pointcarlo.structures import Neighbors
 
 BASES = (16, 32)
@@ -47,8 +46,8 @@ def forward(
             return backend.project_and_mix(rows, values, wide, basis, matrix).to(dtype)
         out = wide.new_empty(rows.count, out_channels, dtype=dtype)
         for visits, slab in _slabs(backend, rows, matrix):
-            backend.project(rows, values, wide, basis, visits, slab[: rows.count])
-            _write_product(backend, out, rows, visits, slab, matrix)
+            backend.project(rows, values, wide, basis, visits, slab)
+            backend.mix(rows, visits, slab, matrix, out)
         return out
 
     return over_short_rows(all_rows, features.dtype, compute)
@@ -69,24 +68,29 @@ def backward(
     wide_grad = padded(grad_out, kernel_type, backend.CHANNEL_MULTIPLE)
     basis = packed(parameters[0], values.dtype)
     matrix = _as_matrix(backend, parameters[1].permute(2, 1, 0), wide_grad)
-    grad_basis, grad_matrix = torch.zeros_like(basis), basis.new_zeros(matrix.shape)
+    totals: dict[str, Tensor] = {}
+
+    def add(name: str, share: Tensor) -> None:
+        totals[name] = totals[name].add_(share) if name in totals else share
 
     def compute(rows: Rows, owners: Tensor | None, dtype: torch.dtype) -> Tensor:
         sources = packed(features if owners is None else features[owners], kernel_type)
         grad_features = sources.new_empty(sources.shape, dtype=dtype)
         for visits, slab in _slabs(backend, rows, matrix):
-            visited, used = _visited(backend, sources, rows, visits, slab), slab[: rows.count]
+            visited = _visited(backend, sources, rows, visits)
             if are_kernel_points(basis):  # they are constants
-                slab[rows.count :].zero_()
-                backend.project(rows, values, wide_grad, basis, visits, used)
+                backend.project(rows, values, wide_grad, basis, visits, slab)
             else:
-                torch.mm(visited, matrix, out=slab)
-                grad_basis.add_(backend.project_back(rows, values, wide_grad, basis, visits, used))
-            grad_matrix.add_(torch.mm(visited.T, slab, out=torch.empty_like(matrix)))
-            _write_product(backend, grad_features, rows, visits, slab, matrix)
+                backend.unmix(rows, visits, visited, matrix, slab)
+                add("basis", backend.project_back(rows, values, wide_grad, basis, visits, slab))
+            add("matrix", backend.mixing_gradient(rows, visits, visited, slab))
+            if of_features:
+                backend.mix(rows, visits, slab, matrix, grad_features)
         return grad_features
 
     grad_features = over_short_rows(transposed, features.dtype, compute)
+    grad_basis = torch.zeros_like(basis) if are_kernel_points(basis) else totals["basis"]
+    grad_matrix = totals["matrix"]
     if backend.BASES_LAST:
         grad_mixing = grad_matrix.unflatten(1, (-1, basis.shape[1])).permute(1, 2, 0)
     else:
@@ -110,8 +114,8 @@ def pair_gradients(
     grad_out = packed(grad_out if owners is None else grad_out[owners], kernel_type)
     pair_grads = basis.new_zeros(len(rows.indices), 4)
     for visits, slab in _slabs(backend, rows, matrix):
-        torch.mm(_visited(backend, grad_out, rows, visits, slab), matrix, out=slab)
-        backend.add_gradients(rows, wide, basis, visits, slab[: rows.count], pair_grads)
+        backend.unmix(rows, visits, _visited(backend, grad_out, rows, visits), matrix, slab)
+        backend.add_gradients(rows, wide, basis, visits, slab, pair_grads)
     return pair_grads
 
 
@@ -132,12 +136,8 @@ def values_per_pair(parameters: Sequence[Tensor]) -> int:
     return parameters[1][0].numel()
 
 
-def _visited(
-    backend: ModuleType, matrix: Tensor, rows: Rows, visits: slice | None, slab: Tensor
-) -> Tensor:
-    if visits is None:
-        return with_rows(matrix, slab.shape[0])
-    return backend.take_rows(matrix, rows.order[visits])
+def _visited(backend: ModuleType, matrix: Tensor, rows: Rows, visits: slice | None) -> Tensor:
+    return matrix if visits is None else backend.take_rows(matrix, rows.order[visits])
 
 
 def _as_matrix(backend: ModuleType, mixing: Tensor, wide: Tensor) -> Tensor:
@@ -146,7 +146,9 @@ def _as_matrix(backend: ModuleType, mixing: Tensor, wide: Tensor) -> Tensor:
         mixing = torch.nn.functional.pad(mixing, (0, missing))
     if backend.BASES_LAST:
         mixing = mixing.transpose(1, 2)
-    return mixing.to(wide.dtype, memory_format=torch.contiguous_format).flatten(1)
+    return packed(mixing.to(wide.dtype, memory_format=torch.contiguous_format), wide.dtype).flatten(
+        1
+    )
 
 
 def _slabs(
@@ -154,30 +156,14 @@ def _slabs(
 ) -> Iterator[tuple[slice | None, Tensor]]:
     """Ranges of the visiting order, each with room for its projections.
 
-    Where one slab holds them all, the range is None, and the slab is in the rows' own order. It may
-    then end in spare rows, for the sake of `product_rows`.
+    Where one slab holds them all, the range is None, and the slab is in the rows' own order.
     """
     most = max(backend.SLAB_BYTES // (matrix.shape[1] * matrix.element_size()), 1)
     most += -most % 4  # keeps each range of the order aligned for the kernels
     if rows.count <= most:
-        count = product_rows(rows.count, matrix, matrix.dtype)
-        yield None, matrix.new_empty(count, matrix.shape[1])
+        yield None, matrix.new_empty(rows.count, matrix.shape[1])
         return
     slab = matrix.new_empty(most, matrix.shape[1])
     for first in range(0, rows.count, most):
         stop = min(first + most, rows.count)
         yield slice(first, stop), slab[: stop - first]
-
-
-def _write_product(
-    backend: ModuleType, out: Tensor, rows: Rows, visits: slice | None, slab: Tensor, matrix: Tensor
-) -> None:
-    # Every product here names its `out`, which keeps autocast away from it.
-    if visits is None and out.dtype == slab.dtype and slab.shape[0] == rows.count:
-        torch.mm(slab, matrix.T, out=out)
-        return
-    product = torch.mm(slab, matrix.T, out=slab.new_empty(len(slab), len(matrix)))
-    if visits is None:
-        out.copy_(product[: rows.count])
-    else:
-        backend.put_rows(out, rows.order[visits], product)

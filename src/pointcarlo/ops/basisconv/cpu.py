@@ -40,7 +40,8 @@ SLAB_BYTES = 24 * 2**20  # within a last-level cache, and what the allocator reu
 FUSED_BYTES = 2**19  # within a core's own cache
 _GRAIN = 2**23  # multiply-adds
 
-take_rows, put_rows = reference.take_rows, reference.put_rows
+take_rows = reference.take_rows
+mix, unmix, mixing_gradient = reference.mix, reference.unmix, reference.mixing_gradient
 project_and_mix = cpu_fused.project_and_mix
 
 

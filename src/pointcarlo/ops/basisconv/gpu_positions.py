@@ -41,8 +41,8 @@ def _basis_gradients(
     PRECISION: tl.constexpr, BASES: tl.constexpr, KERNEL_POINTS: tl.constexpr,
 ) -> None:  # fmt: skip
     row, base, lane = tl.load(order + tl.program_id(0)), tl.arange(0, BASES), tl.arange(0, _SIDE)
-    functions, centre = load_basis(basis, BASES, KERNEL_POINTS), load_point(centres, row)
-    scale = row_scale(batch, radii, sign, row)
+    functions = load_basis(basis + base[:, None], BASES, KERNEL_POINTS)
+    centre, scale = load_point(centres, row), row_scale(batch, radii, sign, row)
     slab_row = tl.where(in_row_order != 0, row, tl.program_id(0)).to(tl.int64)
     grad_sums = slab + (slab_row * BASES + base[:, None]) * width * _SIDE + lane[None, :]
     start = tl.load(splits + row)
@@ -56,7 +56,7 @@ def _basis_gradients(
             grad = tl.dot(tl.load(grad_sums + channel), tl.load(lines + channel).T, grad, PRECISION)
         scales = pair_scale(batch, radii, scale, index[None, :])
         x, y, z = scaled_offset(load_point(points, index[None, :]), centre, scales)
-        activated, derivative, along = evaluate(functions, x, y, z)
+        activated, derivative, along = evaluate(functions, x, y, z, True)
         target, inside = pair_grads + place * 4, step + lane < length
         for axis in tl.static_range(3):
             tl.store(target + axis, tl.sum(grad * derivative * along[axis], 0), inside)

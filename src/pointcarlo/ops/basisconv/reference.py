@@ -69,5 +69,25 @@ def take_rows(matrix: Tensor, rows: Tensor) -> Tensor:
     return matrix.index_select(0, rows)
 
 
-def put_rows(matrix: Tensor, rows: Tensor, values: Tensor) -> None:
-    matrix.index_copy_(0, rows.long(), values.to(matrix.dtype))
+def mix(rows: Rows, visits: slice | None, slab: Tensor, matrix: Tensor, out: Tensor) -> None:
+    """Sets the visited rows of `out` to `slab @ matrix.T`."""
+    # Every product here names its `out`, which keeps autocast away from it.
+    if visits is None and out.dtype == slab.dtype:
+        torch.mm(slab, matrix.T, out=out)
+        return
+    product = torch.mm(slab, matrix.T, out=slab.new_empty(len(slab), len(matrix)))
+    if visits is None:
+        out.copy_(product)
+    else:
+        out.index_copy_(0, rows.order[visits].long(), product.to(out.dtype))
+
+
+def unmix(rows: Rows, visits: slice | None, visited: Tensor, matrix: Tensor, slab: Tensor) -> None:
+    """Fills `slab` with `visited @ matrix`, at least in the rows that have pairs."""
+    torch.mm(visited, matrix, out=slab)
+
+
+def mixing_gradient(rows: Rows, visits: slice | None, visited: Tensor, slab: Tensor) -> Tensor:
+    """`visited.T @ slab`, in at least float32."""
+    product = torch.mm(visited.T, slab, out=slab.new_empty(visited.shape[1], slab.shape[1]))
+    return product.to(torch.promote_types(slab.dtype, torch.float32))

@@ -10,6 +10,7 @@ from pointcarlo.ops.conv.rows import Rows
 from pointcarlo.ops.mcconv import gpu_positions
 from pointcarlo.ops.mcconv.gpu_lanes import backward_by_lanes, forward_by_lanes
 from pointcarlo.ops.mcconv.gpu_tiles import forward_by_tiles
+from pointcarlo.ops.mcconv.gpu_tiles_backward import backward_by_tiles
 from pointcarlo.ops.runtime.gpu import WARP, ceil_div, may_round, processors
 
 CHANNEL_MULTIPLE = 16
@@ -60,15 +61,25 @@ def backward(
     if rows.indices.shape[0] == 0:
         return torch.zeros_like(features, dtype=dtype), *map(torch.zeros_like, mlp)
     blocks, sizes = mlp[0].shape[0], [parameter.numel() for parameter in mlp]
-    programs, slots = _slots(rows, blocks, _BACKWARD_WARPS)
-    grad_features, partial = (
-        torch.empty_like(features, dtype=dtype),
-        weights.new_empty(slots, sum(sizes)),
-    )
-    backward_by_lanes.launch(
-        programs, balanced_order(rows), *rows.gpu_geometry, weights, features, grad_out, *mlp,
-        grad_features, partial, rows.count, features.shape[1] // 16, blocks, slots, num_warps=1,
+    width = features.shape[1] // 16
+    # The gradients' products would underflow in float16.
+    by_tiles = may_round(features.dtype) and features.dtype != torch.float16
+    if by_tiles:
+        slots = _tile_slots(rows, width)
+        programs = slots * width
+    else:
+        programs, slots = _slots(rows, blocks, _BACKWARD_WARPS)
+    grad_features = torch.empty_like(features, dtype=dtype)
+    partial = weights.new_empty(slots, sum(sizes))
+    arguments = (
+        balanced_order(rows), *rows.gpu_geometry, weights, features, grad_out, *mlp, grad_features,
+        partial, rows.count, width, blocks, slots,
     )  # fmt: skip
+    if by_tiles:
+        registers = 255 if features.dtype == torch.float32 else 168
+        backward_by_tiles.launch(programs, *arguments, num_warps=1, num_stages=1, maxnreg=registers)
+    else:
+        backward_by_lanes.launch(programs, *arguments, num_warps=1)
     grads = partial.sum(0).split_with_sizes(sizes)
     return grad_features, *(grad.view_as(like) for grad, like in zip(grads, mlp, strict=True))
 
@@ -78,3 +89,10 @@ def _slots(rows: Rows, blocks: int, warps: int) -> tuple[int, int]:
     most = max(processors(rows.order.device) * warps * WARP // (2 * blocks), 1)
     slots = ceil_div(rows.count, ceil_div(rows.count, most))
     return ceil_div(slots * 2 * blocks, WARP), slots
+
+
+def _tile_slots(rows: Rows, width: int) -> int:
+    """Enough to fill the GPU. Up to eight times as many even it out, if each keeps 64 rows."""
+    groups, filling = ceil_div(rows.count, 8), ceil_div(processors(rows.order.device) * 12, width)
+    most = min(max(groups // 8, filling), 8 * filling)
+    return ceil_div(groups, ceil_div(groups, most))

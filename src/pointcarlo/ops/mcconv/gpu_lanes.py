@@ -37,7 +37,7 @@ def forward_by_lanes(
     for first in range(0, count, slots):
         active = (slot < slots) & (slot < count - first)
         row, walk = _start_walk(lists, batch, first + slot, active)
-        pair, index = _fetch(walk, sources, batch, _index(walk, 0), 0), _index(walk, 1)
+        pair, index = _fetch(walk, sources, batch, _first_index(walk), 0), _index(walk, 1)
         sums = layers.zeros(UNITS)
         for step in tl.range(tl.max(walk[2]), loop_unroll_factor=2):
             offset, weighted = _unpack(pair, walk, step)
@@ -67,7 +67,7 @@ def backward_by_lanes(
         row, walk = _start_walk(lists, batch, first + slot, active)
         addresses = _addresses(features, row, width, part)
         feature = _as_floats(tl.load(addresses, walk[2][:, None] > 0, 0.0))
-        pair, index = _fetch(walk, sources, batch, _index(walk, 0), 0), _index(walk, 1)
+        pair, index = _fetch(walk, sources, batch, _first_index(walk), 0), _index(walk, 1)
         sums = layers.zeros(UNITS)
         for step in range(tl.max(walk[2])):
             offset, weighted = _unpack(pair, walk, step)
@@ -123,6 +123,12 @@ def _clamped(walk: tl.tuple, step: tl.tensor) -> tl.tensor:
 @helper
 def _index(walk: tl.tuple, step: tl.tensor) -> tl.tensor:
     return tl.load(walk[0] + _clamped(walk, step))
+
+
+@helper
+def _first_index(walk: tl.tuple) -> tl.tensor:
+    """Where all rows are empty, even the first of the list may be none of a pair."""
+    return tl.where(tl.max(walk[2]) > 0, _index(walk, 0), 0)
 
 
 @helper

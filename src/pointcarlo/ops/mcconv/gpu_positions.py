@@ -30,19 +30,23 @@ def pair_gradients(rows: Rows, features: Tensor, grad_out: Tensor, mlp: Sequence
     owners = repeat_rows(numbers[:, None], rows.splits, total, rows.longest)
     out = mlp[0].new_empty(total, 4)
     _mlp_gradients.launch(
-        ceil_div(total, WARP), owners, *rows.gpu_geometry[1:], features, grad_out, *mlp, out, total,
-        features.shape[1] // 16, mlp[0].shape[0], dot_precision(features.dtype), num_warps=1,
+        ceil_div(total, WARP), owners, *rows.gpu_geometry, features, grad_out, *mlp, out,
+        rows.count, features.shape[1] // 16, mlp[0].shape[0], dot_precision(features.dtype),
+        num_warps=1,
     )  # fmt: skip
     return out
 
 
 @kernel
 def _mlp_gradients(
-    owners: tl.tensor, indices: tl.tensor, points: tl.tensor, centres: tl.tensor, batch: tl.tensor,
-    radii: tl.tensor, sign: tl.float32, features: tl.tensor, grad_out: tl.tensor, w1: tl.tensor,
-    b1: tl.tensor, w2: tl.tensor, b2: tl.tensor, w3: tl.tensor, b3: tl.tensor, out: tl.tensor,
-    total: tl.int64, width: tl.int32, blocks: tl.int32, PRECISION: tl.constexpr,
+    owners: tl.tensor, splits: tl.tensor, indices: tl.tensor, points: tl.tensor, centres: tl.tensor,
+    batch: tl.tensor, radii: tl.tensor, sign: tl.float32, features: tl.tensor, grad_out: tl.tensor,
+    w1: tl.tensor, b1: tl.tensor, w2: tl.tensor, b2: tl.tensor, w3: tl.tensor, b3: tl.tensor,
+    out: tl.tensor, count: tl.int32, width: tl.int32, blocks: tl.int32, PRECISION: tl.constexpr,
 ) -> None:  # fmt: skip
+    total = tl.load(splits + count)  # a padded list goes on past it
+    if tl.program_id(0).to(tl.int64) * _PAIRS >= total:
+        return
     pair = tl.program_id(0).to(tl.int64) * _PAIRS + tl.arange(0, _PAIRS)
     place = tl.minimum(pair, total - 1)[:, None]
     row, index = tl.load(owners + place).to(tl.int64), tl.load(indices + place).to(tl.int64)
