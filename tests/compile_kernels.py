@@ -6,7 +6,7 @@ It needs no GPU, and runs as a program because the test process has Triton's int
 one line per compiled kernel. Results come from the reference, so the tour takes its real path.
 
 These binaries never run, so they are not optimised, and have a cache of their own. Architectures
-differ in their tensor cores, so those after the first get only the kernels with products.
+differ in their tensor cores, so those after the first get each kernel with products, once.
 """
 
 import inspect
@@ -70,7 +70,7 @@ def compile_instead(kernel, capabilities, programs, *arguments, **options):
     name, has_products = key[:2], uses_products(inspect.getmodule(function.fn))
     for capability in capabilities if has_products else capabilities[:1]:
         is_first = capability == capabilities[0]
-        if (variant := (capability, *key)) not in compiled:
+        if (variant := (capability, *(key if is_first else name))) not in compiled:
             compiled.add(variant)
             source = ASTSource(function, signature, constants, alignment)
             with nullcontext() if is_first and has_products else without_coalescing():

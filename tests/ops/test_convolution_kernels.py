@@ -97,7 +97,9 @@ def check_mc(device, dtype, tolerance, lengths, channels):
 
 
 @each_precision
-@pytest.mark.parametrize(("channels", "narrow"), [(16, 5), (32, 16), (80, 80)])
+@pytest.mark.parametrize(
+    ("channels", "narrow"), [(16, 5), pytest.param(32, 16, marks=needs_gpu), (80, 80)]
+)
 def test_basis_kernels_on_a_padded_list(device, dtype, precision, channels, narrow):
     check_basis_backward(device, dtype, TOLERANCES[precision], LENGTHS, channels, narrow)
 
