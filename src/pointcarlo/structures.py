@@ -164,7 +164,7 @@ def _coordinates(name: str, value: Array) -> Tensor:
 
 
 def _extremes(points: Tensor, batch: Tensor | None) -> tuple[list[float], list[float], int, int]:
-    """The box round all points and the range of the ids. Both are launched before either is read."""
+    """The box round all points and the range of the ids. Both are launched before any read."""
     if len(points) == 0:
         return [0.0] * 3, [0.0] * 3, 0, 0
     if points.is_cpu:
