@@ -58,12 +58,12 @@ def ground_scores(points: np.ndarray, labels: np.ndarray, truth: np.ndarray) -> 
     points = points - points.min(axis=0)
     squares = points[:, :2].astype(np.int64) @ [1 << 32, 1]
     corners = [points[m][np.unique(squares[m], return_index=True)[1]] for m in (ours, true)]
+    row = {"ground %": 100 * np.mean((ours != true)[truth > 0]), "terrain cm": np.nan}
+    if min(map(len, corners)) < 3:  # no triangle
+        return row
     middles = corners[1][:, :2] // 1 + 0.5
     first, second = (LinearNDInterpolator(each[:, :2], each[:, 2])(middles) for each in corners)
-    return {
-        "ground %": 100 * np.mean((ours != true)[truth > 0]),
-        "terrain cm": 100 * np.sqrt(np.nanmean((first - second) ** 2)),
-    }
+    return row | {"terrain cm": 100 * np.sqrt(np.nanmean((first - second) ** 2))}
 
 
 def with_defects(
