@@ -79,3 +79,23 @@ def test_a_mistake_is_named(tmp_path, options, cause):
     data = village.write(tmp_path / "a.laz", with_values(1))
     with pytest.raises(ValueError, match=cause):
         pc.train("regress", data, out=tmp_path / "run", **village.QUICK | options)
+
+
+@pytest.mark.parametrize("role", ["label_field", "inputs"])
+def test_a_field_whose_detail_float32_loses_is_named(tmp_path, caplog, role):
+    scan = village.subset(with_values(1), slice(1500))
+    detail = np.linspace(0, 1, 1500)
+    scan.fields |= {"fine": 1e3 + detail, "coarse": 3e8 + 100 * detail, "lost": 3e8 + detail}
+    data = village.write(tmp_path / "a.laz", scan)
+
+    def train(name):
+        options = village.QUICK | {"levels": 1, "steps": 1, "label_field": "mass", role: name}
+        pc.train("regress", data, out=tmp_path / name, **options)
+
+    train("fine")
+    assert "float32" not in caplog.text
+    train("coarse")
+    assert "field 'coarse' varies by" in caplog.text
+    assert "steps of 32; subtract an offset" in caplog.text
+    with pytest.raises(ValueError, match=r"'lost' is .* to the 7 digits of float32"):
+        train("lost")

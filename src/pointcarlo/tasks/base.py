@@ -28,6 +28,9 @@ Loss = Callable[[Tensor, Tensor], Tensor]
 Table = list[list[str]]
 
 _DEFAULT_STEPS = 2000
+# In steps of float32. Rounding then adds an error of under 2% of a field's standard deviation.
+_LEAST_DEVIATION = 16
+CONSTANT = "the same for every training point, to the 7 digits of float32"
 
 
 class AnyScores(Protocol):
@@ -256,8 +259,14 @@ def scaled_fields(
         values = np.concatenate([table[:, column] for table in tables], dtype=np.float64)
         values = values[np.isfinite(values)]
         mean, deviation = (values.mean(), values.std()) if len(values) else (0.0, 0.0)
+        step = float(np.spacing(np.float32(abs(mean))))
         if must_vary and deviation == 0:
-            raise ValueError(f"input field {name!r} is absent or the same for every training point")
+            raise ValueError(f"input field {name!r} is absent or {CONSTANT}")
+        if 0 < deviation < _LEAST_DEVIATION * step:
+            log.warning(
+                f"field {name!r} varies by {deviation:.2g} round {mean:.7g}, where float32 rounds "
+                f"it to steps of {step:.2g}; subtract an offset from it to keep its detail"
+            )
         scaled.append(InputField(name, float(mean), float(deviation), default))
     return scaled
 

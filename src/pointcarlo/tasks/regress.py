@@ -18,7 +18,15 @@ from pointcarlo.datasets.entry import Entry
 from pointcarlo.scenes.augment import SIMULATIONS
 from pointcarlo.scenes.scene import Scene
 from pointcarlo.scenes.survey import Site
-from pointcarlo.tasks.base import Loss, Metric, Plan, TrainingData, scaled_fields, weighted_mean
+from pointcarlo.tasks.base import (
+    CONSTANT,
+    Loss,
+    Metric,
+    Plan,
+    TrainingData,
+    scaled_fields,
+    weighted_mean,
+)
 from pointcarlo.tasks.options import LABELS, SCENES
 from pointcarlo.tasks.prediction import OnRows, Prediction, Request
 from pointcarlo.tasks.scene_predictor import ScenePredictor
@@ -75,7 +83,7 @@ class Regress(SceneTask):
         values = [sample.targets[:, None] for sample in samples]
         (target,) = scaled_fields({base.label_field: None}, values, must_vary=False)
         if not target.scale:
-            raise ValueError(f"field {target.name!r} is NaN or the same for every training point")
+            raise ValueError(f"field {target.name!r} is NaN or {CONSTANT}")
         settings = {"offset": target.offset, "scale": target.scale}
         return replace(base, outputs=1, settings=settings), kinds
 
