@@ -129,6 +129,11 @@ def test_mc_kernels_on_a_padded_list(device, dtype, precision, lengths):
     check_mc(device, dtype, TOLERANCES[precision], lengths, 24)
 
 
+@pytest.mark.parametrize("channels", [16, pytest.param(32, marks=needs_gpu), 64])
+def test_mc_rows_that_end_anywhere_in_a_round_of_a_team(device, channels):
+    check_mc(device, torch.float32, TOLERANCES["float32"], LENGTHS, channels)
+
+
 def test_mc_position_gradients_on_a_padded_list(device):
     rows, _, longer, _ = lists(LENGTHS, device)
     mlp = [p.detach().to(device) for p in pc.nn.MCConv(16).parameters()]

@@ -1,5 +1,6 @@
 """Launches the two GPU designs: tensor cores where the precision allows, else plain arithmetic."""
 
+import math
 from collections.abc import Sequence
 
 import torch
@@ -9,6 +10,7 @@ from pointcarlo.ops.conv.balance import balanced_order
 from pointcarlo.ops.conv.rows import Rows
 from pointcarlo.ops.mcconv import gpu_positions
 from pointcarlo.ops.mcconv.gpu_lanes import backward_by_lanes, forward_by_lanes
+from pointcarlo.ops.mcconv.gpu_layers import SPILLED
 from pointcarlo.ops.mcconv.gpu_tiles import forward_by_tiles
 from pointcarlo.ops.mcconv.gpu_tiles_backward import backward_by_tiles
 from pointcarlo.ops.runtime.gpu import WARP, ceil_div, may_round, processors
@@ -46,7 +48,7 @@ def forward(
         forward_by_tiles.launch(programs, *arguments, groups, num_warps=1, num_stages=1)
     else:
         programs, slots = _slots(rows, blocks, _FORWARD_WARPS)
-        forward_by_lanes.launch(programs, *arguments, slots, num_warps=1)
+        forward_by_lanes.launch(programs, *arguments, slots, _team(blocks), num_warps=1)
     return out
 
 
@@ -71,15 +73,19 @@ def backward(
         programs, slots = _slots(rows, blocks, _BACKWARD_WARPS)
     grad_features = torch.empty_like(features, dtype=dtype)
     partial = weights.new_empty(slots, sum(sizes))
-    arguments = (
+    tensors = (
         balanced_order(rows), *rows.gpu_geometry, weights, features, grad_out, *mlp, grad_features,
-        partial, rows.count, width, blocks, slots,
+        partial,
     )  # fmt: skip
+    counts = rows.count, width, blocks, slots
     if by_tiles:
         registers = 255 if features.dtype == torch.float32 else 168
-        backward_by_tiles.launch(programs, *arguments, num_warps=1, num_stages=1, maxnreg=registers)
+        backward_by_tiles.launch(
+            programs, *tensors, *counts, num_warps=1, num_stages=1, maxnreg=registers
+        )
     else:
-        backward_by_lanes.launch(programs, *arguments, num_warps=1)
+        spill = weights.new_empty(programs, SPILLED.value)
+        backward_by_lanes.launch(programs, *tensors, spill, *counts, _team(blocks), num_warps=1)
     grads = partial.sum(0).split_with_sizes(sizes)
     return grad_features, *(grad.view_as(like) for grad, like in zip(grads, mlp, strict=True))
 
@@ -89,6 +95,11 @@ def _slots(rows: Rows, blocks: int, warps: int) -> tuple[int, int]:
     most = max(processors(rows.order.device) * warps * WARP // (2 * blocks), 1)
     slots = ceil_div(rows.count, ceil_div(rows.count, most))
     return ceil_div(slots * 2 * blocks, WARP), slots
+
+
+def _team(blocks: int) -> int:
+    """As many lanes as are sure to be in one slot and in one warp."""
+    return math.gcd(2 * blocks, 16)
 
 
 def _tile_slots(rows: Rows, width: int) -> int:

@@ -10,6 +10,7 @@ from pointcarlo.ops.runtime.gpu import WARP, helper
 
 LANES = tl.constexpr(WARP)
 UNITS = tl.constexpr(4)
+SPILLED = tl.constexpr(4 * 9 * WARP)  # values of a warp's last layer
 
 
 @helper
@@ -49,6 +50,39 @@ def store(
         for place in tl.static_range(INPUTS):
             tl.store(matrix + _weight_place(part, unit, place, INPUTS), layer[unit][place], mask)
         tl.store(matrix + units * INPUTS + part * UNITS + unit, layer[unit][INPUTS], mask)
+
+
+@helper
+def _spilled(spill: tl.tensor, unit: tl.constexpr, place: tl.constexpr) -> tl.tensor:
+    """Where a lane keeps a value of a layer with eight inputs, for which it has no register."""
+    return spill + (unit * 9 + place) * LANES + tl.arange(0, LANES)
+
+
+@helper
+def clear_spilled(spill: tl.tensor) -> None:
+    for unit in tl.static_range(UNITS):
+        for place in tl.static_range(9):
+            tl.store(_spilled(spill, unit, place), 0.0)
+
+
+@helper
+def add_to_spilled(spill: tl.tensor, factors: tl.tuple, layer: tl.tuple) -> None:
+    """Atomics need no wait for a load. An address has one writer, so their order is fixed."""
+    for unit in tl.static_range(UNITS):
+        for place in tl.static_range(9):
+            term = factors[unit] * layer[unit][place]
+            tl.atomic_add(_spilled(spill, unit, place), term, sem="relaxed")
+
+
+@helper
+def load_spilled(spill: tl.tensor) -> tl.tuple:
+    layer = ()
+    for unit in tl.static_range(UNITS):
+        values = ()
+        for place in tl.static_range(9):
+            values += (tl.load(_spilled(spill, unit, place), volatile=True),)
+        layer += (values,)
+    return layer
 
 
 @helper
@@ -115,6 +149,18 @@ def add_gradient(grads: tl.tuple, grad: tl.tuple, inputs: tl.tuple) -> tl.tuple:
         values += (grads[unit][len(inputs)] + grad[unit],)
         layer += (values,)
     return layer
+
+
+@helper
+def contract(layer: tl.tuple, moments: tl.tuple) -> tl.tuple:
+    """The weighted sum of a layer's outputs, from that of its inputs and of the weights alone."""
+    outputs = ()
+    for unit in tl.static_range(UNITS):
+        total = layer[unit][0] * moments[unit][0]
+        for place in tl.static_range(1, len(layer[0])):
+            total = tl.fma(layer[unit][place], moments[unit][place], total)
+        outputs += (total,)
+    return outputs
 
 
 @helper

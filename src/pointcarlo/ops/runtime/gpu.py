@@ -15,6 +15,7 @@ WARP = 32
 DEFAULT_OPTIONS = {"enable_fp_fusion": True}
 # `compiled.run` is private. With any other version, every launch takes Triton's own, slower way.
 _KNOWS_LAUNCHER = triton.__version__.startswith(("3.6.", "3.7.", "3.8.", "3.9."))
+_IS_COMPILED = tl.constexpr(not triton.knobs.runtime.interpret)
 
 helper = triton.jit
 
@@ -130,6 +131,15 @@ def pair_scale(batch: tl.tensor, radii: tl.tensor, scale: tl.tensor, index: tl.t
     if batch is None:
         scale = scale / tl.load(radii + index).to(tl.float32)
     return scale
+
+
+@helper
+def prefetch(address: tl.tensor) -> None:
+    """Starts to bring a line into the cache. It takes no register, and nothing waits for it."""
+    if _IS_COMPILED:
+        tl.inline_asm_elementwise(
+            "prefetch.global.L1 [$1];", "=r,l", [address.to(tl.int64)], tl.int32, False, 1
+        )
 
 
 def _announce(*, cache_hit: bool, **details: Any) -> None:
