@@ -32,6 +32,7 @@ from pointcarlo.ops.runtime.gpu import (
     load_point,
     may_round,
     pair_scale,
+    prefetch,
     processors,
     row_scale,
 )
@@ -129,12 +130,13 @@ def _project(
     lengths = tl.where(own, tl.load(splits + rows + 1) - starts, 0).to(tl.int32)
     wanted = own & (starts < tl.where(skips_tail != 0, tl.load(splits + count), 2**62))
     scales, located = row_scale(batch, radii, sign, rows), load_point(centres, rows)
-    slab_rows = tl.where(in_row_order != 0, rows, first + lane)
+    slab_rows = tl.where(in_row_order != 0, rows, tl.minimum(first + lane, count - 1))
     steps = tl.cdiv(lengths, _PAIRS)
     ends = tl.cumsum(steps)
     before = (ends - steps) * _PAIRS
     walk, all_steps = (ends, starts - before, lengths + before, indices, weights), tl.max(ends)
 
+    _prefetch_lists(indices, weights, starts, lengths, turns)
     step = 0
     index, weight = _fetch_pairs(walk, 0)
     next_index, next_weight = _fetch_pairs(walk, 1)
@@ -149,6 +151,9 @@ def _project(
         target = slab + line(_pick(slab_rows, turn), width * BASES) * _MULTIPLE
         if DIFFERENTIATES:
             grad_sums = from_runs(load_runs(target, base * runs + run, RUN, inside), BASES // 8)
+            following = line(_pick(slab_rows, turn + 1), width * BASES) + lane // 2 * width
+            column = tl.minimum(tile * TILE + lane % 2 * (TILE // 2), width * _MULTIPLE - 1)
+            prefetch(slab + following * _MULTIPLE + column)
         sums = tl.zeros([BASES, TILE], tl.float32)
         for _ in range(_pick(steps, turn)):
             sources = shuffle(index, team_pair)
@@ -201,6 +206,18 @@ def _fetch_pairs(walk: tl.tuple, step: tl.tensor) -> tl.tuple:
     place = shuffle(origins, row) + tl.minimum(pair, stop - 1)
     index = tl.load(indices + place, turn < LANES, 0)
     return index, tl.load(weights + place, (turn < LANES) & (pair < stop), 0.0)
+
+
+@helper
+def _prefetch_lists(
+    indices: tl.tensor, weights: tl.tensor, starts: tl.tensor, lengths: tl.tensor, turns: tl.tensor
+) -> None:
+    """They come from memory, which takes longer than the two steps that their loads are ahead."""
+    lane = tl.arange(0, LANES)
+    start, length = shuffle(starts, lane % turns), shuffle(lengths, lane % turns)
+    place = tl.maximum(start + tl.minimum(lane // turns * _PAIRS, length - 1), 0)
+    prefetch(indices + place)
+    prefetch(weights + place)
 
 
 @helper

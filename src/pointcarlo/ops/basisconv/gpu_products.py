@@ -47,7 +47,7 @@ def mix(rows: Rows, visits: slice | None, slab: Tensor, matrix: Tensor, out: Ten
         ceil_div(count, 64) * ceil_div(narrow, 64), slab, *factor, out, rows.splits,
         rows.order if visits is None else rows.order[visits], count, wide // 16, narrow,
         int(visits is None), 1 if narrow % 16 else 16, 128 // slab.element_size(), num_warps=4,
-        num_stages=4 if factor[1] is None else 3,
+        num_stages=3 if slab.dtype == torch.float32 else 4,
     )  # fmt: skip
 
 
