@@ -49,10 +49,20 @@ def test_files_are_scored_as_the_model_was_trained(tmp_path):
     assert further.iou[5] > 0.95
 
 
+@pytest.mark.parametrize("dtype", [np.uint8, np.uint32, np.int32])
+def test_points_without_a_class_are_counted_apart_whatever_the_type_of_the_codes(dtype):
+    tally, codes = Tally(), np.array([2, 2, 255, 6], dtype)
+    tally.add(codes, codes, np.array([True, False, True, False]))
+    scores = tally.scores(str)
+    assert scores.left_out == {-1: 2}
+    assert scores.counts == {2: 1, 255: 1}
+
+
 def test_a_file_of_several_blocks_gets_the_labels_of_predict(tmp_path, monkeypatch):
     scan = village.strip(12)
     scan.fields["classification"] = pc.predict(scan, model=village.model()).labels
     monkeypatch.setattr(runner, "_TILE_POINTS", dict.fromkeys(["cpu", "cuda"], 0.9 * len(scan)))
+    monkeypatch.setattr(runner, "_LARGE_GPU_BYTES", np.inf)
     texts = []
     file = village.write(tmp_path / "a.npz", scan)
     scores = pc.evaluate(file, model=village.model(), progress=lambda _, text: texts.append(text))

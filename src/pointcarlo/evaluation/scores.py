@@ -175,7 +175,8 @@ class Tally:
             scored &= np.isin(merged, list(self._only))
         if not self._scores_unlabelled:
             scored &= merged != UNLABELLED
-        codes, counts = np.unique(np.where(known, truth, UNLABELLED)[~scored], return_counts=True)
+        left_out = np.where(known, truth, np.int32(UNLABELLED))[~scored]  # widens unsigned codes
+        codes, counts = np.unique(left_out, return_counts=True)
         self._left_out.update(dict(zip(codes.tolist(), counts.tolist(), strict=True)))
         # Two 32-bit codes in one number, which sorts far faster than pairs do.
         pairs = (merged[scored] << 32) + self._relabelling.merged(predicted[scored]) + 2**31
