@@ -139,6 +139,7 @@ def test_a_shuffled_file_streams_in_small_chunks_and_tiles(predict, tiles, monke
     monkeypatch.setattr(store, "_RUN_POINTS", 1000)
     monkeypatch.setattr(disk_array, "_BYTES_KEPT_IN_MEMORY", 1)
     monkeypatch.setattr(runner, "_TILE_POINTS", {"cpu": limit, "cuda": limit})
+    monkeypatch.setattr(runner, "_LARGE_GPU_BYTES", np.inf)
     tiles.clear()
     (result,) = predict("--confidence trust")["results"]
     assert result["labelled"] == result["points"] == len(order)

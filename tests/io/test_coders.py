@@ -20,7 +20,8 @@ LABELS = np.arange(COUNT) % 7 + 1
 
 
 def running():
-    return [p for p in psutil.Process().children() if "coder.py" in " ".join(p.cmdline())]
+    alive = [p for p in psutil.Process().children() if p.status() != psutil.STATUS_ZOMBIE]
+    return [p for p in alive if "coder.py" in " ".join(p.cmdline())]
 
 
 @pytest.fixture(autouse=True)
