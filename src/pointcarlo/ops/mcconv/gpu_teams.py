@@ -10,6 +10,7 @@ no load in the loops needs a mask.
 
 import triton.language as tl
 
+from pointcarlo.ops.conv.fragments import shuffle
 from pointcarlo.ops.mcconv import gpu_layers as layers
 from pointcarlo.ops.mcconv.gpu_layers import LANES, UNITS
 from pointcarlo.ops.runtime.gpu import (
@@ -115,7 +116,7 @@ def _place(walk: tl.tuple, step: tl.tensor, TEAM: tl.constexpr) -> tl.tensor:
 
 @helper
 def _from_member(values: tl.tensor, member: tl.tensor, TEAM: tl.constexpr) -> tl.tensor:
-    return tl.gather(values, tl.arange(0, LANES) // TEAM * TEAM + member, 0)
+    return shuffle(values, tl.arange(0, LANES) // TEAM * TEAM + member)
 
 
 @helper
