@@ -18,7 +18,7 @@ import numpy as np
 from scipy.interpolate import LinearNDInterpolator
 
 import pointcarlo as pc
-from pointcarlo.models._registry import import_plugin
+from pointcarlo.models.registry import import_plugin
 
 SETS = {100: (1, 5, 6, 14, 17), 101: (1, 5, 14)}
 MAIN_CLASSES, TERRAIN, NOISE = (2, 5, 6), (2, 9), 7

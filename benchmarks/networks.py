@@ -9,7 +9,7 @@ from torch import Tensor, nn
 import pointcarlo as pc
 from benchmarks.inputs import Cloud
 from benchmarks.measure import Trial
-from pointcarlo.scenes.simulate import simulate_scan
+from pointcarlo.training.simulate import simulate_scan
 
 
 def classifier_step(cloud: Cloud, graphed: bool = False) -> Trial:

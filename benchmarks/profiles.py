@@ -18,14 +18,14 @@ from torch.profiler import ProfilerActivity, profile
 import pointcarlo as pc
 from benchmarks import inputs, networks
 from benchmarks.measure import seconds, wait
-from pointcarlo._progress import silent
-from pointcarlo.datasets.entry import Entry
-from pointcarlo.scenes.simulate import simulate_scan
+from pointcarlo.catalogue.entry import Entry
+from pointcarlo.progress import silent
 from pointcarlo.tasks import task_named
 from pointcarlo.tasks.base import Plan
-from pointcarlo.training._job import default_workers
-from pointcarlo.training._step import graphed_if_able, make_optimizer, train_step
-from pointcarlo.training._world import World
+from pointcarlo.training.job import default_workers
+from pointcarlo.training.simulate import simulate_scan
+from pointcarlo.training.step import graphed_if_able, make_optimizer, train_step
+from pointcarlo.training.world import World
 
 Figures = dict[str, float]
 

@@ -5,7 +5,7 @@ import math
 from pathlib import Path
 from typing import Any
 
-from pointcarlo.io._atomic import replacing
+from pointcarlo.io.atomic import replacing
 
 FOLDER = Path(__file__).parent / "results"
 _CEILINGS = ("bytes_per_s", "multiply_adds_per_s")

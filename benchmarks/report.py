@@ -9,7 +9,7 @@ from typing import Any
 
 from benchmarks import records
 from benchmarks.measure import OURS
-from pointcarlo.io._atomic import replacing
+from pointcarlo.io.atomic import replacing
 
 PAGE = Path(__file__).parents[1] / "docs" / "performance.md"
 

@@ -75,7 +75,7 @@ def write_survey(
 
 def simulated_tile(path: Path) -> Path:
     from pointcarlo import io
-    from pointcarlo.scenes.simulate import simulate_scan
+    from pointcarlo.training.simulate import simulate_scan
 
     scan = simulate_scan(0)
     scan.points = scan.points.round(2)

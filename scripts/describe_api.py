@@ -12,7 +12,7 @@ import typer
 from torch.nn import Module
 
 import pointcarlo as pc
-from pointcarlo.cli._app import app
+from pointcarlo.cli.app import app
 
 ROOT = Path(__file__).parents[1]
 MANUAL = ROOT / "docs" / "api.md"

@@ -37,7 +37,7 @@ def _folder_of_trained_models(tmp_path_factory):
 @pytest.fixture
 def one_validation(monkeypatch):
     """At the end of a run, and not after each tenth."""
-    monkeypatch.setattr("pointcarlo.training._loop._ROUNDS", 1)
+    monkeypatch.setattr("pointcarlo.training.loop._ROUNDS", 1)
 
 
 @pytest.fixture(autouse=True)
@@ -49,7 +49,7 @@ def _seeded():
 def run_pictures(monkeypatch):
     """They take longer than a small run's training, so are off unless a test overrides this."""
     for name in ("draw_curves", "draw_confusion"):
-        monkeypatch.setattr(f"pointcarlo.training._run.{name}", lambda *_: None)
+        monkeypatch.setattr(f"pointcarlo.training.run_folder.{name}", lambda *_: None)
 
 
 @pytest.fixture(params=BACKENDS)

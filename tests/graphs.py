@@ -5,7 +5,7 @@ from unittest import mock
 
 from torch.overrides import TorchFunctionMode
 
-from pointcarlo.nn import _capture, graphed
+from pointcarlo.nn import capture, graphed
 from pointcarlo.ops.runtime.padding import NotReplayableError
 from tests.support import using
 
@@ -26,9 +26,9 @@ def with_graphs():
         if device.type == "cpu":
             for module, name, value in [
                 (graphed, "_has_graphs", lambda _: True),
-                (_capture, "refusing_waits", RefusingWaits),
-                (_capture, "_warming_up", lambda _: nullcontext()),
-                (_capture, "_graphs", lambda _, *passes: passes),
+                (capture, "refusing_waits", RefusingWaits),
+                (capture, "_warming_up", lambda _: nullcontext()),
+                (capture, "_graphs", lambda _, *passes: passes),
             ]:
                 stack.enter_context(mock.patch.object(module, name, value))
         yield device

@@ -7,7 +7,7 @@ import pytest
 from pyproj import CRS
 
 import pointcarlo as pc
-from pointcarlo.scenes.simulate import simulate_scan
+from pointcarlo.training.simulate import simulate_scan
 from tests import village
 
 AERIAL = pc.load("aerial")

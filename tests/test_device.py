@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from pointcarlo import _device
+from pointcarlo import device
 
 
 def fail(device):
@@ -11,10 +11,10 @@ def fail(device):
 @pytest.mark.parametrize(
     ("owner", "name", "value", "cause"),
     [
-        (_device, "find_spec", lambda name: None, "Triton is not installed"),
-        (_device.shutil, "which", lambda name: None, "C compiler"),
+        (device, "find_spec", lambda name: None, "Triton is not installed"),
+        (device.shutil, "which", lambda name: None, "C compiler"),
         (torch.cuda, "get_device_capability", lambda device: (6, 1), "too old"),
-        (_device, "_try_a_kernel", fail, "Python.h"),
+        (device, "_try_a_kernel", fail, "Python.h"),
     ],
 )
 def test_a_gpu_that_cannot_run_the_kernels_gives_way_unless_it_is_named(
@@ -23,14 +23,14 @@ def test_a_gpu_that_cannot_run_the_kernels_gives_way_unless_it_is_named(
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: (9, 0))
-    for each in ((_device, "find_spec"), (_device.shutil, "which"), (_device, "_try_a_kernel")):
+    for each in ((device, "find_spec"), (device.shutil, "which"), (device, "_try_a_kernel")):
         monkeypatch.setattr(*each, lambda _: True)
-    assert _device.pick_device(None).type == "cuda"
+    assert device.pick_device(None).type == "cuda"
     monkeypatch.setattr(owner, name, value)
     if name == "which":
-        assert _device.pick_device(None).type == "cuda", "cached kernels need no compiler"
-        monkeypatch.setattr(_device, "_try_a_kernel", fail)
-    assert _device.pick_device(None).type == "cpu"
+        assert device.pick_device(None).type == "cuda", "cached kernels need no compiler"
+        monkeypatch.setattr(device, "_try_a_kernel", fail)
+    assert device.pick_device(None).type == "cpu"
     assert cause in caplog.text
     with pytest.raises(ValueError, match=cause):
-        _device.pick_device("cuda")
+        device.pick_device("cuda")

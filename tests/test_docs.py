@@ -10,7 +10,7 @@ import pytest
 import torch
 
 import pointcarlo as pc
-from pointcarlo.scenes.simulate import simulate_scan
+from pointcarlo.training.simulate import simulate_scan
 from tests import village
 
 ROOT = Path(__file__).parents[1]

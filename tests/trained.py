@@ -8,7 +8,7 @@ import pytest
 from filelock import FileLock
 
 import pointcarlo as pc
-from pointcarlo.training import _loop
+from pointcarlo.training import loop
 
 folder = None  # conftest.py sets it
 
@@ -16,7 +16,7 @@ folder = None  # conftest.py sets it
 def train(task, write_data, **options):
     """With one validation, so that the last model is the best."""
     with tempfile.TemporaryDirectory() as scratch, pytest.MonkeyPatch.context() as patch:
-        patch.setattr(_loop, "_ROUNDS", 1)
+        patch.setattr(loop, "_ROUNDS", 1)
         return pc.train(task, write_data(Path(scratch)), out=Path(scratch, "run"), **options)
 
 

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import pointcarlo as pc
-from pointcarlo.scenes import crops
-from pointcarlo.scenes.simulate import simulate_scan
+from pointcarlo.training import crops
+from pointcarlo.training.simulate import simulate_scan
 from tests import trained
 
 QUICK = {"spacing": 0.8, "width": 8, "steps": 2, "batch_points": 2000, "device": "cpu"}

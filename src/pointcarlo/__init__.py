@@ -3,20 +3,22 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from pointcarlo import _compat  # noqa: F401 (lets older pickles find what has moved)
+from pointcarlo import upgrade  # noqa: F401 (lets older pickles find what has moved)
 
 if TYPE_CHECKING:
     from pointcarlo import data, io, mccnn, models, nn, ops, pyg
-    from pointcarlo.checkpoint import Model, load
-    from pointcarlo.evaluation.scores import Scores
     from pointcarlo.hierarchy import Hierarchy
-    from pointcarlo.inference import FileResult, evaluate, predict, predict_files
+    from pointcarlo.model_file import Model, load
+    from pointcarlo.pipeline.evaluate import evaluate
+    from pointcarlo.pipeline.loop import FileResult
+    from pointcarlo.pipeline.predict import predict, predict_files
     from pointcarlo.structures import Clouds, Grid, Neighbors
     from pointcarlo.tasks.normals import NormalScores
     from pointcarlo.tasks.parts import PartScores
     from pointcarlo.tasks.prediction import Prediction
     from pointcarlo.tasks.regress import RegressionScores
-    from pointcarlo.training import train
+    from pointcarlo.tasks.scores import Scores
+    from pointcarlo.training.train import train
 
 __version__ = "0.2.0"
 __all__ = [
@@ -51,18 +53,18 @@ _HOMES = {
     "Grid": "structures",
     "Neighbors": "structures",
     "Hierarchy": "hierarchy",
-    "Model": "checkpoint",
-    "load": "checkpoint",
-    "FileResult": "inference",
+    "Model": "model_file",
+    "load": "model_file",
+    "FileResult": "pipeline.loop",
     "NormalScores": "tasks.normals",
     "PartScores": "tasks.parts",
     "Prediction": "tasks.prediction",
     "RegressionScores": "tasks.regress",
-    "Scores": "evaluation.scores",
-    "evaluate": "inference",
-    "predict": "inference",
-    "predict_files": "inference",
-    "train": "training",
+    "Scores": "tasks.scores",
+    "evaluate": "pipeline.evaluate",
+    "predict": "pipeline.predict",
+    "predict_files": "pipeline.predict",
+    "train": "training.train",
 }
 
 

@@ -8,10 +8,10 @@ from operator import index
 import torch
 from torch import Tensor
 
-from pointcarlo._progress import silent
-from pointcarlo.datasets.batch import IGNORED
-from pointcarlo.datasets.catalogue import entries_to_train_on
-from pointcarlo.datasets.source import Paths
+from pointcarlo.catalogue.source import Paths
+from pointcarlo.catalogue.splits import entries_to_train_on
+from pointcarlo.models.batch import IGNORED
+from pointcarlo.progress import silent
 from pointcarlo.structures import Clouds
 from pointcarlo.tasks.base import Plan
 from pointcarlo.tasks.options import checked

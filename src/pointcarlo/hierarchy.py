@@ -6,8 +6,8 @@ from typing import Any
 
 from torch import Tensor
 
-from pointcarlo import _checks as check
-from pointcarlo._interop import Array, outside_graphs
+from pointcarlo import checks as check
+from pointcarlo.interop import Array, outside_graphs
 from pointcarlo.ops.grid.api import sort_points
 from pointcarlo.ops.grid.layout import Layout, SortedPoints
 from pointcarlo.ops.grid.scale import LengthScale

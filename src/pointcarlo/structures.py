@@ -10,9 +10,9 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-from pointcarlo import _checks as check
-from pointcarlo import _compat  # noqa: F401
-from pointcarlo._interop import Array, as_tensor, outside_graphs
+from pointcarlo import checks as check
+from pointcarlo import upgrade  # noqa: F401
+from pointcarlo.interop import Array, as_tensor, outside_graphs
 
 __all__ = ["Clouds", "Grid", "Neighbors"]
 

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 from pointcarlo import io
-from pointcarlo.io._chunks import read_chunks, read_corners
+from pointcarlo.io.chunks import read_chunks, read_corners
 from pointcarlo.io.formats.las import source
 from tests.io import samples
 

@@ -8,10 +8,10 @@ import psutil
 import pytest
 
 from pointcarlo import io
-from pointcarlo.io import _chunks
-from pointcarlo.io._chunks import decoded_once
-from pointcarlo.io._labels import write_labels
+from pointcarlo.io import chunks
+from pointcarlo.io.chunks import decoded_once
 from pointcarlo.io.formats.las import coders, copying, source
+from pointcarlo.io.labels import write_labels
 from tests.io import samples
 
 pytestmark = pytest.mark.skipif(not coders.are_available(), reason="needs two cores and POSIX")
@@ -35,7 +35,7 @@ def tasks(monkeypatch):
 
     monkeypatch.setattr(coders, "_FEWEST_POINTS", 1)
     monkeypatch.setattr(coders, "TASK_BYTES", 1)
-    monkeypatch.setattr(_chunks, "_SMALL_BYTES", 0)
+    monkeypatch.setattr(chunks, "_SMALL_BYTES", 0)
     monkeypatch.setattr(source, "_CHUNK_POINTS", 30_011)
     monkeypatch.setattr(coders.Coders, "_call", counting)
     yield names

@@ -4,9 +4,9 @@ import pyproj
 import pytest
 
 from pointcarlo import io
-from pointcarlo.io._labels import check_label_output, write_labels
 from pointcarlo.io.formats.las import compression, source
 from pointcarlo.io.formats.las.copc import octree, writer
+from pointcarlo.io.labels import check_label_output, write_labels
 from tests.io import samples
 
 COUNT = 6000

@@ -6,7 +6,7 @@ import pyproj
 import pytest
 
 from pointcarlo import io
-from pointcarlo.io._units import ground_scale, unit_lengths
+from pointcarlo.io.units import ground_scale, unit_lengths
 from tests.io import samples
 
 US_FOOT = 1200 / 3937

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from pointcarlo.io._fields import common_fields, common_names, fits
+from pointcarlo.io.fields import common_fields, common_names, fits
 
 ORANGE = [1.0, np.float32(0.2), 0.0]
 

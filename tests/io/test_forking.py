@@ -13,7 +13,7 @@ import laspy
 def work(name):
     signal.alarm(60)
     from pointcarlo import io
-    from pointcarlo.io._labels import write_labels
+    from pointcarlo.io.labels import write_labels
 
     for suffix in ("laz", "copc.laz", "csv"):
         write_labels("a.laz", f"{name}.{suffix}", [2] * 4)

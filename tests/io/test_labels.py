@@ -3,8 +3,8 @@ import numpy as np
 import pytest
 
 from pointcarlo import io
-from pointcarlo.io._labels import check_label_output, write_labels
 from pointcarlo.io.formats.las import copying, source
+from pointcarlo.io.labels import check_label_output, write_labels
 from tests.io import samples
 
 COUNT = 200

@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 from pointcarlo import io
-from pointcarlo.io._chunks import read_chunks
-from pointcarlo.io._labels import write_labels
+from pointcarlo.io.chunks import read_chunks
 from pointcarlo.io.formats.las import source
+from pointcarlo.io.labels import write_labels
 from tests.io import samples
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from pointcarlo import io
-from pointcarlo.io._units import unit_lengths
+from pointcarlo.io.units import unit_lengths
 
 LIBRARIES = {"pcd": "pypcd4", "e57": "pye57"} | dict.fromkeys(
     ("ply", "obj", "off", "stl"), "trimesh"

@@ -3,8 +3,8 @@ import pyproj
 import pytest
 
 from pointcarlo import io
-from pointcarlo.io._spacing import neighbor_distances
-from pointcarlo.io._summary import summarize
+from pointcarlo.io.spacing import neighbor_distances
+from pointcarlo.io.summary import summarize
 
 UTM = np.array([650_000, 6_860_000, 0])
 

@@ -8,9 +8,9 @@ import torch
 from torch import nn
 
 import pointcarlo as pc
-from pointcarlo.models import _folded, _local_shape
-from pointcarlo.models._blocks import ConvBlock, dense
-from pointcarlo.models._folded import FoldedConv, FoldedDense, fold_norms
+from pointcarlo.models import local_shape
+from pointcarlo.models.blocks import ConvBlock, dense
+from pointcarlo.models.folded import FoldedConv, FoldedDense, fold_norms
 from pointcarlo.ops.conv.rows import LONGEST_ROW
 from tests.support import random_clouds
 
@@ -25,7 +25,7 @@ def no_gradients():
 def device(request, monkeypatch):
     """With "torch", the CPU takes the way that a GPU does."""
     if request.param == "torch":
-        monkeypatch.setattr(_folded, "_suits_kernels", lambda *_: False)
+        monkeypatch.setattr("pointcarlo.models.folded._suits_kernels", lambda *_: False)
     if request.param == "cuda" and not torch.cuda.is_available():
         pytest.skip("needs a GPU")
     return torch.device("cuda" if request.param == "cuda" else "cpu")
@@ -115,8 +115,8 @@ def test_changed_hooked_and_shared_layers_keep_their_meaning():
 def test_the_kernel_for_local_shapes_equals_torch(monkeypatch, dtype):
     clouds = random_clouds(700, 2, dtype=dtype)
     searches = [pc.ops.radius_search(clouds, radius) for radius in (0.05, 0.5)]
-    found = *_local_shape.shapes(searches, [0.05, 0.5]), _local_shape.rises(searches[1], 0.5)
-    monkeypatch.setattr(_local_shape, "_suits_kernels", lambda _: False)
-    expected = *_local_shape.shapes(searches, [0.05, 0.5]), _local_shape.rises(searches[1], 0.5)
+    found = *local_shape.shapes(searches, [0.05, 0.5]), local_shape.rises(searches[1], 0.5)
+    monkeypatch.setattr(local_shape, "_suits_kernels", lambda _: False)
+    expected = *local_shape.shapes(searches, [0.05, 0.5]), local_shape.rises(searches[1], 0.5)
     # torch rounds the heights to float32, and a rise is up to 500 times their difference.
     torch.testing.assert_close(found, expected, rtol=0, atol=1e-4)

@@ -10,9 +10,9 @@ import torch
 
 import pointcarlo as pc
 from pointcarlo.cli import main
-from pointcarlo.models import _registry
-from pointcarlo.scenes.frames import needs_local_coordinates
-from pointcarlo.training._step import make_optimizer
+from pointcarlo.models import registry
+from pointcarlo.pipeline.frames import needs_local_coordinates
+from pointcarlo.training.step import make_optimizer
 from tests import figures, village
 
 PLUGIN = """
@@ -81,11 +81,11 @@ QUICK = village.QUICK | {"width": None, "network": "Plain"}
 @pytest.fixture(autouse=True)
 def plugin(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(_registry, "_NETWORKS", dict(_registry._NETWORKS))
+    monkeypatch.setattr(registry, "_NETWORKS", dict(registry._NETWORKS))
     monkeypatch.setattr(sys, "path", list(sys.path))
     Path("nets.py").write_text(PLUGIN)
     village.write(Path("a.laz"))
-    _registry.import_plugin("nets.py")
+    registry.import_plugin("nets.py")
     yield
     sys.modules.pop("nets", None)
 
@@ -201,7 +201,7 @@ def test_embeddings_are_the_input_of_the_last_linear_layer():
 
 def test_a_model_names_its_network_and_an_entry_point_may_offer_it(monkeypatch, capsys):
     pc.train("segment", "a.laz", out="run", **QUICK)
-    del _registry._NETWORKS["Plain"]
+    del registry._NETWORKS["Plain"]
     assert run("predict a.laz --model run --out b.laz") == 1
     error = capsys.readouterr().err
     assert "'Plain'" in error
@@ -214,7 +214,7 @@ def test_a_model_names_its_network_and_an_entry_point_may_offer_it(monkeypatch, 
     monkeypatch.syspath_prepend("site")
     assert type(pc.load("run").network).__name__ == "Plain"
 
-    del _registry._NETWORKS["Plain"]
+    del registry._NETWORKS["Plain"]
     with Path("site/nets-1.dist-info/entry_points.txt").open("a") as file:
         file.write("Plain = rival:Plain\n")
     with pytest.raises(ValueError, match="taken twice: nets:Plain and rival:Plain"):

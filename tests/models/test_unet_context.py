@@ -5,8 +5,8 @@ import pytest
 import torch
 
 import pointcarlo as pc
-from pointcarlo.models._local_shape import shapes
-from pointcarlo.models._voxels import voxel_sample
+from pointcarlo.models.local_shape import shapes
+from pointcarlo.models.voxels import voxel_sample
 
 FAR = torch.tensor([650_000, 6_860_000, 300], dtype=torch.float64)
 

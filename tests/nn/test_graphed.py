@@ -150,7 +150,7 @@ def test_a_convolution_skips_padded_points_and_pairs(device, layer):
 
 def test_more_points_get_more_room_and_a_norm_of_one_row_runs_eagerly(device):
     network = Pointwise()
-    network.norm = pc.models._blocks.activation(3)
+    network.norm = pc.models.blocks.activation(3)
     graphed, eager = twins(network, device)
     for count in (1, 9, 1, 40):
         assert_same_step(graphed, eager, batch_of(count, device))

@@ -11,10 +11,10 @@ from matplotlib.image import imread
 from matplotlib.text import Text
 
 import pointcarlo as pc
-from pointcarlo._classes import AS_THEY_ARE
+from pointcarlo.classes import AS_THEY_ARE
 from pointcarlo.cli import main
-from pointcarlo.pictures._colours import by_error, by_value, standard_styles
-from pointcarlo.pictures._raster import Camera, Raster
+from pointcarlo.pictures.colours import by_error, by_value, standard_styles
+from pointcarlo.pictures.raster import Camera, Raster
 from tests import figures, village
 
 RED, BLUE, WHITE = [255, 0, 0], [0, 0, 255], [255, 255, 255]

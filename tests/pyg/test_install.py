@@ -7,7 +7,7 @@ import torch
 from torch.nn import Linear
 
 from pointcarlo import pyg
-from pointcarlo.pyg import _install
+from pointcarlo.pyg import installer
 from tests.nearest_support import lattice_points, nearest_rows
 from tests.support import assert_near
 
@@ -18,7 +18,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:max_num_neighbors")
 
 @pytest.fixture(autouse=True)
 def _installed(monkeypatch):
-    for flag in _install._OPERATORS:
+    for flag in installer._OPERATORS:
         monkeypatch.setattr(geometric.typing, flag, getattr(geometric.typing, flag))
     pyg.install()
 
@@ -134,7 +134,7 @@ def test_the_operators_fit_the_compiler(cloud):
 
 
 def test_it_does_nothing_where_the_operators_are_present(monkeypatch):
-    monkeypatch.setattr(_install, "_register", lambda *_: pytest.fail("registered again"))
+    monkeypatch.setattr(installer, "_register", lambda *_: pytest.fail("registered again"))
     monkeypatch.setattr(geometric, "__version__", "3.0.0")
     pyg.install()
 

@@ -3,9 +3,9 @@ import pytest
 import torch
 
 import pointcarlo as pc
-from pointcarlo.checkpoint.config import Config, ShapeSetup
-from pointcarlo.checkpoint.inputs import Inputs
-from pointcarlo.datasets.source import Source
+from pointcarlo.catalogue.source import Source
+from pointcarlo.model_file.config import Config, ShapeSetup
+from pointcarlo.model_file.inputs import Inputs
 from pointcarlo.shapes.batches import Augmentation, ShapeBatches
 from pointcarlo.shapes.protocols import PROTOCOLS, seeded_generator
 from pointcarlo.shapes.reader import ShapeReader

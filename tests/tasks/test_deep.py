@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import pointcarlo as pc
-from pointcarlo.scenes.augment import DEEP_KINDS
-from pointcarlo.scenes.simulate import simulate_scan
+from pointcarlo.training.augment import DEEP_KINDS
+from pointcarlo.training.simulate import simulate_scan
 from tests import village
 from tests.figures import same_weights
 
@@ -29,7 +29,7 @@ def test_a_deep_run_gets_landforms_and_resumes_to_the_same_weights(tmp_path, mon
         if text.startswith("step 2"):
             raise KeyboardInterrupt
 
-    monkeypatch.setattr("pointcarlo.training._loop._SECONDS_BETWEEN_CHECKPOINTS", 0)
+    monkeypatch.setattr("pointcarlo.training.loop._SECONDS_BETWEEN_CHECKPOINTS", 0)
     with pytest.raises(KeyboardInterrupt):
         pc.train("segment", data, out=tmp_path / "cut", progress=stop, **options)
     assert same_weights(

@@ -6,10 +6,10 @@ import pytest
 from pyproj import CRS
 
 import pointcarlo as pc
-from pointcarlo.datasets.catalogue import entries_in
+from pointcarlo.catalogue.splits import entries_in
 from pointcarlo.io.formats.las import source
-from pointcarlo.scenes import spacing
-from pointcarlo.scenes.reader import Reading
+from pointcarlo.survey import spacing
+from pointcarlo.survey.reader import Reading
 from pointcarlo.tasks import scene_task, task_named
 from tests import village
 from tests.figures import same_weights

@@ -8,12 +8,12 @@ import pytest
 import torch
 
 import pointcarlo as pc
-from pointcarlo.scenes.augment import KINDS
-from pointcarlo.scenes.evidence import examine
-from pointcarlo.scenes.scene import Scene
-from pointcarlo.scenes.simulate import simulate_scan
+from pointcarlo.survey.scene import Scene
 from pointcarlo.tasks import scene_task
 from pointcarlo.tasks.segment import set_loss
+from pointcarlo.training.augment import KINDS
+from pointcarlo.training.evidence import examine
+from pointcarlo.training.simulate import simulate_scan
 from tests import village
 from tests.figures import same_weights
 

@@ -5,7 +5,7 @@ import pytest
 from scipy.interpolate import LinearNDInterpolator
 
 import pointcarlo as pc
-from pointcarlo.scenes import heights
+from pointcarlo.pipeline import heights
 from tests import village
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import pointcarlo as pc
-from pointcarlo.datasets.source import Source
+from pointcarlo.catalogue.source import Source
 from pointcarlo.shapes.reader import ShapeReader
 from pointcarlo.tasks import task_named
 from tests import figures, village

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from pointcarlo.training._muon import Muon, _orthogonalised
+from pointcarlo.training.muon import Muon, _orthogonalised
 
 
 def test_matrices_of_any_shape_come_out_as_they_do_alone_and_nearly_orthogonal():

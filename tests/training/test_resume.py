@@ -11,7 +11,7 @@ import pytest
 from matplotlib.image import imread
 
 import pointcarlo as pc
-from pointcarlo.training import _loop, _run
+from pointcarlo.training import loop, run_folder
 from tests import figures, village
 from tests.support import needs_gpu
 
@@ -61,10 +61,10 @@ def test_a_run_stopped_before_any_of_its_writes_ends_as_an_unbroken_one(data, tm
 
 def test_a_scene_run_resumes_between_validations_with_its_saved_options(tmp_path, monkeypatch):
     data, options = village.write(tmp_path / "a.laz"), village.QUICK | {"steps": 4, "levels": 1}
-    monkeypatch.setattr(_loop, "_ROUNDS", 2)
+    monkeypatch.setattr(loop, "_ROUNDS", 2)
     pc.train("segment", data, out=tmp_path / "whole", **options)
-    monkeypatch.setattr(_loop, "_SECONDS_BETWEEN_CHECKPOINTS", 0)
-    with interrupted(_loop, "train_step", 3):
+    monkeypatch.setattr(loop, "_SECONDS_BETWEEN_CHECKPOINTS", 0)
+    with interrupted(loop, "train_step", 3):
         pc.train("segment", data, out=tmp_path / "run", **options)
     statuses = []
     report = {"progress": lambda _, text: statuses.append(text), "device": "cpu"}
@@ -93,7 +93,7 @@ def test_a_run_is_replaced_only_on_request_unless_it_never_got_started(data, tmp
     def train(task="classify", **options):
         return pc.train(task, data, out=tmp_path / "run", **figures.QUICK | options)
 
-    with interrupted(_loop, "train_step", 0):
+    with interrupted(loop, "train_step", 0):
         train()
     first = train()
     (tmp_path / "run" / "notes.txt").write_text("mine")
@@ -117,7 +117,7 @@ def test_what_cannot_be_resumed_is_refused(data, tmp_path, monkeypatch):
     pc.train("classify", data, out=run, **figures.QUICK)
     refused("started with steps = 2", steps=3)
     refused("task classify, not parts", "parts")
-    monkeypatch.setattr(_run, "_LOCK_SECONDS", 0)
+    monkeypatch.setattr(run_folder, "_LOCK_SECONDS", 0)
     with filelock.FileLock(run / ".lock"):
         refused("another process")
     (data / "box" / "train" / "0.ply").unlink()
@@ -136,7 +136,7 @@ def test_curves_and_confusion_are_drawn_and_logged_once_across_a_resume(tmp_path
 
     data = figures.write_folder(tmp_path / "data", [r"$\bad$", "箱"], test=0)
     run, options = tmp_path / "run", figures.QUICK | {"tensorboard": True}
-    with interrupted(_loop, "train_step", 1):
+    with interrupted(loop, "train_step", 1):
         pc.train("classify", data, out=run, **options)
     pc.train("classify", data, out=run, resume=True, **options)
     history = json.loads((run / "run.json").read_text())["history"]
@@ -150,7 +150,7 @@ def test_curves_and_confusion_are_drawn_and_logged_once_across_a_resume(tmp_path
 def test_a_resume_notices_changed_labels_but_not_a_move(tmp_path):
     scan, run = village.scan(), tmp_path / "run"
     data = village.write(tmp_path / "a.las", scan)
-    with interrupted(_loop, "train_step", 1):
+    with interrupted(loop, "train_step", 1):
         pc.train("segment", data, out=run, **village.QUICK)
     moved = data.rename(tmp_path / "moved.las")
     scan.fields["classification"][:2] = 2
@@ -165,12 +165,12 @@ def test_a_run_from_cuda_graphs_resumes_to_the_same_bits(tmp_path, monkeypatch):
     """Also where it stops just before a step for which the capacities grow."""
     data, sizes = village.write(tmp_path / "a.laz"), []
     options = village.QUICK | {"steps": 12, "device": "cuda", "workers": 0}
-    monkeypatch.setattr(_loop, "_ROUNDS", 1)
-    monkeypatch.setattr(_loop, "_SECONDS_BETWEEN_CHECKPOINTS", 0)
+    monkeypatch.setattr(loop, "_ROUNDS", 1)
+    monkeypatch.setattr(loop, "_SECONDS_BETWEEN_CHECKPOINTS", 0)
     monkeypatch.setattr(
-        _run.Run,
+        run_folder.Run,
         "save",
-        lambda self, state, save=_run.Run.save: (
+        lambda self, state, save=run_folder.Run.save: (
             sizes.append(state.position.capacities),
             save(self, state),
         ),
@@ -178,7 +178,7 @@ def test_a_run_from_cuda_graphs_resumes_to_the_same_bits(tmp_path, monkeypatch):
     pc.train("segment", data, out=tmp_path / "whole", **options)
     grows = next(step for step in range(1, 12) if sizes[step] != sizes[step - 1])
     for stop in (grows, 11):
-        with interrupted(_loop, "train_step", stop):
+        with interrupted(loop, "train_step", stop):
             pc.train("segment", data, out=tmp_path / f"{stop}", overwrite=True, **options)
         pc.train("segment", data, out=tmp_path / f"{stop}", resume=True, device="cuda", workers=0)
         assert_same_runs(tmp_path / f"{stop}", tmp_path / "whole")

@@ -3,11 +3,11 @@ from functools import partial
 import pytest
 import torch
 
-from pointcarlo.datasets.batch import IGNORED, Batch
 from pointcarlo.models import UNet
+from pointcarlo.models.batch import IGNORED, Batch
 from pointcarlo.tasks.base import cross_entropy
-from pointcarlo.training._schedule import Schedule
-from pointcarlo.training._step import make_optimizer, train_step
+from pointcarlo.training.schedule import Schedule
+from pointcarlo.training.step import make_optimizer, train_step
 
 
 def test_the_loss_is_torchs_weighted_cross_entropy():

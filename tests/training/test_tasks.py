@@ -5,11 +5,11 @@ import pytest
 import torch
 
 import pointcarlo as pc
-from pointcarlo._classes import Relabelling
-from pointcarlo.datasets.source import field_names
+from pointcarlo.catalogue.source import field_names
+from pointcarlo.classes import Relabelling
 from pointcarlo.shapes.protocols import PROTOCOLS
 from pointcarlo.tasks import TASKS, task_named
-from pointcarlo.training._toml import read_toml
+from pointcarlo.training.toml import read_toml
 from tests import figures, village
 
 pytestmark = pytest.mark.usefixtures("one_validation")

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import pointcarlo as pc
-from pointcarlo.training import _loop
+from pointcarlo.training import loop
 from tests import village
 from tests.figures import same_weights
 
@@ -72,14 +72,14 @@ def test_an_existing_run_is_kept(data):
 
 
 def test_divergence_stops_the_run_and_leaves_the_last_good_model(data, monkeypatch):
-    real_step, factors = _loop.train_step, iter([1, np.nan])
+    real_step, factors = loop.train_step, iter([1, np.nan])
 
     def step(network, optimizer, batch, loss_of, **options):
         return real_step(
             network, optimizer, batch, lambda *a: loss_of(*a) * next(factors), **options
         )
 
-    monkeypatch.setattr(_loop, "train_step", step)
+    monkeypatch.setattr(loop, "train_step", step)
     with pytest.raises(FloatingPointError, match="step 2"):
         train(data)
     weights = pc.load(data.parent / "run").network.state_dict().values()

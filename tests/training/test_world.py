@@ -13,9 +13,10 @@ WATCHED = """
 import json, os, pathlib, torch
 import pointcarlo as pc
 from pointcarlo.cli import main
-from pointcarlo.training import _loop, _run
+from pointcarlo.training import loop
+from pointcarlo.training import run_folder
 
-real_step, steps = _loop.train_step, []
+real_step, steps = loop.train_step, []
 
 def step(network, optimizer, batch, *arguments, **options):
     loss = real_step(network, optimizer, batch, *arguments, **options)
@@ -32,10 +33,10 @@ class Own(torch.nn.Module):
     def forward(self, features, clouds):
         return self.lazy(features)
 
-_run.draw_curves = _run.draw_confusion = lambda *_: None
+run_folder.draw_curves = run_folder.draw_confusion = lambda *_: None
 torch.distributed.init_process_group("gloo")
 pc.train("normals", "data", out="own", network="Own", steps=2, batch_points=500, device="cpu")
-_loop.train_step = step
+loop.train_step = step
 main()
 """
 

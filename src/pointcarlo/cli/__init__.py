@@ -1,5 +1,5 @@
 """The `pointcarlo` command. Commands import torch when they run, so that help is quick."""
 
-from pointcarlo.cli._app import main
+from pointcarlo.cli.app import main
 
 __all__ = ["main"]

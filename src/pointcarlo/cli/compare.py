@@ -6,10 +6,10 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from pointcarlo.cli import _options as options
-from pointcarlo.cli._console import working
-from pointcarlo.cli._paths import expanded
-from pointcarlo.cli._tables import print_table
+from pointcarlo.cli import options
+from pointcarlo.cli.console import working
+from pointcarlo.cli.paths import expanded
+from pointcarlo.cli.tables import print_table
 
 
 def compare(
@@ -32,8 +32,8 @@ def compare(
     Trains a small network on evenly sampled shapes with each weighting, and scores the validation
     shapes under every sampling protocol.
     """
-    from pointcarlo.training._compare import compare_weightings
-    from pointcarlo.training._toml import given_options
+    from pointcarlo.training.compare import compare_weightings
+    from pointcarlo.training.toml import given_options
 
     with working(device) as work:
         result = compare_weightings(

@@ -6,9 +6,9 @@ from typing import Annotated
 
 from typer import Option
 
-from pointcarlo.cli import _options as options
-from pointcarlo.cli._console import working
-from pointcarlo.cli._tables import print_scores
+from pointcarlo.cli import options
+from pointcarlo.cli.console import working
+from pointcarlo.cli.tables import print_scores
 
 
 def demo(
@@ -22,7 +22,7 @@ def demo(
 ) -> None:
     """Train on a simulated aerial scan, then label a second one."""
     with working(device) as work:
-        from pointcarlo.training._demo import TASK, run_demo
+        from pointcarlo.training.demo import TASK, run_demo
 
         scores, files = run_demo(
             out, steps=steps, seed=seed, device=work.device, progress=work.progress

@@ -6,10 +6,10 @@ from typing import Annotated
 
 from typer import Option
 
-from pointcarlo.cli import _options as options
-from pointcarlo.cli._console import working
-from pointcarlo.cli._paths import expanded
-from pointcarlo.cli._tables import print_protocols, print_scores
+from pointcarlo.cli import options
+from pointcarlo.cli.console import working
+from pointcarlo.cli.paths import expanded
+from pointcarlo.cli.tables import print_protocols, print_scores
 
 
 def evaluate(
@@ -61,7 +61,7 @@ def evaluate(
         "ignore": options.codes(ignore, "ignore"),
     }
     arguments = locals() | codes | {"merge": options.merges(merge), "either": options.sets(either)}
-    from pointcarlo.inference._evaluate import score
+    from pointcarlo.pipeline.evaluate import score
     from pointcarlo.tasks.prediction import Request
 
     paths, truth, names = (

@@ -7,9 +7,9 @@ from typing import Annotated, Any
 
 import typer
 
-from pointcarlo.cli._console import USER_ERRORS, print_error
-from pointcarlo.cli._options import Columns, Json
-from pointcarlo.cli._paths import expanded
+from pointcarlo.cli.console import USER_ERRORS, print_error
+from pointcarlo.cli.options import Columns, Json
+from pointcarlo.cli.paths import expanded
 
 
 def info(
@@ -21,8 +21,8 @@ def info(
 ) -> None:
     """Show what point files hold: extent, units, spacing, fields and classes."""
     from pointcarlo.io import read
-    from pointcarlo.io._discover import point_files
-    from pointcarlo.io._summary import summarize
+    from pointcarlo.io.discover import point_files
+    from pointcarlo.io.summary import summarize
 
     results: list[dict[str, Any]] = []
 

@@ -10,9 +10,9 @@ import typer
 from typer import Argument, Option
 
 import pointcarlo as pc
-from pointcarlo.cli import _options as options
-from pointcarlo.cli._console import USER_ERRORS, json_so_far, print_error, print_result, working
-from pointcarlo.cli._paths import expanded
+from pointcarlo.cli import options
+from pointcarlo.cli.console import USER_ERRORS, json_so_far, print_error, print_result, working
+from pointcarlo.cli.paths import expanded
 
 _SWITCH_SECONDS = 0.0005
 
@@ -92,7 +92,7 @@ def predict(
         nullcontext(sys.stdout) as stdout,
         redirect_stdout(sys.stderr),
     ):
-        from pointcarlo.inference._predict import plan_job, run_job
+        from pointcarlo.pipeline.predict import plan_job, run_job
         from pointcarlo.tasks.prediction import Request
 
         request = Request.of(arguments)
@@ -116,8 +116,8 @@ def predict(
 
 def _head_start(inputs: list[Path]) -> ExitStack:
     """The first file is decoded while torch loads. What is wrong with the inputs is told later."""
-    from pointcarlo.io._chunks import decoded_once
-    from pointcarlo.io._discover import point_files
+    from pointcarlo.io.chunks import decoded_once
+    from pointcarlo.io.discover import point_files
 
     stack = ExitStack()
     # Threads that read it get Python's lock sooner from this one, which imports Triton meanwhile.

@@ -7,10 +7,10 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 import pointcarlo as pc
-from pointcarlo.cli import _options as options
-from pointcarlo.cli._console import print_note, working
-from pointcarlo.cli._paths import expanded
-from pointcarlo.cli._tables import print_scores
+from pointcarlo.cli import options
+from pointcarlo.cli.console import print_note, working
+from pointcarlo.cli.paths import expanded
+from pointcarlo.cli.tables import print_scores
 from pointcarlo.tasks import TASKS_HELP, task_named
 from pointcarlo.tasks.options import OPTIONS
 
@@ -44,9 +44,9 @@ def train(
         kind = OPTIONS[name].kind
         arguments[name] = options.parsed(kind.parse, value, name, kind.flag)
     arguments.update(data=expanded(data), validation=expanded(flags["validation"] or ()) or None)
-    from pointcarlo.checkpoint.model import FILE_IN_RUN
-    from pointcarlo.training._run import Run
-    from pointcarlo.training._world import is_leader
+    from pointcarlo.model_file.model import FILE_IN_RUN
+    from pointcarlo.training.run_folder import Run
+    from pointcarlo.training.world import is_leader
 
     run = Run(out, task_named(task))
     try:

@@ -5,9 +5,9 @@ from typing import Annotated
 
 from typer import Argument, BadParameter, Option
 
-from pointcarlo._classes import Relabelling
-from pointcarlo.cli import _options as options
-from pointcarlo.cli._console import print_note, printable
+from pointcarlo.classes import Relabelling
+from pointcarlo.cli import options
+from pointcarlo.cli.console import print_note, printable
 
 
 def view(
@@ -50,14 +50,14 @@ def view(
     if reference is None and (ignore or label_field):
         raise BadParameter("--ignore and --label-field apply to a --reference, and none is given")
     merges, ignored = options.merges(merge), options.codes(ignore, "ignore")
-    from pointcarlo.pictures import _view
-    from pointcarlo.pictures._raster import Camera
+    from pointcarlo.pictures import view as pictures
+    from pointcarlo.pictures.raster import Camera
 
-    notes = _view.view(
+    notes = pictures.view(
         file,
         out,
         color=color,
-        classes=_view.Classes(
+        classes=pictures.Classes(
             reference, label_field, Relabelling(tuple(merges.items()), tuple(ignored))
         ),
         camera=Camera(tilt, turn, up.lower()),

@@ -1,7 +1,7 @@
 """Point-cloud files in and out, as NumPy arrays."""
 
-from pointcarlo.io._errors import FileError
-from pointcarlo.io._formats import read, write
-from pointcarlo.io._scan import Scan
+from pointcarlo.io.errors import FileError
+from pointcarlo.io.registry import read, write
+from pointcarlo.io.scan import Scan
 
 __all__ = ["FileError", "Scan", "read", "write"]

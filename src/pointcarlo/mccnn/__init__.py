@@ -5,13 +5,13 @@ They adapt pointcarlo's kernels for code that is being ported; new code is short
 indices are int32. `scale_inv` makes radii relative to the longest side of each cloud's box.
 """
 
-from pointcarlo.mccnn._neighborhoods import (
+from pointcarlo.mccnn.neighborhoods import (
     compute_pdf,
     find_neighbors,
     poisson_sampling,
     spatial_conv,
 )
-from pointcarlo.mccnn._sorting import (
+from pointcarlo.mccnn.sorting import (
     compute_aabb,
     get_sampled_features,
     sort_features,

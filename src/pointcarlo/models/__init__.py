@@ -4,12 +4,12 @@ Those whose names start with MC are from "Monte Carlo Convolution for Learning o
 Sampled Point Clouds" (Hermosilla, Ritschel, Vázquez, Vinacua and Ropinski, 2018).
 """
 
-from pointcarlo.models._classification import MCClass, MCClassH, MCClassS
-from pointcarlo.models._encoder import Encoder
-from pointcarlo.models._normals import MCNorm, MCNormS
-from pointcarlo.models._registry import register
-from pointcarlo.models._segmentation import MCSeg, MCSegScanNet
-from pointcarlo.models._unet import UNet
+from pointcarlo.models.classification import MCClass, MCClassH, MCClassS
+from pointcarlo.models.encoder import Encoder
+from pointcarlo.models.normals import MCNorm, MCNormS
+from pointcarlo.models.registry import register
+from pointcarlo.models.segmentation import MCSeg, MCSegScanNet
+from pointcarlo.models.unet import UNet
 
 __all__ = [
     "Encoder",

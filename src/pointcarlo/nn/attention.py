@@ -1,7 +1,7 @@
 import torch
 from torch import Tensor, nn
 
-from pointcarlo import _checks as check
+from pointcarlo import checks as check
 from pointcarlo.ops.attention.api import WIDEST_HEAD, attend
 from pointcarlo.ops.conv.checks import checked_features
 from pointcarlo.ops.ragged.api import summing_type

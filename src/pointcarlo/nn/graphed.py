@@ -6,10 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from pointcarlo import _checks as check
-from pointcarlo._interop import outside_graphs
-from pointcarlo.nn import _capture
-from pointcarlo.nn._capture import Capture, Inputs, PaddedCall, trial_state
+from pointcarlo import checks as check
+from pointcarlo.interop import outside_graphs
+from pointcarlo.nn import capture
+from pointcarlo.nn.capture import Capture, Inputs, PaddedCall, trial_state
 from pointcarlo.ops.runtime import transforms
 from pointcarlo.ops.runtime.padding import NotReplayableError, recording
 from pointcarlo.structures import Clouds
@@ -178,7 +178,7 @@ def _check_padding_is_ignored(network: nn.Module, sizes: list[int], inputs: Inpu
         for factor in (1, 2):
             call = PaddedCall(network, [factor * size for size in sizes], inputs)
             call.load(inputs)
-            with _same_draws_after(device), _capture.refusing_waits():
+            with _same_draws_after(device), capture.refusing_waits():
                 outputs, padding = call(trial_state(network))
             results.append(call.true_part(outputs))
     exact, padded = (result.double() for result in results)

@@ -3,7 +3,7 @@ import math
 import torch
 from torch import Tensor, nn
 
-from pointcarlo import _checks as check
+from pointcarlo import checks as check
 from pointcarlo.ops.basisconv.api import BASES
 from pointcarlo.ops.basisconv.kernel_points import spread_points
 from pointcarlo.ops.conv.autograd import convolve

@@ -3,7 +3,7 @@ import math
 import torch
 from torch import Tensor, nn
 
-from pointcarlo import _checks as check
+from pointcarlo import checks as check
 from pointcarlo.ops.conv.autograd import convolve
 from pointcarlo.ops.conv.checks import checked_features
 from pointcarlo.ops.conv.weights import shared_weights

@@ -1,8 +1,8 @@
 import torch
 from torch import Tensor
 
-from pointcarlo import _checks as check
-from pointcarlo._interop import Array, as_tensor
+from pointcarlo import checks as check
+from pointcarlo.interop import Array, as_tensor
 
 # torch has no arithmetic for these. The signed types wrap round to the same bits.
 _SIGNED = {torch.uint16: torch.int16, torch.uint32: torch.int32, torch.uint64: torch.int64}

@@ -1,7 +1,7 @@
 import torch
 from torch import Tensor
 
-from pointcarlo._interop import Array
+from pointcarlo.interop import Array
 from pointcarlo.ops.aggregation.api import aggregate
 from pointcarlo.ops.knn.api import knn_search
 from pointcarlo.ops.ragged.api import repeat_rows, sum_rows

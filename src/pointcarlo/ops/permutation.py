@@ -1,8 +1,8 @@
 import torch
 from torch import Tensor
 
-from pointcarlo import _checks as check
-from pointcarlo._interop import Array, as_tensor
+from pointcarlo import checks as check
+from pointcarlo.interop import Array, as_tensor
 from pointcarlo.ops.runtime import transforms
 from pointcarlo.ops.runtime.library import operator
 

@@ -2,7 +2,7 @@ import math
 
 import torch
 
-from pointcarlo._interop import Array
+from pointcarlo.interop import Array
 from pointcarlo.ops.conv.rows import row_of_each, tightened
 from pointcarlo.ops.grid.api import grid_sort
 from pointcarlo.ops.ragged.api import reduce_subarrays_sum

@@ -4,9 +4,9 @@ Import them from here, or call `install()` to make PyG's own use them. Batch ids
 order. `num_workers` is ignored: CPU kernels use `torch.get_num_threads()` threads.
 """
 
-from pointcarlo.pyg._install import install
-from pointcarlo.pyg._sampling import fps, voxel_grid
-from pointcarlo.pyg._search import knn, knn_graph, knn_interpolate, nearest, radius, radius_graph
+from pointcarlo.pyg.installer import install
+from pointcarlo.pyg.sampling import fps, voxel_grid
+from pointcarlo.pyg.search import knn, knn_graph, knn_interpolate, nearest, radius, radius_graph
 
 __all__ = [
     "fps",

@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pointcarlo.checkpoint.config import Config
-from pointcarlo.datasets.batch import Batch
+from pointcarlo.model_file.config import Config
+from pointcarlo.models.batch import Batch
 from pointcarlo.shapes import protocols, transforms
 from pointcarlo.shapes.protocols import boxes, draw, seeded_generator
 from pointcarlo.shapes.reader import Shape

@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from pointcarlo.datasets.entry import Entry
-from pointcarlo.datasets.source import Columns, Source
+from pointcarlo.catalogue.entry import Entry
+from pointcarlo.catalogue.source import Columns, Source
 from pointcarlo.io import Scan
 
 PROTOCOLS = ("uniform", "split", "gradient", "lambert", "occlusion")

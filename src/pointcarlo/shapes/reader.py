@@ -8,10 +8,10 @@ import numpy as np
 import torch
 
 from pointcarlo import io
-from pointcarlo._classes import AS_THEY_ARE, Relabelling
-from pointcarlo._progress import Progress
-from pointcarlo.datasets.entry import Entry
-from pointcarlo.datasets.source import Columns, Source, check_colour
+from pointcarlo.catalogue.entry import Entry
+from pointcarlo.catalogue.source import Columns, Source, check_colour
+from pointcarlo.classes import AS_THEY_ARE, Relabelling
+from pointcarlo.progress import Progress
 from pointcarlo.shapes.meshes import sample_surface
 
 # Shapes keep this many times the points that a network sees, so that draws from them differ.

@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pointcarlo._device import Device, pick_device
-from pointcarlo._progress import Progress
-from pointcarlo.checkpoint import Model
-from pointcarlo.datasets.batch import Batch
+from pointcarlo.device import Device, pick_device
+from pointcarlo.model_file import Model
+from pointcarlo.models.batch import Batch
+from pointcarlo.progress import Progress
 from pointcarlo.shapes.reader import Shape, in_unit_box
 
 _BATCH_POINTS = {"cpu": 65_536, "cuda": 262_144}

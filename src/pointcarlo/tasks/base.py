@@ -10,16 +10,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pointcarlo._device import Device
-from pointcarlo._progress import Progress, log
-from pointcarlo.checkpoint import Model
-from pointcarlo.checkpoint.config import Config
-from pointcarlo.checkpoint.inputs import InputField
-from pointcarlo.datasets.batch import IGNORED, Batch
-from pointcarlo.datasets.entry import Entry
-from pointcarlo.datasets.source import field_names
-from pointcarlo.io._fields import common_name
-from pointcarlo.models._registry import check_arguments, is_built_in, network_class, parameters_of
+from pointcarlo.catalogue.entry import Entry
+from pointcarlo.catalogue.source import field_names
+from pointcarlo.device import Device
+from pointcarlo.io.fields import common_name
+from pointcarlo.model_file import Model
+from pointcarlo.model_file.config import Config
+from pointcarlo.model_file.inputs import InputField
+from pointcarlo.models.batch import IGNORED, Batch
+from pointcarlo.models.registry import check_arguments, is_built_in, network_class, parameters_of
+from pointcarlo.progress import Progress, log
 from pointcarlo.tasks import TASKS, task_named
 from pointcarlo.tasks.options import OPTIONS, Options, checked
 from pointcarlo.tasks.prediction import EVERY_TASK_TAKES, Predictor, Request

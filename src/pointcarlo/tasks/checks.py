@@ -11,7 +11,7 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any, NamedTuple
 
-from pointcarlo._classes import parse_codes, parse_merges, parse_sets
+from pointcarlo.classes import parse_codes, parse_merges, parse_sets
 
 
 class UnfitError(Exception):
@@ -98,13 +98,13 @@ def _path(value: Any) -> str:
 
 
 def _model(value: Any) -> str:
-    from pointcarlo.checkpoint.model import shipped_file
+    from pointcarlo.model_file.model import shipped_file
 
     return value if shipped_file(value) else _path(value)
 
 
 def _units(value: Any) -> str:
-    from pointcarlo.io._units import parse_units
+    from pointcarlo.io.units import parse_units
 
     parse_units(text := ",".join(_names(value)).lower())
     return text

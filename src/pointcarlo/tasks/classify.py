@@ -7,15 +7,15 @@ from typing import Any, ClassVar
 import numpy as np
 from torch import Tensor
 
-from pointcarlo.checkpoint import Model
-from pointcarlo.checkpoint.config import Config
-from pointcarlo.datasets.entry import Entry
-from pointcarlo.datasets.source import Source
-from pointcarlo.evaluation.scores import Scores, Tally
+from pointcarlo.catalogue.entry import Entry
+from pointcarlo.catalogue.source import Source
+from pointcarlo.model_file import Model
+from pointcarlo.model_file.config import Config
 from pointcarlo.shapes.reader import Shape
 from pointcarlo.tasks.base import Metric, Plan, Table, percent
 from pointcarlo.tasks.options import CLASSES, SHAPES
 from pointcarlo.tasks.prediction import Prediction, Request
+from pointcarlo.tasks.scores import Scores, Tally
 from pointcarlo.tasks.shape_task import ShapePredictor, ShapeTask
 
 

@@ -9,11 +9,11 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from pointcarlo.checkpoint import Model
-from pointcarlo.checkpoint.config import Config
-from pointcarlo.datasets.entry import Entry
-from pointcarlo.datasets.source import Source
-from pointcarlo.io._fields import NORMALS
+from pointcarlo.catalogue.entry import Entry
+from pointcarlo.catalogue.source import Source
+from pointcarlo.io.fields import NORMALS
+from pointcarlo.model_file import Model
+from pointcarlo.model_file.config import Config
 from pointcarlo.shapes.reader import Shape, at_points_of
 from pointcarlo.tasks.base import Loss, Metric, TrainingData, weighted_mean
 from pointcarlo.tasks.options import SHAPES

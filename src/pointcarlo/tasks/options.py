@@ -105,7 +105,7 @@ class Options:
         scope=SCENE_CLASSES,
     )
     augment: list[str] | None = _option(
-        kind.choices("scenes.augment:ALL_KINDS", "none"),
+        kind.choices("training.augment:ALL_KINDS", "none"),
         "Scenes: kinds of augmentation, as turn,jitter, or none. Default: by the data.",
         scope=SCENES,
     )

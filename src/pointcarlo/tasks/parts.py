@@ -9,18 +9,18 @@ from typing import Any, ClassVar
 import numpy as np
 from torch import Tensor
 
-from pointcarlo._classes import UNLABELLED
-from pointcarlo.checkpoint import Model
-from pointcarlo.checkpoint.config import Config
-from pointcarlo.datasets.batch import IGNORED
-from pointcarlo.datasets.catalogue import folders_above
-from pointcarlo.datasets.entry import Entry
-from pointcarlo.datasets.source import Source
-from pointcarlo.evaluation.scores import NOTHING_TO_SCORE, Scores, Tally
+from pointcarlo.catalogue.entry import Entry
+from pointcarlo.catalogue.source import Source
+from pointcarlo.catalogue.splits import folders_above
+from pointcarlo.classes import UNLABELLED
+from pointcarlo.model_file import Model
+from pointcarlo.model_file.config import Config
+from pointcarlo.models.batch import IGNORED
 from pointcarlo.shapes.reader import Shape, at_points_of
 from pointcarlo.tasks.base import Metric, Plan, Table, percent
 from pointcarlo.tasks.options import CLASSES, LABELS, POINT_CLASSES, SHAPES
 from pointcarlo.tasks.prediction import Prediction, Request
+from pointcarlo.tasks.scores import NOTHING_TO_SCORE, Scores, Tally
 from pointcarlo.tasks.shape_task import ShapePredictor, ShapeTask
 
 _MAX_PARTS = 4096

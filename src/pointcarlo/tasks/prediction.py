@@ -11,12 +11,12 @@ from typing import Any, Self
 
 import numpy as np
 
-from pointcarlo import _checks as check
-from pointcarlo._classes import Sets
-from pointcarlo._device import Device
-from pointcarlo._progress import Progress
-from pointcarlo.checkpoint import Model
-from pointcarlo.datasets.source import Columns
+from pointcarlo import checks as check
+from pointcarlo.catalogue.source import Columns
+from pointcarlo.classes import Sets
+from pointcarlo.device import Device
+from pointcarlo.model_file import Model
+from pointcarlo.progress import Progress
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -11,13 +11,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pointcarlo._progress import Progress
-from pointcarlo.checkpoint import Model
-from pointcarlo.checkpoint.config import Config
-from pointcarlo.datasets.entry import Entry
-from pointcarlo.scenes.augment import SIMULATIONS
-from pointcarlo.scenes.scene import Scene
-from pointcarlo.scenes.survey import Site
+from pointcarlo.catalogue.entry import Entry
+from pointcarlo.model_file import Model
+from pointcarlo.model_file.config import Config
+from pointcarlo.progress import Progress
+from pointcarlo.survey.files import Site
+from pointcarlo.survey.scene import Scene
 from pointcarlo.tasks.base import (
     CONSTANT,
     Loss,
@@ -31,6 +30,7 @@ from pointcarlo.tasks.options import LABELS, SCENES
 from pointcarlo.tasks.prediction import OnRows, Prediction, Request
 from pointcarlo.tasks.scene_predictor import ScenePredictor
 from pointcarlo.tasks.scene_task import SceneData, SceneTask
+from pointcarlo.training.augment import SIMULATIONS
 
 # The others change lengths, the terrain or what the sensor saw, on which a value may depend.
 _HARMLESS_KINDS = ("thinning", "turn", "jitter", "missing-fields")

@@ -10,14 +10,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pointcarlo._device import Device
-from pointcarlo._progress import Progress, log
-from pointcarlo.checkpoint import Model
-from pointcarlo.datasets.entry import Entry
-from pointcarlo.scenes.airborne import unlike_airborne
-from pointcarlo.scenes.groups import Group, Groups
-from pointcarlo.scenes.runner import Labelled, SceneRunner
-from pointcarlo.scenes.survey import Site
+from pointcarlo.catalogue.entry import Entry
+from pointcarlo.device import Device
+from pointcarlo.model_file import Model
+from pointcarlo.pipeline.runner import Labelled, SceneRunner
+from pointcarlo.progress import Progress, log
+from pointcarlo.survey.airborne import unlike_airborne
+from pointcarlo.survey.files import Site
+from pointcarlo.survey.groups import Group, Groups
 from pointcarlo.tasks.prediction import OnRows, Prediction, Predictor, Request
 from pointcarlo.tasks.scene_task import SceneTask
 

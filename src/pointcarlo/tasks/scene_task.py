@@ -13,33 +13,33 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pointcarlo._device import Device
-from pointcarlo._progress import Progress, log, log_notes, share_of
-from pointcarlo._threads import map_ahead
-from pointcarlo.checkpoint import Model
-from pointcarlo.checkpoint.config import Config, SceneSetup
-from pointcarlo.checkpoint.inputs import Inputs
-from pointcarlo.checkpoint.model import outline
-from pointcarlo.datasets.batch import Batch
-from pointcarlo.datasets.entry import Entry
-from pointcarlo.datasets.loader import load
-from pointcarlo.datasets.source import label_fields
-from pointcarlo.models._registry import parameters_of
-from pointcarlo.models._unet import WITHIN_RADIUS, UNet
-from pointcarlo.scenes.augment import THINNING, augment
-from pointcarlo.scenes.augment.context import Context
-from pointcarlo.scenes.crops import CropBatches
-from pointcarlo.scenes.reader import RETURNS, Reading, SceneReader
-from pointcarlo.scenes.runner import SceneRunner, check_tile_size
-from pointcarlo.scenes.scene import Scene
-from pointcarlo.scenes.spacing import check_unit, measure_spacing, proposed_spacing
-from pointcarlo.scenes.split import hold_out_areas, validation_scenes
-from pointcarlo.scenes.store import Store, StoredScene, sample_of
-from pointcarlo.scenes.survey import Survey
+from pointcarlo.catalogue.entry import Entry
+from pointcarlo.catalogue.source import label_fields
+from pointcarlo.device import Device
+from pointcarlo.model_file import Model
+from pointcarlo.model_file.config import Config, SceneSetup
+from pointcarlo.model_file.inputs import Inputs
+from pointcarlo.model_file.model import outline
+from pointcarlo.models.batch import Batch
+from pointcarlo.models.registry import parameters_of
+from pointcarlo.models.unet import WITHIN_RADIUS, UNet
+from pointcarlo.pipeline.runner import SceneRunner, check_tile_size
+from pointcarlo.progress import Progress, log, log_notes, share_of
 from pointcarlo.shapes.protocols import sampled_entry
+from pointcarlo.survey.files import Survey
+from pointcarlo.survey.reader import RETURNS, Reading, SceneReader
+from pointcarlo.survey.scene import Scene
+from pointcarlo.survey.spacing import check_unit, measure_spacing, proposed_spacing
+from pointcarlo.survey.store import Store, StoredScene, sample_of
 from pointcarlo.tasks.base import AnyScores, Plan, Task, check_not_input, scaled_fields
 from pointcarlo.tasks.options import Options
 from pointcarlo.tasks.prediction import Request
+from pointcarlo.threads import map_ahead
+from pointcarlo.training.augment import THINNING, augment
+from pointcarlo.training.augment.context import Context
+from pointcarlo.training.crops import CropBatches
+from pointcarlo.training.loader import load
+from pointcarlo.training.split import hold_out_areas, validation_scenes
 
 _LEVELS = 4
 # Lengths in spacings of the finest level.

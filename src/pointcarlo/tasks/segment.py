@@ -10,17 +10,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pointcarlo._classes import BUILDING, GROUND, LABEL_FIELDS, UNLABELLED, Relabelling
-from pointcarlo._progress import log
-from pointcarlo.checkpoint import Model
-from pointcarlo.checkpoint.config import Config
-from pointcarlo.datasets.batch import IGNORED
-from pointcarlo.datasets.entry import Entry
-from pointcarlo.evaluation.scores import Scores, Tally
-from pointcarlo.scenes.augment import DEEP_KINDS, KINDS, OWN_CLASSES, SIMULATIONS
-from pointcarlo.scenes.evidence import Evidence, examine
-from pointcarlo.scenes.reader import Reading
-from pointcarlo.scenes.scene import NO_LABEL, Scene
+from pointcarlo.catalogue.entry import Entry
+from pointcarlo.classes import BUILDING, GROUND, LABEL_FIELDS, UNLABELLED, Relabelling
+from pointcarlo.model_file import Model
+from pointcarlo.model_file.config import Config
+from pointcarlo.models.batch import IGNORED
+from pointcarlo.progress import log
+from pointcarlo.survey.reader import Reading
+from pointcarlo.survey.scene import NO_LABEL, Scene
 from pointcarlo.tasks import options as scope
 from pointcarlo.tasks import scene_task
 from pointcarlo.tasks.base import (
@@ -35,7 +32,10 @@ from pointcarlo.tasks.base import (
 )
 from pointcarlo.tasks.prediction import Request
 from pointcarlo.tasks.scene_task import SceneTask, is_deep
+from pointcarlo.tasks.scores import Scores, Tally
 from pointcarlo.tasks.segment_predictor import SegmentPredictor, best_classes
+from pointcarlo.training.augment import DEEP_KINDS, KINDS, OWN_CLASSES, SIMULATIONS
+from pointcarlo.training.evidence import Evidence, examine
 
 _MAX_CLASSES = 256
 _OUTDOOR_KINDS = ("terrain", "sensors", "canopy", "strips", "rough", "strays", *SIMULATIONS)

@@ -7,18 +7,18 @@ from dataclasses import replace
 import numpy as np
 from torch import Tensor
 
-from pointcarlo._classes import GROUND, LABEL_FIELDS
-from pointcarlo._progress import Progress, log, silent
-from pointcarlo._threads import map_ahead
-from pointcarlo.checkpoint import Model
-from pointcarlo.datasets.entry import Entry
-from pointcarlo.scenes import heights
-from pointcarlo.scenes.runner import Labelled
-from pointcarlo.scenes.scene import WITHHELD
-from pointcarlo.scenes.survey import Site
+from pointcarlo.catalogue.entry import Entry
+from pointcarlo.classes import GROUND, LABEL_FIELDS
+from pointcarlo.model_file import Model
+from pointcarlo.pipeline import heights
+from pointcarlo.pipeline.runner import Labelled
+from pointcarlo.progress import Progress, log, silent
+from pointcarlo.survey.files import Site
+from pointcarlo.survey.scene import WITHHELD
 from pointcarlo.tasks.prediction import OnRows, Prediction, Request
 from pointcarlo.tasks.scene_predictor import Opened, ScenePredictor
 from pointcarlo.tasks.scene_task import SceneTask
+from pointcarlo.threads import map_ahead
 
 _VEGETATION = (3, 4, 5)
 # Noise and, from 64 upwards, a producer's own artefacts.

@@ -12,18 +12,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pointcarlo._device import Device
-from pointcarlo._progress import Progress, silent
-from pointcarlo.checkpoint import Model
-from pointcarlo.checkpoint.config import Config, ShapeSetup
-from pointcarlo.checkpoint.inputs import Inputs
-from pointcarlo.datasets.batch import IGNORED, Batch
-from pointcarlo.datasets.catalogue import hold_out_shapes
-from pointcarlo.datasets.entry import Entry
-from pointcarlo.datasets.source import Source, field_names, label_fields
+from pointcarlo.catalogue.entry import Entry
+from pointcarlo.catalogue.source import Source, field_names, label_fields
+from pointcarlo.catalogue.splits import hold_out_shapes
+from pointcarlo.device import Device
 from pointcarlo.io import FileError
-from pointcarlo.io._fields import AXES, NORMALS
-from pointcarlo.models._embeddings import WithEmbeddings
+from pointcarlo.io.fields import AXES, NORMALS
+from pointcarlo.model_file import Model
+from pointcarlo.model_file.config import Config, ShapeSetup
+from pointcarlo.model_file.inputs import Inputs
+from pointcarlo.models.batch import IGNORED, Batch
+from pointcarlo.models.embeddings import WithEmbeddings
+from pointcarlo.progress import Progress, silent
 from pointcarlo.shapes.batches import Augmentation, ShapeBatches
 from pointcarlo.shapes.protocols import NEED_NORMALS, surviving_rows
 from pointcarlo.shapes.reader import SPARE_POINTS, Shape, ShapeReader, at_points_of

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from pointcarlo.io._crs import parse_crs
-from pointcarlo.io._errors import FormatError
-from pointcarlo.io._fields import (
+from pointcarlo.io.crs import parse_crs
+from pointcarlo.io.errors import FormatError
+from pointcarlo.io.fields import (
     AXES,
     COLOURS,
     NORMALS,
@@ -14,8 +14,8 @@ from pointcarlo.io._fields import (
     scan_from_columns,
     unused_name,
 )
-from pointcarlo.io._limits import check_size
-from pointcarlo.io._scan import Scan
+from pointcarlo.io.limits import check_size
+from pointcarlo.io.scan import Scan
 
 _TABLE_NAMES = ("points", "xyz", "pos", "positions", "coord", "coords", "vertices", "data")
 _TRIPLES = dict.fromkeys(("normal", "normals"), NORMALS) | dict.fromkeys(

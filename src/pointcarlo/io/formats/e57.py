@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from pointcarlo.io._crs import parse_crs
-from pointcarlo.io._errors import FormatError, import_extra
-from pointcarlo.io._fields import NORMALS, common_fields, common_name, fits, unused_name
-from pointcarlo.io._limits import check_claim, check_size
-from pointcarlo.io._scan import Scan
+from pointcarlo.io.crs import parse_crs
+from pointcarlo.io.errors import FormatError, import_extra
+from pointcarlo.io.fields import NORMALS, common_fields, common_name, fits, unused_name
+from pointcarlo.io.limits import check_claim, check_size
+from pointcarlo.io.scan import Scan
 
 pye57 = import_extra("pye57", "e57")
 libe57 = pye57.libe57

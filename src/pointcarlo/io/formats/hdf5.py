@@ -4,10 +4,10 @@ import math
 from pathlib import Path
 from typing import Any
 
-from pointcarlo.io._errors import FormatError, import_extra
-from pointcarlo.io._limits import check_claim, check_size
-from pointcarlo.io._scan import Scan
+from pointcarlo.io.errors import FormatError, import_extra
 from pointcarlo.io.formats.arrays import scan_from_arrays
+from pointcarlo.io.limits import check_claim, check_size
+from pointcarlo.io.scan import Scan
 
 
 def read(path: Path, columns: list[str] | None) -> Scan:

@@ -4,10 +4,10 @@ from pathlib import Path
 
 import numpy as np
 
-from pointcarlo.io._errors import FormatError
-from pointcarlo.io._fields import AXES, SKIPPED, scan_from_columns
-from pointcarlo.io._limits import check_size
-from pointcarlo.io._scan import Scan
+from pointcarlo.io.errors import FormatError
+from pointcarlo.io.fields import AXES, SKIPPED, scan_from_columns
+from pointcarlo.io.limits import check_size
+from pointcarlo.io.scan import Scan
 
 _OTHER_LAYOUT = "for another layout, name each value with --columns"
 

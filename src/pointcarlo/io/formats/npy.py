@@ -7,10 +7,10 @@ from typing import IO
 import numpy as np
 from numpy.lib import format as npy
 
-from pointcarlo.io._errors import FormatError
-from pointcarlo.io._limits import check_claim, check_size
-from pointcarlo.io._scan import Scan
+from pointcarlo.io.errors import FormatError
 from pointcarlo.io.formats.arrays import scan_from_arrays
+from pointcarlo.io.limits import check_claim, check_size
+from pointcarlo.io.scan import Scan
 
 
 def read(path: Path, columns: list[str] | None) -> Scan:

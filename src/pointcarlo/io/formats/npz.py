@@ -6,11 +6,11 @@ from zipfile import ZipFile
 import numpy as np
 from numpy.lib import format as npy
 
-from pointcarlo.io._fields import spelled, unused_name
-from pointcarlo.io._limits import check_claim, check_size
-from pointcarlo.io._scan import Scan
+from pointcarlo.io.fields import spelled, unused_name
 from pointcarlo.io.formats.arrays import scan_from_arrays
 from pointcarlo.io.formats.npy import read_array
+from pointcarlo.io.limits import check_claim, check_size
+from pointcarlo.io.scan import Scan
 
 _DEFLATE_BEST_RATIO = 1032
 _OWN_NAMES = ("points", "faces", "crs")

@@ -6,12 +6,12 @@ trimesh's loader regroups vertices by material and texture, and labels need the 
 from collections.abc import Iterator
 from pathlib import Path
 
-from pointcarlo.io._errors import FormatError
-from pointcarlo.io._fields import AXES, COLOURS, NORMALS, scan_from_columns
-from pointcarlo.io._limits import check_size
-from pointcarlo.io._scan import Scan
+from pointcarlo.io.errors import FormatError
+from pointcarlo.io.fields import AXES, COLOURS, NORMALS, scan_from_columns
 from pointcarlo.io.formats.polygons import triangles
 from pointcarlo.io.formats.rows import Line, content_lines, read_rows
+from pointcarlo.io.limits import check_size
+from pointcarlo.io.scan import Scan
 
 _VERTEX_COLUMNS = {3: AXES, 4: (*AXES, "w"), 6: (*AXES, *COLOURS), 7: (*AXES, *COLOURS, "alpha")}
 

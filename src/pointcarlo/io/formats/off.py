@@ -7,12 +7,12 @@ import re
 from itertools import chain, islice
 from pathlib import Path
 
-from pointcarlo.io._errors import FormatError
-from pointcarlo.io._fields import AXES, COLOURS, NORMALS, column_names, scan_from_columns
-from pointcarlo.io._limits import check_claim, check_size
-from pointcarlo.io._scan import Scan
+from pointcarlo.io.errors import FormatError
+from pointcarlo.io.fields import AXES, COLOURS, NORMALS, column_names, scan_from_columns
 from pointcarlo.io.formats.polygons import counted_polygons, triangles
 from pointcarlo.io.formats.rows import content_lines, read_rows
+from pointcarlo.io.limits import check_claim, check_size
+from pointcarlo.io.scan import Scan
 
 
 def read(path: Path) -> Scan:

@@ -8,11 +8,11 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from pointcarlo.io._errors import FormatError, import_extra
-from pointcarlo.io._fields import SKIPPED, check_axes, common_names, scan_from_columns
-from pointcarlo.io._limits import check_claim, check_size
-from pointcarlo.io._scan import Scan
+from pointcarlo.io.errors import FormatError, import_extra
+from pointcarlo.io.fields import SKIPPED, check_axes, common_names, scan_from_columns
 from pointcarlo.io.formats.rows import content_lines, header_lines, read_rows, typed_columns
+from pointcarlo.io.limits import check_claim, check_size
+from pointcarlo.io.scan import Scan
 
 _LZF_BEST_RATIO = 88
 

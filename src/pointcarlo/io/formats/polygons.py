@@ -5,9 +5,9 @@ from itertools import islice
 
 import numpy as np
 
-from pointcarlo.io._errors import FormatError
-from pointcarlo.io._limits import check_claim
+from pointcarlo.io.errors import FormatError
 from pointcarlo.io.formats.rows import Line
+from pointcarlo.io.limits import check_claim
 
 Polygons = np.ndarray | Sequence[Sequence[int]]
 

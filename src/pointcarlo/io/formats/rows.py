@@ -7,9 +7,9 @@ from typing import BinaryIO
 
 import numpy as np
 
-from pointcarlo.io._errors import FormatError
-from pointcarlo.io._fields import AXES, common_name, fits
-from pointcarlo.io._limits import MAX_HEADER_BYTES, MAX_TEXT_LINE, check_claim, line_too_long
+from pointcarlo.io.errors import FormatError
+from pointcarlo.io.fields import AXES, common_name, fits
+from pointcarlo.io.limits import MAX_HEADER_BYTES, MAX_TEXT_LINE, check_claim, line_too_long
 
 Line = tuple[int, str]
 _ROWS_PER_BLOCK = 50_000

@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 from trimesh.exchange.stl import load_stl_ascii, load_stl_binary
 
-from pointcarlo.io._errors import FormatError
-from pointcarlo.io._limits import check_claim, check_size
-from pointcarlo.io._scan import Scan
+from pointcarlo.io.errors import FormatError
+from pointcarlo.io.limits import check_claim, check_size
+from pointcarlo.io.scan import Scan
 
 _HEADER_BYTES, _TRIANGLE_BYTES = 84, 50
 

@@ -1,8 +1,8 @@
 import torch
 from torch import Tensor
 
-from pointcarlo import _checks as check
-from pointcarlo._interop import Array, as_tensor
+from pointcarlo import checks as check
+from pointcarlo.interop import Array, as_tensor
 from pointcarlo.ops.aggregation.operation import Aggregation
 from pointcarlo.ops.ragged.api import check_reduction, summing_type
 from pointcarlo.ops.runtime.registration import register

@@ -4,8 +4,8 @@ import numbers
 import torch
 from torch import Tensor
 
-from pointcarlo import _checks as check
-from pointcarlo._interop import Array
+from pointcarlo import checks as check
+from pointcarlo.interop import Array
 from pointcarlo.ops.aggregation.api import as_precise_as, checked_floats
 from pointcarlo.ops.attention.operation import Attention
 from pointcarlo.ops.ragged.api import summing_type

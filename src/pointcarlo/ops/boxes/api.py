@@ -1,8 +1,8 @@
 import torch
 from torch import Tensor
 
-from pointcarlo import _checks as check
-from pointcarlo._interop import Array
+from pointcarlo import checks as check
+from pointcarlo.interop import Array
 from pointcarlo.ops.runtime.dispatch import kernels
 from pointcarlo.ops.runtime.library import flat_clouds, operator
 from pointcarlo.structures import Clouds, as_clouds

@@ -6,7 +6,7 @@ import torch
 import triton.language as tl
 from torch import Tensor
 
-from pointcarlo._checks import SHORTEST_LENGTH
+from pointcarlo.checks import SHORTEST_LENGTH
 from pointcarlo.ops.runtime.gpu import ceil_div, kernel, load_point
 
 _BLOCK = 256

@@ -6,7 +6,7 @@ from types import ModuleType
 import torch
 from torch import Tensor
 
-from pointcarlo import _checks as check
+from pointcarlo import checks as check
 from pointcarlo.ops.conv.rows import LONGEST_ROW, PIECE, Rows
 from pointcarlo.ops.ragged.api import sum_rows, summing_type
 from pointcarlo.ops.runtime import dispatch

@@ -3,7 +3,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from pointcarlo import _checks as check
+from pointcarlo import checks as check
 from pointcarlo.ops.conv.rows import Rows, pair_offsets, rows_of
 from pointcarlo.ops.ragged.api import repeat_rows, sum_rows
 from pointcarlo.ops.runtime.dispatch import kernels

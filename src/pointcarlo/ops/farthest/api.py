@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pointcarlo import _checks as check
-from pointcarlo._interop import Array
+from pointcarlo import checks as check
+from pointcarlo.interop import Array
 from pointcarlo.ops.curve.api import sort_by_cloud
 from pointcarlo.ops.poisson.priority import mix_seed
 from pointcarlo.ops.runtime.dispatch import kernels

@@ -1,8 +1,8 @@
 import torch
 from torch import Tensor
 
-from pointcarlo import _checks as check
-from pointcarlo._interop import Array
+from pointcarlo import checks as check
+from pointcarlo.interop import Array
 from pointcarlo.ops.conv.rows import splits_of
 from pointcarlo.ops.grid.layout import FARTHEST_CELL, KEY_BITS, Layout, SortedPoints
 from pointcarlo.ops.grid.scale import LengthScale

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pointcarlo import _checks as check
+from pointcarlo import checks as check
 from pointcarlo.ops.boxes.api import measure
 from pointcarlo.ops.grid.layout import SEARCH_MARGIN, Layout, axis_bits, even_bits, fit_bits
 from pointcarlo.ops.runtime import padding, transforms

@@ -4,8 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pointcarlo import _checks as check
-from pointcarlo._interop import Array
+from pointcarlo import checks as check
+from pointcarlo.interop import Array
 from pointcarlo.ops.conv.rows import splits_of
 from pointcarlo.ops.curve.api import cloud_splits, sort_along_curve, sort_by_cloud
 from pointcarlo.ops.grid.scale import LengthScale

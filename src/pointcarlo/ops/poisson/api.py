@@ -1,8 +1,8 @@
 import torch
 from torch import Tensor
 
-from pointcarlo import _checks as check
-from pointcarlo._interop import Array, as_tensor
+from pointcarlo import checks as check
+from pointcarlo.interop import Array, as_tensor
 from pointcarlo.ops.grid.api import sort_points
 from pointcarlo.ops.grid.layout import SortedPoints
 from pointcarlo.ops.grid.scale import LengthScale

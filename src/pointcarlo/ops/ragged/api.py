@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pointcarlo import _checks as check
-from pointcarlo._interop import Array, as_tensor
+from pointcarlo import checks as check
+from pointcarlo.interop import Array, as_tensor
 from pointcarlo.ops.conv.rows import LONGEST_ROW, PIECE, cut_long_rows
 from pointcarlo.ops.runtime import transforms
 from pointcarlo.ops.runtime.dispatch import kernels

@@ -1,11 +1,11 @@
 import torch
 from torch import Tensor
 
-from pointcarlo import _checks
+from pointcarlo import checks
 from pointcarlo.ops.conv.rows import row_of_each
 from pointcarlo.ops.ragged.api import summing_type
 
-summarise_splits = _checks.summarise_splits
+summarise_splits = checks.summarise_splits
 
 
 def sum_rows(values: Tensor, splits: Tensor, dtype: torch.dtype) -> Tensor:

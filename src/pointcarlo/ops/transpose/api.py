@@ -1,7 +1,7 @@
 import torch
 from torch import Tensor
 
-from pointcarlo import _checks as check
+from pointcarlo import checks as check
 from pointcarlo.ops.conv.rows import Rows, radius_of_rows, rows_of, tightened
 from pointcarlo.ops.runtime.dispatch import kernels
 from pointcarlo.ops.runtime.library import flat_neighbors, operator, whole_neighbors

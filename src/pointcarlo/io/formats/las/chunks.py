@@ -6,13 +6,13 @@ from pathlib import Path
 import laspy
 import numpy as np
 
-from pointcarlo._threads import map_ahead
-from pointcarlo.io._fields import AXES, COLOURS, common_fields, common_names
-from pointcarlo.io._limits import check_count
-from pointcarlo.io._scan import Scan
+from pointcarlo.io.fields import AXES, COLOURS, common_fields, common_names
 from pointcarlo.io.formats.las.crs import read_crs
 from pointcarlo.io.formats.las.source import LasSource, open_las, stored_values
 from pointcarlo.io.formats.las.unpacked import find
+from pointcarlo.io.limits import check_count
+from pointcarlo.io.scan import Scan
+from pointcarlo.threads import map_ahead
 
 _POINTS_THAT_TEST_THE_HEADER = 1000
 

@@ -17,8 +17,8 @@ from typing import Any
 
 import lazrs
 
-from pointcarlo._threads import usable_cores
 from pointcarlo.io.formats.las import coder
+from pointcarlo.threads import usable_cores
 
 # With fewer points, starting the processes costs more than they save.
 _FEWEST_POINTS = 1_000_000

@@ -11,10 +11,10 @@ from typing import Any, BinaryIO, NamedTuple
 
 import lazrs
 
-from pointcarlo.io._errors import FormatError
-from pointcarlo.io._limits import check_claim
+from pointcarlo.io.errors import FormatError
 from pointcarlo.io.formats.las.coder import Chunk
 from pointcarlo.io.formats.las.layout import LASZIP, Layout, read_range
+from pointcarlo.io.limits import check_claim
 
 _UNCHUNKED = 1
 _LARGEST_CHUNK = 2**32 - 2

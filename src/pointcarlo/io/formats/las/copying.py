@@ -12,7 +12,7 @@ import laspy
 import lazrs
 import numpy as np
 
-from pointcarlo.io._errors import FormatError
+from pointcarlo.io.errors import FormatError
 from pointcarlo.io.formats.las.coders import are_worthwhile
 from pointcarlo.io.formats.las.compression import has_threads
 from pointcarlo.io.formats.las.header import COMPRESSED_BIT, RawHeader

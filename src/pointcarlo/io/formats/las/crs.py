@@ -7,7 +7,7 @@ import numpy as np
 from pyproj import CRS
 from pyproj.exceptions import CRSError
 
-from pointcarlo.io._crs import UNREADABLE, Parts, Unit, assumptions, crs_from_text, height_crs
+from pointcarlo.io.crs import UNREADABLE, Parts, Unit, assumptions, crs_from_text, height_crs
 from pointcarlo.io.formats.las.geotiff import DIRECTORY, DOUBLES, TEXTS, crs_from_keys
 from pointcarlo.io.formats.las.header import WKT_BIT
 from pointcarlo.io.formats.las.source import LasSource

@@ -3,7 +3,7 @@
 import numpy as np
 from laspy.point.dims import OLD_LASPY_NAMES, DimensionInfo
 
-from pointcarlo.io._fields import fits
+from pointcarlo.io.fields import fits
 
 # laspy takes these for something other than an extra dimension.
 RESERVED_NAMES = frozenset(

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import laspy
 import numpy as np
 
-from pointcarlo.io._errors import FormatError
-from pointcarlo.io._fields import fits, unused_name
-from pointcarlo.io._limits import check_size
+from pointcarlo.io.errors import FormatError
+from pointcarlo.io.fields import fits, unused_name
+from pointcarlo.io.limits import check_size
 
 MAX_NAME_BYTES = 31
 _DESCRIPTOR = struct.Struct("<2xBB32s156x")

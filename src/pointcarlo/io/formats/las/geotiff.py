@@ -24,7 +24,7 @@ from pyproj.crs.datum import CustomDatum, CustomEllipsoid
 from pyproj.database import get_units_map
 from pyproj.exceptions import CRSError
 
-from pointcarlo.io._crs import Parts, Unit, crs_from_text, height_crs, in_unit, local_crs
+from pointcarlo.io.crs import Parts, Unit, crs_from_text, height_crs, in_unit, local_crs
 
 Keys = dict[int, Any]
 

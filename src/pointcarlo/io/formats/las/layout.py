@@ -14,7 +14,7 @@ from typing import BinaryIO
 
 import numpy as np
 
-from pointcarlo.io._errors import FormatError
+from pointcarlo.io.errors import FormatError
 from pointcarlo.io.formats.las.header import COMPRESSED_BIT, FORMAT_BITS, HEADER_SIZES, RawHeader
 
 Key = tuple[bytes, int]

@@ -16,12 +16,12 @@ from typing import BinaryIO, NamedTuple
 import lazrs
 import numpy as np
 
-from pointcarlo._threads import ahead
-from pointcarlo.io._errors import FileError, FormatError
+from pointcarlo.io.errors import FileError, FormatError
 from pointcarlo.io.formats.las import coder, coders
 from pointcarlo.io.formats.las.coders import Coders
 from pointcarlo.io.formats.las.layout import read_range
 from pointcarlo.io.formats.las.source import LasSource, open_las
+from pointcarlo.threads import ahead
 
 DIFFERENT = "its points read back differently, so it was discarded; write .las instead"
 

@@ -5,11 +5,11 @@ from pathlib import Path
 import laspy
 import numpy as np
 
-from pointcarlo.io._fields import common_fields
-from pointcarlo.io._limits import check_size
-from pointcarlo.io._scan import Scan
+from pointcarlo.io.fields import common_fields
 from pointcarlo.io.formats.las.crs import read_crs
 from pointcarlo.io.formats.las.source import open_las, stored_values
+from pointcarlo.io.limits import check_size
+from pointcarlo.io.scan import Scan
 
 
 def read(path: Path) -> Scan:

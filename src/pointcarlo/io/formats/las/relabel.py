@@ -7,10 +7,9 @@ from pathlib import Path
 import laspy
 import numpy as np
 
-from pointcarlo.io._atomic import BeforeRename, replacing
-from pointcarlo.io._errors import FormatError, blaming
-from pointcarlo.io._fields import AXES, OutputField, WaitFor, common_name, common_names
-from pointcarlo.io._formats import COPC, suffix_of
+from pointcarlo.io.atomic import BeforeRename, replacing
+from pointcarlo.io.errors import FormatError, blaming
+from pointcarlo.io.fields import AXES, OutputField, WaitFor, common_name, common_names
 from pointcarlo.io.formats.las.copc import copc_points, write_copc
 from pointcarlo.io.formats.las.copying import Points, as_bytes, own_points, write_copy
 from pointcarlo.io.formats.las.dimensions import RESERVED_NAMES, holds
@@ -22,6 +21,7 @@ from pointcarlo.io.formats.las.extra_bytes import (
 )
 from pointcarlo.io.formats.las.header import WAVEFORM_FORMATS
 from pointcarlo.io.formats.las.source import LasSource, open_las, stored_values
+from pointcarlo.io.registry import COPC, suffix_of
 
 
 def check(path: Path | None, fields: Sequence[OutputField], destination: Path) -> list[str]:

@@ -10,17 +10,17 @@ import laspy
 import lazrs
 import numpy as np
 
-from pointcarlo._progress import log_notes
-from pointcarlo._threads import map_ahead
-from pointcarlo.io._errors import FormatError, blaming
-from pointcarlo.io._fields import COLOURS
-from pointcarlo.io._limits import check_claim
+from pointcarlo.io.errors import FormatError, blaming
+from pointcarlo.io.fields import COLOURS
 from pointcarlo.io.formats.las import unpacked
 from pointcarlo.io.formats.las.coders import CoderError
 from pointcarlo.io.formats.las.compression import choose_decoder
 from pointcarlo.io.formats.las.extra_bytes import describe_point
 from pointcarlo.io.formats.las.header import FORMAT_BITS
 from pointcarlo.io.formats.las.layout import EXTRA_BYTES, Key, Layout, read_layout
+from pointcarlo.io.limits import check_claim
+from pointcarlo.progress import log_notes
+from pointcarlo.threads import map_ahead
 
 CHUNK_BYTES = 1 << 27
 # LAZ is coded in chunks of 50,000 points, one to a thread: this leaves none of 16 threads idle.

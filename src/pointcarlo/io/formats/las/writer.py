@@ -5,9 +5,9 @@ from pathlib import Path
 import laspy
 import numpy as np
 
-from pointcarlo.io._crs import las_wkt
-from pointcarlo.io._errors import FormatError
-from pointcarlo.io._fields import (
+from pointcarlo.io.crs import las_wkt
+from pointcarlo.io.errors import FormatError
+from pointcarlo.io.fields import (
     COLOURS,
     common_fields,
     fits,
@@ -15,13 +15,13 @@ from pointcarlo.io._fields import (
     has_colour,
     unused_name,
 )
-from pointcarlo.io._formats import COPC
-from pointcarlo.io._scan import Scan
 from pointcarlo.io.formats.las.compression import has_threads
 from pointcarlo.io.formats.las.copc import copc_points, write_copc
 from pointcarlo.io.formats.las.dimensions import RESERVED_NAMES, holds
 from pointcarlo.io.formats.las.extra_bytes import MAX_EXTRA_FIELDS, MAX_NAME_BYTES
 from pointcarlo.io.formats.las.source import CHUNK_BYTES, open_las
+from pointcarlo.io.registry import COPC
+from pointcarlo.io.scan import Scan
 
 _LARGEST_STEP_COUNT = 2**31 - 2
 

@@ -5,8 +5,8 @@ from typing import Literal
 
 import numpy as np
 
-from pointcarlo.io._errors import FormatError
-from pointcarlo.io._limits import check_size
+from pointcarlo.io.errors import FormatError
+from pointcarlo.io.limits import check_size
 
 TYPES = {
     "char": "int8",

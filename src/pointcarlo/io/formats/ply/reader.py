@@ -7,14 +7,14 @@ from typing import BinaryIO
 
 import numpy as np
 
-from pointcarlo.io._crs import parse_crs
-from pointcarlo.io._errors import FormatError
-from pointcarlo.io._fields import AXES, check_axes, common_name, common_names, scan_from_columns
-from pointcarlo.io._limits import check_claim, check_size
-from pointcarlo.io._scan import Scan
+from pointcarlo.io.crs import parse_crs
+from pointcarlo.io.errors import FormatError
+from pointcarlo.io.fields import AXES, check_axes, common_name, common_names, scan_from_columns
 from pointcarlo.io.formats.ply.header import Element, parse_header
 from pointcarlo.io.formats.polygons import counted_polygons, triangles
 from pointcarlo.io.formats.rows import Line, content_lines, header_lines, read_rows, typed_columns
+from pointcarlo.io.limits import check_claim, check_size
+from pointcarlo.io.scan import Scan
 
 _CORNER_LISTS = ("vertex_indices", "vertex_index")
 _PLURALS = {"vertex": "points", "face": "faces"}

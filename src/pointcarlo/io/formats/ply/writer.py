@@ -5,9 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
-from pointcarlo.io._fields import AXES, colour_levels, fits, flat_columns, spelled, unused_name
-from pointcarlo.io._scan import Scan
+from pointcarlo.io.fields import AXES, colour_levels, fits, flat_columns, spelled, unused_name
 from pointcarlo.io.formats.ply.header import TYPES
+from pointcarlo.io.scan import Scan
 
 _TYPE_NAMES = {numpy_name: name for name, numpy_name in TYPES.items()}
 _ROWS_PER_BLOCK = 1 << 18

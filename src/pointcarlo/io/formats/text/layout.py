@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import pairwise
 
-from pointcarlo.io._errors import FormatError
-from pointcarlo.io._fields import (
+from pointcarlo.io.errors import FormatError
+from pointcarlo.io.fields import (
     AXES,
     COLOURS,
     SKIPPED,
@@ -16,7 +16,6 @@ from pointcarlo.io._fields import (
     common_name,
     common_names,
 )
-from pointcarlo.io._limits import check_size
 from pointcarlo.io.formats.text.cells import (
     SPACES,
     is_comment,
@@ -24,6 +23,7 @@ from pointcarlo.io.formats.text.cells import (
     split_line,
     without_remark,
 )
+from pointcarlo.io.limits import check_size
 
 Row = tuple[int, list[str]]
 

@@ -7,13 +7,13 @@ from pathlib import Path
 
 import numpy as np
 
-from pointcarlo.io._errors import FormatError
-from pointcarlo.io._fields import AXES, COLOURS, NORMALS, SKIPPED, fits, scan_from_columns
-from pointcarlo.io._limits import MAX_TEXT_LINE, check_size, line_too_long
-from pointcarlo.io._scan import Scan
+from pointcarlo.io.errors import FormatError
+from pointcarlo.io.fields import AXES, COLOURS, NORMALS, SKIPPED, fits, scan_from_columns
 from pointcarlo.io.formats.text.cells import is_blank, is_comment
 from pointcarlo.io.formats.text.layout import Layout, NoRowsError, find_layout
 from pointcarlo.io.formats.text.values import BlockParser, TextColumnsFound
+from pointcarlo.io.limits import MAX_TEXT_LINE, check_size, line_too_long
+from pointcarlo.io.scan import Scan
 
 _BLOCK_CHARACTERS = 1 << 20
 _SAMPLE_LINES = 200

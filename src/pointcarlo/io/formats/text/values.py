@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from pointcarlo.io._errors import FormatError
-from pointcarlo.io._fields import AXES, COLOURS, NORMALS, SKIPPED
+from pointcarlo.io.errors import FormatError
+from pointcarlo.io.fields import AXES, COLOURS, NORMALS, SKIPPED
 from pointcarlo.io.formats.text.cells import (
     SPACES,
     is_blank,

@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pointcarlo.io._fields import AXES, colour_levels, flat_columns, spelled
-from pointcarlo.io._scan import Scan
+from pointcarlo.io.fields import AXES, colour_levels, flat_columns, spelled
+from pointcarlo.io.scan import Scan
 
 _DELIMITERS = {".csv": ",", ".tsv": "\t"}
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")

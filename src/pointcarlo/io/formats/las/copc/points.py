@@ -3,11 +3,11 @@
 import laspy
 import numpy as np
 
-from pointcarlo.io._errors import FormatError
-from pointcarlo.io._limits import check_count
+from pointcarlo.io.errors import FormatError
 from pointcarlo.io.formats.las.copying import Points, as_bytes, own_points
 from pointcarlo.io.formats.las.header import TIME_OFFSET_BIT, WAVEFORM_FORMATS
 from pointcarlo.io.formats.las.source import LasSource
+from pointcarlo.io.limits import check_count
 
 _DEGREES_PER_STEP = 0.006
 

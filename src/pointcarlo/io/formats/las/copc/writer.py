@@ -10,7 +10,7 @@ import laspy
 import lazrs
 import numpy as np
 
-from pointcarlo.io._crs import Parts, crs_from_text, las_wkt
+from pointcarlo.io.crs import Parts, crs_from_text, las_wkt
 from pointcarlo.io.formats.las.copc.index import (
     HIERARCHY,
     INFO,

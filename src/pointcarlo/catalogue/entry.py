@@ -1,0 +1,78 @@
+"""One file of a data set, and what its place there says about it."""
+
+from collections.abc import Callable, Collection, Iterator, Mapping
+from pathlib import Path
+from types import MappingProxyType
+from typing import NamedTuple
+
+from pointcarlo import io
+from pointcarlo.catalogue.source import Columns, Source
+from pointcarlo.io.chunks import read_chunks, read_corners
+from pointcarlo.io.errors import blaming
+from pointcarlo.progress import log_notes
+
+TRAIN, VALIDATION, TEST = SPLITS = ("train", "validation", "test")
+SPLIT_OF_NAME = {"val": VALIDATION, "valid": VALIDATION, **{split: split for split in SPLITS}}
+
+
+class Layout(NamedTuple):
+    """What a published data set's files leave unsaid."""
+
+    columns: Columns = None
+    read: Callable[[Path], io.Scan] | None = None
+    class_names: Mapping[int, str] = MappingProxyType({})
+    spacing: float | None = None
+    indoors: bool = False
+
+
+class Entry(NamedTuple):
+    path: Path
+    category: str = ""
+    split: str | None = None
+    layout: Layout = Layout()
+    sidecars: tuple[Path, ...] = ()
+    """The further files that its labels or fields come from."""
+
+    def holding(self, scan: io.Scan) -> "Entry":
+        """With a scan in memory in place of the file's contents."""
+        return self._replace(layout=self.layout._replace(read=lambda _: scan))
+
+    def read(self, columns: Columns) -> io.Scan:
+        if self.layout.read:
+            return self.layout.read(self.path)
+        return io.read(self.path, columns=columns or self.layout.columns)
+
+    def open(self, columns: Columns) -> Source:
+        """The whole file, with its notes logged."""
+        source = Source(self.read(columns), str(self.path))
+        log_notes(self.path, [*source.scan.notes, *passed_over(int((~source.usable).sum()))])
+        return source
+
+    def chunks(self, fields: Collection[str], columns: Columns) -> Iterator[io.Scan]:
+        """The file in bounded chunks, where its format allows. The first has every field."""
+        if self.layout.read:
+            return iter([self.read(columns)])
+        return read_chunks(self.path, fields, columns or self.layout.columns)
+
+    def corners(self, columns: Columns) -> tuple[io.Scan, int]:
+        return read_corners(self.path, columns or self.layout.columns)
+
+
+def passed_over(count: int) -> list[str]:
+    return [f"{count:,} points have no finite position and are passed over"] if count else []
+
+
+def read_text(path: Path) -> str:
+    with blaming(path, "it is not UTF-8 text"):
+        return path.read_text(encoding="utf-8-sig")
+
+
+def read_lines(path: Path) -> list[str]:
+    """The lines that are not blank, stripped."""
+    return [line.strip() for line in read_text(path).splitlines() if line.strip()]
+
+
+def listed_file(path: Path, listing: Path) -> Path:
+    if not path.is_file():
+        raise io.FileError(listing, f"it lists {path}, which does not exist")
+    return path

@@ -1,0 +1,110 @@
+"""Which files a data set has, and which of them are for training, validation and testing."""
+
+import os
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from pointcarlo.catalogue.entry import SPLIT_OF_NAME, SPLITS, TEST, TRAIN, VALIDATION, Entry
+from pointcarlo.catalogue.scannet import scannet_entries
+from pointcarlo.catalogue.shape_sets import modelnet_entries, shapenet_entries
+from pointcarlo.catalogue.source import Paths
+from pointcarlo.io.discover import point_files
+from pointcarlo.io.errors import PathName
+from pointcarlo.progress import log
+from pointcarlo.records import is_output
+
+_HELD_OUT_SHARE = 0.1
+
+
+def listed_paths(paths: Paths) -> list[Path]:
+    return [Path(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
+
+
+def input_files(path: Path) -> list[Path]:
+    """The point files that a path stands for, without labelled copies of them in subfolders."""
+    files = point_files(path)
+    outputs = {file for file in files if path in file.parent.parents and is_output(file)}
+    originals = {file.stem for file in files if file not in outputs}
+    if copies := {file for file in outputs if file.stem in originals}:
+        log.info("%s: %d outputs of earlier runs in its subfolders are left out", path, len(copies))
+    return [file for file in files if file not in copies]
+
+
+def entries_in(paths: Paths) -> list[Entry]:
+    """The files that files and folders stand for, each once."""
+    found = {e.path.resolve(): e for path in listed_paths(paths) for e in _entries(path)}
+    if not found:
+        raise ValueError("no files were given, or the data set's lists name none")
+    return list(found.values())
+
+
+def folders_above(path: PathName) -> list[str]:
+    """The names of the folders round a file, nearest first, without `train` and its like."""
+    parents = Path(os.path.abspath(path)).parents  # noqa: PTH100 (resolve() would follow links)
+    return [folder.name for folder in parents if folder.name.lower() not in SPLIT_OF_NAME]
+
+
+def _entries(path: Path) -> list[Entry]:
+    for published in (modelnet_entries, shapenet_entries, scannet_entries):
+        if path.is_dir() and (entries := published(path)) is not None:
+            return entries
+    return [_placed(file, file.relative_to(path).parts[:-1]) for file in input_files(path)]
+
+
+def _placed(file: Path, folders: Sequence[str]) -> Entry:
+    splits = [SPLIT_OF_NAME[name.lower()] for name in folders if name.lower() in SPLIT_OF_NAME]
+    others = [name for name in folders if name.lower() not in SPLIT_OF_NAME]
+    return Entry(file, (others or folders_above(file))[0], splits[0] if splits else None)
+
+
+def entries_to_train_on(data: Paths, validation: Paths | None) -> tuple[list[Entry], list[Entry]]:
+    """Training and validation files. The test split is in neither."""
+    entries = entries_in(data)
+    if tests := sum(entry.split == TEST for entry in entries):
+        log.info(f"the {tests:,} files of the test split are left for `evaluate`")
+    if validation is None:
+        held_out = [entry for entry in entries if entry.split == VALIDATION]
+    else:
+        held_out = entries_in(validation)
+    taken = {entry.path.resolve() for entry in held_out}
+    training = [e for e in entries if e.split in (TRAIN, None) and e.path.resolve() not in taken]
+    if not training:
+        raise ValueError("every file is for validation or testing, so none is left to train on")
+    return training, held_out
+
+
+def entries_to_score(data: Paths, split: str | None) -> list[Entry]:
+    """By default the test split, else the validation split, else every file."""
+    if split not in (*SPLITS, "all", None):
+        raise ValueError(f"split must be one of {', '.join(SPLITS)} and all, not {split!r}")
+    entries = entries_in(data)
+    present = {entry.split for entry in entries}
+    split = split or next((name for name in (TEST, VALIDATION) if name in present), "all")
+    if split == "all":
+        return entries
+    if split not in present:
+        raise ValueError(f"the data has no {split} split; --split all scores every file")
+    chosen = [entry for entry in entries if entry.split == split]
+    log.info(f"scoring the {len(chosen):,} files of the {split} split")
+    return chosen
+
+
+def hold_out_shapes(entries: Sequence[Entry]) -> tuple[list[Entry], list[Entry]]:
+    """A tenth of each category. No seed changes the choice, so that runs can be compared."""
+    groups = defaultdict(list)
+    for number, entry in enumerate(entries):
+        groups[entry.category].append(number)
+    rng, held_out = np.random.default_rng(0), set()
+    for members in groups.values():
+        count = min(len(members) - 1, max(1, round(_HELD_OUT_SHARE * len(members))))
+        held_out.update(rng.permutation(members)[:count].tolist())
+    if not held_out:
+        raise ValueError(
+            "no category has two shapes, so none can be held out: add shapes, or name "
+            "validation files"
+        )
+    training = [entry for number, entry in enumerate(entries) if number not in held_out]
+    return training, [entries[number] for number in sorted(held_out)]

@@ -1,5 +1,0 @@
-"""A trained model: its network, classes, inputs and settings, and the file that holds them."""
-
-from pointcarlo.checkpoint.model import Model, load
-
-__all__ = ["Model", "load"]

@@ -1,0 +1,160 @@
+"""A copy of a file with a label and other predictions for each point."""
+
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from pointcarlo.io.atomic import BeforeRename
+from pointcarlo.io.errors import FileError, PathName, blaming
+from pointcarlo.io.fields import (
+    COLOURS,
+    OutputField,
+    WaitFor,
+    common_name,
+    fits,
+    is_axis,
+    unused_name,
+)
+from pointcarlo.io.registry import (
+    LAS,
+    check_start,
+    format_of,
+    output_format_of,
+    read,
+    write_with_notes,
+)
+from pointcarlo.io.scan import Scan
+
+_FLOAT = np.dtype("<f4")
+
+
+def check_label_output(
+    source: PathName,
+    destination: PathName,
+    *,
+    field: str | None,
+    codes: Iterable[int] = (),
+    extra: Sequence[str] = (),
+) -> list[str]:
+    """Refuse now what `write_labels` would refuse after the work, and return notes for the user."""
+    source, destination = Path(source), Path(destination)
+    new = [] if field is None else [_label_field(field, np.empty(0, int), None, codes)]
+    new += [OutputField(name, np.empty(0), _FLOAT) for name in extra]
+    _check_destination(source, destination, new)
+    if format_of(destination) is not LAS:
+        return []
+    from pointcarlo.io.formats.las import relabel
+    from pointcarlo.io.formats.las.writer import check_finite
+
+    with blaming(source, "it is damaged, or is not LAS"):
+        if format_of(source) is LAS:
+            check_start(source, LAS)
+            existing = relabel.check(source, new, destination)
+            return [_replacing_note(name) for name in existing if name != "classification"]
+        relabel.check(None, new, destination)
+    try:
+        points = read(source).points
+    except FileError:  # the caller's own read, with its column names, is the judge of that
+        return []
+    with blaming(destination, "it cannot be written"):
+        check_finite(points)
+    return []
+
+
+def write_labels(
+    source: PathName,
+    destination: PathName,
+    labels: np.ndarray | None,
+    *,
+    field: str | None = "classification",
+    labelled: np.ndarray | None = None,
+    codes: Iterable[int] | None = None,
+    extra: Mapping[str, np.ndarray] = {},
+    columns: str | Sequence[str] | None = None,
+    before_rename: BeforeRename = None,
+    wait_for: WaitFor = lambda rows: None,
+) -> list[str]:
+    """Copy `source` with `labels` [N] in `field`, and return notes for the user.
+
+    Rows outside the mask `labelled` keep the value they had; in a new field they get 0, or -1
+    where 0 is a label. `codes` are the labels that could occur, so that a new field has one type
+    in all files. `extra` are float32 fields [N] by name, written for every row.
+
+    The arrays may still be filling: no row is used before `wait_for` has returned for it.
+    """
+    source, destination = Path(source), Path(destination)
+    streams = format_of(source) is LAS and format_of(destination) is LAS
+    codes = None if codes is None else list(codes)
+    if not streams or codes is None or 0 in codes:  # a new field's type then depends on all rows
+        wait_for(sys.maxsize)
+    new = [] if labels is None or field is None else [_label_field(field, labels, labelled, codes)]
+    new += [OutputField(name, np.asarray(values), _FLOAT) for name, values in extra.items()]
+    _check_destination(source, destination, new)
+    if streams:
+        from pointcarlo.io.formats.las import relabel
+
+        return relabel.relabel(source, destination, new, before_rename, wait_for)
+
+    scan = read(source, columns=columns)
+    with blaming(source, "it cannot be labelled"):
+        for output in new:
+            output.check_count(len(scan))
+    notes = [note for output in new for note in _put(scan, output)]
+    keep_names = format_of(source).name == format_of(destination).name
+    return notes + write_with_notes(destination, scan, before_rename, keep_names)
+
+
+def _label_field(
+    name: str, labels: np.ndarray, labelled: np.ndarray | None, codes: Iterable[int] | None
+) -> OutputField:
+    labels = np.asarray(labels)
+    rows = np.ones(labels.shape, bool) if labelled is None else np.asarray(labelled, bool)
+    if labels.ndim != 1 or labels.dtype.kind not in "iu" or rows.shape != labels.shape:
+        raise ValueError("labels and labelled must each hold one integer per point")
+    numbers = np.array(list(np.unique(labels[rows]) if codes is None else codes), np.int64)
+    missing = -1 if 0 in numbers and not rows.all() else 0
+    dtype = np.dtype(next(t for t in ("<u1", "<i4", "<i8") if fits(np.r_[numbers, missing], t)))
+    return OutputField(name, labels, dtype, numbers, rows, missing)
+
+
+def _check_destination(source: Path, destination: Path, new: Sequence[OutputField]) -> None:
+    output_format_of(destination)
+    if destination.is_dir():
+        raise FileError(destination, "it is a folder; give a file name")
+    if destination.exists() and source.exists() and destination.samefile(source):
+        raise FileError(destination, "it is the input, which is never overwritten")
+    taken = set()
+    for name, *_ in new:
+        if not name.strip() or is_axis(name) or name in COLOURS:
+            raise FileError(destination, f"results cannot go in a field named {name!r}")
+        if common_name(name) in taken:
+            raise FileError(destination, f"two results cannot share a field, {name!r}")
+        taken.add(common_name(name))
+
+
+def _put(scan: Scan, output: OutputField) -> list[str]:
+    name = output.name if output.name in scan.fields else common_name(output.name)
+    notes = []
+    previous = scan.fields.get(name)
+    if previous is not None and (previous.ndim != 1 or previous.dtype.kind not in "biuf"):
+        kept_name = unused_name(f"source_{name}", scan.fields)
+        scan.fields[kept_name], previous = scan.fields.pop(name), None
+        notes.append(f"field {name!r} does not hold numbers, so it is kept as {kept_name!r}")
+    if previous is None:
+        name, previous = output.name, np.array(output.missing)
+    elif name != "classification":
+        notes.append(_replacing_note(name))
+    if output.rows is None:
+        scan.fields[name] = output.values.astype(output.dtype)
+        return notes
+    wide = output.values.astype(np.int64)
+    values = np.where(output.rows, wide, previous)
+    narrow = next((t for t in (output.dtype, np.dtype("<i4")) if fits(values, t)), values.dtype)
+    scan.fields[name] = values.astype(narrow)
+    return notes
+
+
+def _replacing_note(name: str) -> str:
+    return f"the values in field {name!r} are replaced"

@@ -1,0 +1,151 @@
+"""Which module reads and writes each extension."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from importlib import import_module
+from pathlib import Path
+from types import ModuleType
+
+import numpy as np
+
+from pointcarlo.io.atomic import BeforeRename, replacing
+from pointcarlo.io.errors import FileError, FormatError, PathName, blaming
+from pointcarlo.io.fields import AXES, SKIPPED, common_names
+from pointcarlo.io.scan import Scan
+
+
+@dataclass(frozen=True)
+class Format:
+    name: str
+    module_name: str
+    writable: bool = False
+    takes_columns: bool = False
+    signatures: tuple[bytes, ...] = ()
+
+    @property
+    def module(self) -> ModuleType:
+        return import_module(f"pointcarlo.io.formats.{self.module_name}")
+
+
+COPC = ".copc.laz"
+LAS = Format("LAS", "las", writable=True, signatures=(b"LASF",))
+_TEXT = Format("text", "text", writable=True, takes_columns=True)
+_HDF5 = Format("HDF5", "hdf5", takes_columns=True, signatures=(b"\x89HDF",))
+FORMATS = {
+    ".las": LAS,
+    ".laz": LAS,
+    ".ply": Format("PLY", "ply", writable=True, signatures=(b"ply\n", b"ply\r", b"ply \n")),
+    ".pcd": Format("PCD", "pcd", signatures=(b"# .PCD",)),
+    ".e57": Format("E57", "e57", signatures=(b"ASTM-E57",)),
+    ".obj": Format("OBJ", "obj"),
+    ".off": Format("OFF", "off", signatures=(b"OFF\n", b"OFF\r")),
+    ".stl": Format("STL", "stl"),
+    ".csv": _TEXT,
+    ".tsv": _TEXT,
+    ".txt": _TEXT,
+    ".xyz": _TEXT,
+    ".pts": replace(_TEXT, writable=False),
+    ".bin": Format("KITTI", "kitti", takes_columns=True),
+    ".npy": Format("NPY", "npy", takes_columns=True, signatures=(b"\x93NUMPY",)),
+    ".npz": Format("NPZ", "npz", writable=True, takes_columns=True),
+    ".h5": _HDF5,
+    ".hdf5": _HDF5,
+}
+
+
+def read(path: PathName, *, columns: str | Sequence[str] | None = None) -> Scan:
+    """Read a point cloud or mesh. The extension, in any letter case, picks the format.
+
+    Args:
+        path: the file.
+        columns: names for the columns of a table that has none, as a list or as
+            `"x,y,z,intensity"`; `_` skips one. Formats that name their own fields ignore it.
+
+    Raises:
+        FileError: the file is missing, damaged, ambiguous or too large.
+        ImportError: the format needs an extra; the message gives the install command.
+    """
+    path = Path(path)
+    if path.is_dir():
+        raise FileError(path, "it is a folder, not a file")
+    kind = format_of(path)
+    with blaming(path, f"it is damaged, or is not {kind.name}"), np.errstate(all="ignore"):
+        check_start(path, kind)
+        if kind.takes_columns:
+            return kind.module.read(path, _column_list(columns))
+        return kind.module.read(path)
+
+
+def write(path: PathName, scan: Scan) -> None:
+    """Write a scan as LAS, LAZ, COPC, PLY, text or NPZ. The file appears whole or not at all.
+
+    Whatever the format cannot hold as it is gets a `UserWarning`.
+
+    Raises:
+        FileError: the extension is not one that is written, or the file cannot be made.
+    """
+    for note in write_with_notes(path, scan):
+        warnings.warn(f"{path}: {note}", stacklevel=2)
+
+
+def write_with_notes(
+    path: PathName, scan: Scan, before_rename: BeforeRename = None, keep_names: bool = False
+) -> list[str]:
+    """With `keep_names`, fields are spelled as in the file that the scan was read from."""
+    path = Path(path)
+    kind = output_format_of(path)
+    checked = replace(scan)  # fields may have been assigned since the scan was made
+    checked._las_grid = scan._las_grid
+    checked._spellings = scan._spellings if keep_names else None
+    if clashes := [name for name in scan.fields if name in AXES or not name.strip()]:
+        raise FileError(path, f"a field cannot be named {clashes[0]!r}")
+    with (
+        blaming(path, f"it cannot be written as {kind.name}"),
+        replacing(path, before_rename) as temporary,
+    ):
+        return kind.module.write(temporary, checked, suffix_of(path))
+
+
+def suffix_of(path: Path) -> str:
+    return COPC if path.name.lower().endswith(COPC) else path.suffix.lower()
+
+
+def format_of(path: Path) -> Format:
+    if kind := FORMATS.get(path.suffix.lower()):
+        return kind
+    raise FileError(path, f"its extension is not one that is read: {' '.join(FORMATS)}")
+
+
+def output_format_of(path: Path) -> Format:
+    written = {suffix: kind for suffix, kind in FORMATS.items() if kind.writable}
+    if kind := written.get(path.suffix.lower()):
+        return kind
+    raise FileError(path, f"its extension is not one that is written: {' '.join(written)}")
+
+
+def _column_list(columns: str | Sequence[str] | None) -> list[str] | None:
+    if columns is None:
+        return None
+    names = columns.replace(",", " ").split() if isinstance(columns, str) else list(columns)
+    if not set(AXES) <= set(common_names(name for name in names if name != SKIPPED)):
+        raise FormatError(f"--columns must name x, y and z, not only {','.join(names)!r}")
+    return names
+
+
+def check_start(path: Path, kind: Format) -> None:
+    if path.exists() and not path.is_file():
+        raise FormatError("it is a pipe or a device; save the data to a file first")
+    with path.open("rb") as file:
+        start = file.read(64)
+    if not start:
+        raise FormatError("the file is empty")
+    if start.startswith(b"version https://git-lfs"):
+        raise FormatError("it is a Git LFS pointer, not the data; run `git lfs pull`")
+    if start.startswith((b"PK\x03\x04", b"\x1f\x8b\x08")) and kind.name not in ("NPZ", "KITTI"):
+        raise FormatError(
+            "it is a zip or gzip archive, or a workbook; unpack it or export it as CSV"
+        )
+    for suffix, other in FORMATS.items():
+        if other is not kind and start.startswith(other.signatures):
+            raise FormatError(f"it holds {other.name} data, not {kind.name}; rename it to {suffix}")

@@ -1,0 +1,150 @@
+"""A model's config: its task, network, inputs and classes."""
+
+import json
+from dataclasses import asdict, dataclass, field
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+
+from pointcarlo.classes import AS_THEY_ARE, Relabelling
+from pointcarlo.model_file.inputs import InputField, Inputs
+from pointcarlo.models.registry import build, parameters_of
+
+_LATER_KEYS = ("either", "outputs", "settings", "context", "checked_ground")
+
+
+@dataclass(frozen=True)
+class SceneSetup:
+    """How a scene reaches the network. Lengths are in `units`."""
+
+    units: str
+    spacing: float
+    decimals: int
+    margin: float
+    context: float = 0.0
+    """How far a context branch sees. Beyond the margin, it needs only its own sample."""
+    checked_ground: bool = False
+
+    @property
+    def cell(self) -> float:
+        """The side of the cells in which a survey is stored while a network runs over it."""
+        return max(self.margin, 10 * self.spacing)
+
+    def reach(self, inputs: Inputs) -> float:
+        """A point in the margin takes its heights from up to two cells farther out."""
+        return self.margin + 2 * max(inputs.height_cells, default=0)
+
+
+@dataclass(frozen=True)
+class ShapeSetup:
+    """How a shape reaches the network: scaled to size 1, `points` points at a time."""
+
+    points: int
+    takes_positions: bool
+    takes_normals: bool
+    categories: tuple[str, ...]
+    owners: tuple[int, ...]
+    """For parts, the category of each output."""
+
+    def features(self, fields: Tensor, points: Tensor, normals: Tensor) -> Tensor:
+        # Times four, for about the spread of the other channels.
+        parts = [fields, 4 * points] if self.takes_positions else [fields]
+        return torch.cat([*parts, normals] if self.takes_normals else parts, dim=1)
+
+    def category_index(self, category: str) -> int:
+        """0 for a model without categories."""
+        return self.categories.index(category) if self.categories else 0
+
+    def outputs_of(self, category: str) -> list[int]:
+        index = self.category_index(category)
+        return [output for output, owner in enumerate(self.owners) if owner == index]
+
+
+@dataclass(frozen=True)
+class Config:
+    task: str
+    network: str
+    arguments: dict[str, Any]
+    setup: SceneSetup | ShapeSetup
+    inputs: Inputs
+    label_field: str = ""
+    codes: tuple[int, ...] = ()
+    names: tuple[str, ...] = ()
+    relabelling: Relabelling = AS_THEY_ARE
+    outputs: int = 0
+    """How many, for a network without classes."""
+    settings: dict[str, Any] = field(default_factory=dict)
+    """The task's own."""
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update({"settings": {}} | state)  # version 0.1.0 pickled none
+
+    @property
+    def scenes(self) -> SceneSetup:
+        assert isinstance(self.setup, SceneSetup)
+        return self.setup
+
+    @property
+    def shapes(self) -> ShapeSetup:
+        assert isinstance(self.setup, ShapeSetup)
+        return self.setup
+
+    @property
+    def parts(self) -> dict[str, list[int]]:
+        setup = self.setup
+        if not isinstance(setup, ShapeSetup) or not setup.owners:
+            return {}
+        return {name: [self.codes[i] for i in setup.outputs_of(name)] for name in setup.categories}
+
+    @property
+    def has_standard_codes(self) -> bool:
+        """Whether its classes are those of the LAS standard, as their names tell."""
+        pairs = zip(self.codes, self.names, strict=True)
+        return any(name and name == self.relabelling.standard_name(code) for code, name in pairs)
+
+    @property
+    def num_outputs(self) -> int:
+        """A config that tells neither is of a direction."""
+        return len(self.codes) or self.outputs or 3
+
+    @property
+    def takes_categories(self) -> bool:
+        """Only for parts: to a classifier, a shape's category is the answer."""
+        has_parts = isinstance(self.setup, ShapeSetup) and bool(self.setup.owners)
+        return has_parts and "num_categories" in parameters_of(self.network)
+
+    def build_network(self) -> nn.Module:
+        channels = self.inputs.channels
+        if isinstance(self.setup, ShapeSetup):
+            channels += 3 * (self.setup.takes_positions + self.setup.takes_normals)
+        told = {"num_categories": len(self.shapes.categories)} if self.takes_categories else {}
+        return build(self.network, channels, self.num_outputs, self.arguments | told)
+
+    def to_json(self) -> str:
+        """Records and checkpoints hold its digest, so later keys are left out unless in use."""
+
+        def without_unused(items: list[tuple[str, Any]]) -> dict[str, Any]:
+            return {key: value for key, value in items if value or key not in _LATER_KEYS}
+
+        return json.dumps(asdict(self, dict_factory=without_unused))
+
+    @classmethod
+    def from_json(cls, text: str) -> Self:
+        entries = json.loads(text)
+        inputs, relabelling, setup = entries["inputs"], entries["relabelling"], entries["setup"]
+        inputs["fields"] = tuple(InputField(**each) for each in inputs["fields"])
+        inputs["height_cells"] = tuple(inputs["height_cells"])
+        setup = {key: tuple(v) if isinstance(v, list) else v for key, v in setup.items()}
+        entries.update(
+            setup=(SceneSetup if "margin" in setup else ShapeSetup)(**setup),
+            inputs=Inputs(**inputs),
+            codes=tuple(entries["codes"]),
+            names=tuple(entries["names"]),
+            relabelling=Relabelling.of(
+                dict(relabelling["merge"]),
+                relabelling["ignore"],
+                dict(relabelling.get("either", ())),
+            ),
+        )
+        return cls(**entries)

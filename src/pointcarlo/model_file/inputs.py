@@ -1,0 +1,94 @@
+"""What a network is told about each point."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+# A field's outliers are cut off this many standard deviations from its mean.
+_FIELD_LIMIT = 8.0
+# A cell's key is column * _COLUMN_STRIDE + row.
+_COLUMN_STRIDE = 1 << 32
+
+
+@dataclass(frozen=True)
+class InputField:
+    """A field of the file, given to the network as (value - offset) / scale.
+
+    `default` stands in where a file lacks the field; None makes the field required.
+    """
+
+    name: str
+    offset: float
+    scale: float
+    default: float | None
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """A constant, the height above the lowest point nearby at several scales, and file fields."""
+
+    fields: tuple[InputField, ...]
+    height_cells: tuple[float, ...]
+    height_scale: float
+
+    @property
+    def channels(self) -> int:
+        return 1 + len(self.height_cells) + len(self.fields)
+
+    @property
+    def defaults(self) -> dict[str, float | None]:
+        return {field.name: field.default for field in self.fields}
+
+    def features(self, points: np.ndarray | Tensor, values: np.ndarray | Tensor) -> Tensor:
+        """float32 [N, channels], from points [N, 3] and the fields' raw values [N, fields]."""
+        points, values = torch.as_tensor(points), torch.as_tensor(values)
+        features = points.new_ones(len(points), self.channels, dtype=torch.float32)
+        columns = iter(features[:, column] for column in range(1, self.channels))
+        for heights in heights_above_lowest(points, self.height_cells):
+            # The logarithm keeps both a kerb and a tower in range.
+            next(columns).copy_(heights.float().div_(self.height_scale).log1p_())
+        for field, raw in zip(self.fields, values.T, strict=True):
+            scaled = (raw - field.offset).div_(field.scale).nan_to_num_()
+            next(columns).copy_(scaled.clamp_(-_FIELD_LIMIT, _FIELD_LIMIT))
+        return features
+
+
+def heights_above_lowest(points: Tensor, cells: Sequence[float]) -> Iterator[Tensor]:
+    """For each cell size, each point's height above the lowest in the 3 × 3 cells around it.
+
+    The sizes are multiples of the first, so all further work is on its cells and not on points.
+    """
+    if not cells:
+        return
+    if points.is_cpu and len(points) and points.dtype in (torch.float32, torch.float64):
+        from pointcarlo.model_file import inputs_cpu
+
+        if (heights := inputs_cpu.heights_above_lowest(points.detach().numpy(), cells)) is not None:
+            yield from torch.from_numpy(heights)
+            return
+    keys, cell_of_point, lowest = _lowest_in_cells(points, points[:, 2], cells[0])
+    columns = (keys + _COLUMN_STRIDE // 2) // _COLUMN_STRIDE
+    places = torch.stack([columns, keys - columns * _COLUMN_STRIDE], dim=1)
+    centres = (places.double() + 0.5) * cells[0]
+    steps = torch.arange(3, device=keys.device)[:, None]
+    for cell in cells:
+        keys, larger, own = _lowest_in_cells(centres, lowest, cell)
+        # In each of the three columns, the cells beside one are consecutive, if they exist.
+        middles = keys + (steps - 1) * _COLUMN_STRIDE
+        found = (torch.searchsorted(keys, middles - 1) + steps[:, None]).clamp_(max=len(keys) - 1)
+        is_beside = (keys.take(found) - middles).abs_() <= 1
+        around = own.take(found).where(is_beside, own).amin(dim=(0, 1))
+        yield points[:, 2] - around.take(larger).take(cell_of_point)
+
+
+def _lowest_in_cells(plan: Tensor, heights: Tensor, cell: float) -> tuple[Tensor, Tensor, Tensor]:
+    """The grid is fixed to the coordinates' origin, so it is the same for every tile."""
+    # A GPU divides by a plain number through its reciprocal, which moves the points on an edge.
+    side = plan.new_tensor(cell)
+    column, row = ((plan[:, axis] / side).floor_().long() for axis in (0, 1))
+    keys, cell_of_point = row.add_(column, alpha=_COLUMN_STRIDE).unique(return_inverse=True)
+    lowest = heights.new_full(keys.shape, torch.inf)
+    return keys, cell_of_point, lowest.scatter_reduce_(0, cell_of_point, heights, "amin")

@@ -1,0 +1,1 @@
+"""Applying a model to files: one loop of blocks, steps and outputs."""

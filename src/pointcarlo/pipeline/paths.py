@@ -1,0 +1,90 @@
+"""Where each input's labelled copy goes, and who may write it."""
+
+import os
+import re
+import zlib
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import filelock
+
+from pointcarlo.catalogue.splits import input_files
+from pointcarlo.io import FileError
+from pointcarlo.io.atomic import discard_leftovers
+from pointcarlo.io.registry import FORMATS, format_of, output_format_of
+from pointcarlo.records import read_record
+
+# Holds any coordinates and fields at full precision.
+_SUFFIX_FOR_UNWRITTEN_FORMATS = ".ply"
+# An `out` that ends so is meant as a file, and must not become a folder.
+_OTHER_FILES = re.compile(
+    r"\.(tiff?|asc|img|vrt|nc|dem|png|jpe?g|pdf|shp|gpkg|(geo)?json|km[lz]|dxf|dwg|glb|gltf|vtk|"
+    r"ptx|rcp|zlas|copc|parquet|xlsx?|zip|gz)"
+)
+
+
+def plan_outputs(inputs: Sequence[Path], out: Path | None) -> Mapping[Path, Path | None]:
+    """Map each input file to its output: `out` itself if it names a file, else a place under it."""
+    names = {
+        file: file.relative_to(path) if path.is_dir() else Path(file.name)
+        for path in inputs
+        for file in input_files(path)
+        if not _is_earlier_output(file, path, out)
+    }
+    if out is None:
+        return dict.fromkeys(names)
+    if out.suffix.lower() in FORMATS and not out.is_dir():
+        if len(names) > 1:
+            raise FileError(out, f"one file cannot take {len(names)} inputs; name a folder")
+        return dict.fromkeys(names, out)
+    if _OTHER_FILES.fullmatch(out.suffix.lower()) and not out.is_dir():
+        output_format_of(out)
+    if out.is_file():
+        raise FileError(out, "it is neither a folder nor a point file")
+
+    sources = {file.resolve() for file in names}
+    plan: dict[Path, Path] = {}
+    for file, name in names.items():
+        suffix = name.suffix if format_of(file).writable else _SUFFIX_FOR_UNWRITTEN_FORMATS
+        output = out / name.with_suffix(suffix)
+        if output.resolve() in sources:
+            raise FileError(output, "it is an input, which is never overwritten")
+        if plan.setdefault(output, file) != file:
+            raise FileError(output, f"both {plan[output]} and {file} would be written to it")
+    return {file: output for output, file in plan.items()}
+
+
+def _is_earlier_output(file: Path, folder: Path, out: Path | None) -> bool:
+    """Whether a run put this file in an output folder that lies inside the input folder."""
+    if out is None or folder.resolve() not in out.resolve().parents:
+        return False
+    return file.resolve().is_relative_to(out.resolve()) and read_record(file) is not None
+
+
+def files_of_shard(files: list[Path], number: int, count: int) -> list[Path]:
+    """Part `number`, from 1, of `count`. Files that follow each other tend to be adjacent."""
+    if not 1 <= number <= count:
+        raise ValueError(f"shard must be (i, n) with i from 1 to n, not {(number, count)}")
+    return files[len(files) * (number - 1) // count : len(files) * number // count]
+
+
+@contextmanager
+def claimed(output: Path) -> Iterator[None]:
+    """Keeps other runs from an output. The system ends the claim with the process."""
+    output.parent.mkdir(parents=True, exist_ok=True)
+    path = output.with_name(f".{zlib.crc32(os.fsencode(output.name)):08x}.lock.part")
+    lock = filelock.FileLock(path, timeout=0, thread_local=False)
+    try:
+        lock.acquire()
+    except filelock.Timeout:
+        raise FileError(output, "another run is writing it") from None
+    except NotImplementedError:  # some clusters' file systems have no locks
+        pass
+    try:
+        discard_leftovers(output)
+        yield
+    finally:
+        with suppress(OSError):
+            path.unlink()
+        lock.release()

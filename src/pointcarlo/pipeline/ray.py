@@ -1,0 +1,154 @@
+"""Spreading a survey's files over Ray workers, each of which holds the model."""
+
+import logging
+import math
+import os
+import pickle
+import queue
+import sys
+from collections import Counter, deque
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from logging.handlers import QueueHandler
+from pathlib import Path
+from typing import Any
+
+from pointcarlo.device import Device
+from pointcarlo.models.registry import is_built_in
+from pointcarlo.pipeline.cluster import connected
+from pointcarlo.pipeline.loop import FileResult, Job, Labeller, Outcome
+from pointcarlo.progress import Progress, log, silent
+
+# A worker needs up to 3 GB, which most machines have for every four cores.
+_CORES_PER_WORKER = 4
+# Files that follow each other share neighbours, and a worker reads one while it labels another.
+_MOST_FILES_AT_ONCE = 8
+_ATTEMPTS = 3
+
+
+class _Worker:
+    def start(self, packed: bytes, paths: list[str], device: str, folder: str | None) -> None:
+        sys.path += [path for path in paths if path not in sys.path]
+        if folder:
+            os.chdir(folder)
+        self._labeller = Labeller(pickle.loads(packed), device)
+        self._labeller.start()
+        self._notes: queue.SimpleQueue[logging.LogRecord] = queue.SimpleQueue()
+        log.setLevel(logging.INFO)
+        log.addHandler(QueueHandler(self._notes))
+
+    def label(self, files: Sequence[Path]) -> tuple[list[FileResult], list[str]]:
+        results = [each.result() for each in self._labeller.label(files, silent, is_last=False)]
+        return results, [self._notes.get().getMessage() for _ in range(self._notes.qsize())]
+
+
+def label_on_ray(
+    address: str, job: Job, files: Sequence[Path], device: Device, progress: Progress
+) -> Iterator[FileResult]:
+    """One result for each of `files`, as they end."""
+    if device is not None and str(device) not in ("cpu", "cuda"):
+        raise ValueError(f"Ray assigns the GPUs, so device must be cpu or cuda, not {device}")
+    progress(0, "connecting to Ray")
+    with connected(address):
+        import ray
+
+        nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+        count, cores, gpus = plan_workers(nodes, device)
+        count = min(count, len(files))
+        kind = "cuda" if gpus else "cpu"
+        log.info("device: %s (Ray workers: %d, cores each: %d)", kind, count, cores)
+        progress(0, "waiting for Ray to start a worker")
+        actor = ray.remote(_Worker).options(num_cpus=cores, num_gpus=gpus)
+        for done, result in enumerate(_dispatch(actor, count, job, files, kind), 1):
+            progress(done / len(files), f"{done:,} of {len(files):,} files")
+            yield result
+
+
+def plan_workers(nodes: Sequence[dict[str, float]], device: Device) -> tuple[int, int, int]:
+    """The number of workers, and the cores and GPUs of each, from each node's resources."""
+    with_gpus = [node for node in nodes if node.get("GPU", 0) >= 1]
+    if with_gpus and str(device) != "cpu":
+        cores = min(node.get("CPU", 0) // node["GPU"] for node in with_gpus)
+        return sum(int(node["GPU"]) for node in with_gpus), int(cores), 1
+    sizes = [int(node["CPU"]) for node in nodes if node.get("CPU", 0) >= 1]
+    if str(device) == "cuda" or not sizes:
+        raise ValueError(f"the Ray cluster has no {'GPU' if str(device) == 'cuda' else 'CPU'}")
+    cores = min(_CORES_PER_WORKER, *sizes)
+    return sum(size // cores for size in sizes), cores, 0
+
+
+def _packed(job: Job) -> bytes:
+    """With the code of a user's own network, which the workers may have no way to import."""
+    from ray import cloudpickle
+
+    kind = type(job.predictor.model._plain())
+    with ExitStack() as stack:
+        if not is_built_in(kind) and (module := sys.modules.get(kind.__module__)):
+            cloudpickle.register_pickle_by_value(module)
+            stack.callback(cloudpickle.unregister_pickle_by_value, module)
+        return cloudpickle.dumps(job)
+
+
+def _dispatch(
+    actor: Any, count: int, job: Job, files: Sequence[Path], device: str
+) -> Iterator[FileResult]:
+    """Only a worker that has started gets files, so one that Ray cannot place holds up none."""
+    import ray
+    from ray import exceptions
+
+    is_relative = any(p and not p.is_absolute() for pair in job.plan.items() for p in pair)
+    start = ray.put(_packed(job)), sys.path, device, str(Path.cwd()) if is_relative else None
+    fresh, again = deque(files), deque[Path]()
+    deaths: Counter[Path] = Counter()
+    failed_starts = 0
+    calls: dict[Any, tuple[Any, list[Path]]] = {}
+    workers = []
+
+    def hire() -> None:
+        workers.append(actor.remote())
+        calls[workers[-1].start.remote(*start)] = workers[-1], []
+
+    try:
+        for _ in range(count):
+            hire()
+        while fresh or again or any(batch for _, batch in calls.values()):
+            (call,), _ = ray.wait(list(calls))
+            worker, batch = calls.pop(call)
+            try:
+                results, notes = ray.get(call) or ([], [])
+            except exceptions.RayError as error:
+                cause = str(getattr(error, "cause", None) or error).strip().partition("\n")[0]
+                log.info("a Ray worker was lost, and another takes its place: %s", cause)
+                ray.kill(worker)
+                deaths.update(batch)
+                failed_starts += not batch
+                if failed_starts >= _ATTEMPTS * count:
+                    raise OSError(f"the Ray workers cannot start: {cause}") from error
+                for file in batch:
+                    if deaths[file] < _ATTEMPTS:
+                        again.append(file)
+                    else:
+                        failure = OSError(f"{_ATTEMPTS} workers died on it: {cause}")
+                        yield Outcome(file, job.plan[file], error=failure).result()
+                hire()
+                continue
+            # Alone the second time, so that a file which kills its worker takes no other along.
+            size = min(_MOST_FILES_AT_ONCE, math.ceil(len(fresh) / (2 * count)))
+            if batch := [again.popleft()] if again else _taken(fresh, size, job):
+                calls[worker.label.remote(batch)] = worker, batch
+            else:
+                ray.kill(worker)
+            for note in notes:
+                log.info("%s", note)
+            yield from results
+    finally:
+        for worker in workers:
+            ray.kill(worker)
+
+
+def _taken(files: deque[Path], count: int, job: Job) -> list[Path]:
+    """The first `count`, and those that are labelled together with the last of them."""
+    batch = [files.popleft() for _ in range(count)]
+    while batch and files and files[0] in job.predictor.together(batch[-1]):
+        batch.append(files.popleft())
+    return batch

@@ -1,1 +1,0 @@
-"""Surveys of any size: reading, storing, cropping and tiling them."""

@@ -1,0 +1,1 @@
+"""Surveys of any size: reading their files, storing the points, and cutting them into blocks."""

@@ -1,0 +1,280 @@
+"""The scene store: points on disk, sorted into the cells of a grid in plan.
+
+Any rectangle can be read back, so neither memory nor a crop's cost grows with the survey.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from pointcarlo.survey.disk_array import Allocate, DiskArray
+from pointcarlo.survey.reader import Chunk
+from pointcarlo.survey.scene import Scene, count_groups, groups_of
+
+# A cell's key is column * _COLUMN_STRIDE + row, so a column's cells are consecutive.
+_COLUMN_STRIDE = 1 << 32
+_RUN_POINTS = 1 << 20
+_MOST_SAMPLED = 2_000_000
+_FEWEST_TO_JUDGE = 100
+
+
+class Run(NamedTuple):
+    """Consecutive points of a file, sorted by the cell that they lie in."""
+
+    start: int
+    size: int
+    index_start: int
+    """Where the index has the keys of its cells, and then the rows at which they begin."""
+    cells: int
+    box: np.ndarray
+    counts: dict[int, int]
+    """The points of each class, in ascending order."""
+    ranks_start: int
+    first_row: int
+    """Its lowest row in the file."""
+
+
+class Store:
+    """Records with a `point` in metres, input `values`, a `label` and the `row` in the file.
+
+    With `ranked`, it can also draw a point of a given class. `columns` says which values a
+    `Scene` gets.
+    """
+
+    def __init__(
+        self, num_fields: int, cell: float, *, has_classes: bool = True, ranked: bool = False
+    ) -> None:
+        self.cell, self.columns = cell, list(range(num_fields))
+        point = [("point", "f8", 3), ("values", "f4", (num_fields,))]
+        label = ("label", "i4" if has_classes else "f4")
+        self.records = DiskArray(np.dtype([*point, label, ("row", "u4")], align=True))
+        self.index = DiskArray(np.int64)
+        self.ranks = DiskArray(np.uint32) if ranked else None
+
+    @classmethod
+    def like(cls, other: "Store") -> "Store":
+        dtype = other.records.dtype
+        return cls(dtype["values"].shape[0], other.cell, has_classes=dtype["label"].kind == "i")
+
+    @property
+    def nbytes(self) -> int:
+        return self.records.length * self.records.dtype.itemsize
+
+    def add(self, chunk: Chunk) -> list[Run]:
+        """May be called from several threads."""
+        runs = []
+        for start in range(0, len(chunk.points), _RUN_POINTS):
+            parts = [array[start : start + _RUN_POINTS] for array in chunk]
+            records = np.zeros(len(parts[0]), self.records.dtype)
+            records["point"], records["values"], records["label"], records["row"] = parts
+            runs.append(self.write(records, parts[0]))
+        return runs
+
+    def write(self, records: np.ndarray, points: np.ndarray, start: int | None = None) -> Run:
+        box = np.transpose([(along.min(), along.max()) for along in points.T[:2]])
+        order, keys, firsts = _sorted_into_cells(points, box, self.cell)
+        records = records.take(order)
+        start = self.records.write(records, start)
+        index_start = self.index.write(np.r_[keys, start + firsts, start + len(order)])
+        labels, ranks_start = records["label"].copy(), 0
+        if self.ranks:
+            ranks = groups_of(labels).argsort(kind="stable")
+            ranks_start = self.ranks.write(ranks.astype(np.uint32))
+        counts, first_row = count_groups(labels), int(records["row"].min())
+        return Run(start, len(order), index_start, len(keys), box, counts, ranks_start, first_row)
+
+    def scene_of(self, records: np.ndarray) -> Scene:
+        values = records["values"].take(self.columns, axis=1)
+        return Scene(records["point"].copy(), values, records["label"].copy())
+
+
+class StoredScene:
+    """One file's points. Its rows are those of the store, and all that it returns are copies."""
+
+    def __init__(self, store: Store, runs: list[Run]) -> None:
+        self.store, self._runs = store, runs
+
+    def __len__(self) -> int:
+        return sum(run.size for run in self._runs)
+
+    def beside(self, others: Sequence["StoredScene"]) -> "StoredScene":
+        """With the points of other files in the same store."""
+        return StoredScene(self.store, [run for scene in (self, *others) for run in scene._runs])
+
+    def box(self) -> np.ndarray:
+        """[2, 2]: the lowest and the highest corner in plan."""
+        lowers, uppers = np.reshape([run.box for run in self._runs], (-1, 2, 2)).swapaxes(0, 1)
+        return np.stack([lowers.min(axis=0, initial=np.inf), uppers.max(axis=0, initial=-np.inf)])
+
+    def labels(self) -> Counter[int]:
+        return sum((Counter(run.counts) for run in self._runs), Counter())
+
+    def counts(self, groups: Sequence[int]) -> np.ndarray:
+        labels = self.labels()
+        return np.array([labels[group] for group in groups])
+
+    def cell_counts(self) -> tuple[np.ndarray, np.ndarray]:
+        """The column and row [C, 2] of each occupied cell, and the number of points in it."""
+        keys, counts = np.empty(0, np.int64), np.empty(0, np.int64)
+        for run in self._runs:
+            own, splits = self._index(run)
+            keys, places = np.unique(np.r_[keys, own], return_inverse=True)
+            counts = np.bincount(places, np.r_[counts, np.diff(splits)]).astype(np.int64)
+        columns, rows = np.divmod(keys + _COLUMN_STRIDE // 2, _COLUMN_STRIDE)
+        return np.stack([columns, rows - _COLUMN_STRIDE // 2], axis=1), counts
+
+    def spacing(self) -> float:
+        """Roughly how far apart in plan its points lie, up to a cell's side. NaN for a few."""
+        if len(self) < _FEWEST_TO_JUDGE:
+            return math.nan
+        counts = np.sort(self.cell_counts()[1])
+        typical = counts[counts.cumsum().searchsorted(len(self) / 2)]
+        extent = np.ptp(self.box(), axis=0).max() or math.nan
+        return float(min(extent, self.store.cell) / math.sqrt(typical))
+
+    def read(self, cells: np.ndarray, hole: np.ndarray | None = None) -> np.ndarray:
+        """The records in a rectangle of cells, from its first to its last, but not in `hole`."""
+        return self.store.records.read(self._spans(cells, hole))
+
+    def read_all(self) -> np.ndarray:
+        spans = [(run.start, run.start + run.size) for run in self._runs]
+        return self.store.records.read(np.array(spans, np.int64).reshape(-1, 2))
+
+    def first_row(self, cells: np.ndarray) -> int:
+        """No point in a rectangle of cells comes before this row of the file."""
+        runs = (run for run in self._runs if len(StoredScene(self.store, [run])._spans(cells)))
+        return next(runs).first_row
+
+    def read_in_parts(
+        self, cells: np.ndarray, hole: np.ndarray | None, size: int, allocate: Allocate
+    ) -> Iterator[np.ndarray]:
+        """As `read`, about `size` records at a time."""
+        spans = self._spans(cells, hole)
+        sizes = np.diff(spans)[:, 0]
+        parts = (sizes.cumsum() - sizes) // size
+        for part in np.unique(parts):
+            yield self.store.records.read(spans[parts == part], allocate)
+
+    def spans_around(self, centre: np.ndarray, radius: float) -> tuple[np.ndarray, int]:
+        """The rows [spans, 2] of a square that covers the disc, and a step to thin out millions."""
+        spans = self._spans(self._square(centre, math.ceil(radius / self.store.cell)))
+        return spans, _stride_for(int((spans[:, 1] - spans[:, 0]).sum()))
+
+    def density_around(self, centre: np.ndarray) -> float:
+        return (
+            float(np.diff(self._spans(self._square(centre, 1))).sum()) / (3 * self.store.cell) ** 2
+        )
+
+    def random_point(self, group: int, rng: np.random.Generator) -> np.ndarray:
+        assert self.store.ranks
+        ends = np.cumsum([run.counts.get(group, 0) for run in self._runs])
+        rank = rng.integers(ends[-1])
+        chosen = int(ends.searchsorted(rank, side="right"))
+        run = self._runs[chosen]
+        end = sum(count for other, count in run.counts.items() if other <= group)
+        row = self.store.ranks.view()[run.ranks_start + end - (ends[chosen] - rank)]
+        return self.store.records.view()["point"][run.start + int(row)].copy()
+
+    def every(self, stride: int) -> Scene:
+        return self._joined([self._records(run)[::stride].copy() for run in self._runs])
+
+    def cut_out(self, boxes: Sequence[np.ndarray]) -> list[Scene]:
+        """Remove the points within each box [2, 2] in plan, and return them."""
+        found: list[list[np.ndarray]] = [[] for _ in boxes]
+        remaining = []
+        for run in self._runs:
+            if not any(
+                (run.box[0] <= box[1]).all() and (box[0] <= run.box[1]).all() for box in boxes
+            ):
+                remaining.append(run)
+                continue
+            records = self._records(run)
+            for parts, (lower, upper) in zip(found, boxes, strict=True):
+                x, y = records["point"].T[:2]
+                inside = (x >= lower[0]) & (x <= upper[0]) & (y >= lower[1]) & (y <= upper[1])
+                parts.append(records.compress(inside))
+                records = records.compress(~inside)
+            if len(records):
+                remaining.append(self.store.write(records, records["point"], run.start))
+        self._runs = remaining
+        return [self._joined(parts) for parts in found]
+
+    def _records(self, run: Run) -> np.ndarray:
+        return self.store.records.view()[run.start : run.start + run.size]
+
+    def _joined(self, parts: list[np.ndarray]) -> Scene:
+        return self.store.scene_of(np.concatenate([np.empty(0, self.store.records.dtype), *parts]))
+
+    def _index(self, run: Run) -> tuple[np.ndarray, np.ndarray]:
+        index = self.store.index.view()[run.index_start : run.index_start + 2 * run.cells + 1]
+        return index[: run.cells], index[run.cells :]
+
+    def _square(self, centre: np.ndarray, reach: int) -> np.ndarray:
+        return np.floor(centre[:2] / self.store.cell).astype(np.int64) + np.array(
+            [[-reach], [reach]]
+        )
+
+    def _spans(self, cells: np.ndarray, hole: np.ndarray | None = None) -> np.ndarray:
+        """[spans, 2]: where each run's rows begin and end in each column of a rectangle."""
+        (west, south), (east, north) = cells.tolist()
+        spans = [np.empty((0, 2), np.int64)]
+        for run in self._runs:
+            (left, bottom), (right, top) = np.floor(run.box / self.store.cell).astype(int).tolist()
+            if left > east or right < west or bottom > north or top < south:
+                continue
+            keys, splits = self._index(run)
+            if min(east, right) - max(west, left) < len(keys):
+                columns = np.arange(max(west, left), min(east, right) + 1)
+            else:  # stray points far apart
+                columns = np.unique((keys + _COLUMN_STRIDE // 2) // _COLUMN_STRIDE)
+                columns = columns[(columns >= west) & (columns <= east)]
+            rows = np.full((len(columns), 4), [south, north + 1, north + 1, north + 1])
+            if hole is not None:
+                rows[(columns >= hole[0, 0]) & (columns <= hole[1, 0]), 1:3] = hole[:, 1] + [0, 1]
+            bounds = splits[keys.searchsorted(columns[:, None] * _COLUMN_STRIDE + rows)].reshape(
+                -1, 2
+            )
+            spans.append(bounds[bounds[:, 0] < bounds[:, 1]])
+        return np.concatenate(spans)
+
+
+def cell_keys(points: np.ndarray, side: float) -> np.ndarray:
+    column, row = (np.floor(points[:, axis] / side).astype(np.int64) for axis in (0, 1))
+    return column * _COLUMN_STRIDE + row
+
+
+def _sorted_into_cells(
+    points: np.ndarray, box: np.ndarray, side: float
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The order, the keys of the occupied cells, and where each begins in that order."""
+    lower, upper = np.floor(box / side)
+    width, height = upper - lower + 1
+    if width * height < 1 << 16:  # NumPy sorts 16-bit numbers several times as fast
+        column, row = (_cell_numbers(points[:, axis], side, lower[axis]) for axis in (0, 1))
+        numbers = column * np.uint16(height) + row
+    else:
+        numbers = cell_keys(points, side)
+    order = numbers.argsort(kind="stable")
+    numbers = numbers.take(order)
+    firsts = np.r_[0, np.flatnonzero(numbers[1:] != numbers[:-1]) + 1]
+    return order, cell_keys(points[order[firsts]], side), firsts
+
+
+def _cell_numbers(along: np.ndarray, side: float, first: float) -> np.ndarray:
+    places = along / side
+    np.floor(places, out=places)
+    places -= first
+    return places.astype(np.uint16)
+
+
+def sample_of(scenes: Sequence[StoredScene]) -> list[Scene]:
+    """All of small scenes; of a large survey, an even sample that fits in memory."""
+    stride = _stride_for(sum(map(len, scenes)))
+    return [scene.every(stride) for scene in scenes]
+
+
+def _stride_for(count: int) -> int:
+    return max(1, math.ceil(count / _MOST_SAMPLED))

@@ -1,0 +1,13 @@
+"""The kind `missing-fields`: a crop without the input fields that a file may lack."""
+
+import numpy as np
+
+from pointcarlo.survey.scene import Scene
+from pointcarlo.training.augment.context import Context
+
+
+def blank(crop: Scene, context: Context, rng: np.random.Generator) -> Scene:
+    for column, field in enumerate(context.fields):
+        if field.default is not None:
+            crop.values[:, column] = field.default
+    return crop

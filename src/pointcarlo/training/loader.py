@@ -1,0 +1,150 @@
+"""Makes batches in other processes, and hands them over through a ring of shared buffers.
+
+A `DataLoader` alone sends each tensor in a new shared file. Opening it and touching its pages
+would take the time of the process that launches the GPU's work.
+"""
+
+import itertools
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils.data import DataLoader, Dataset
+
+from pointcarlo.models.batch import Batch
+from pointcarlo.threads import map_ahead
+
+_AHEAD_PER_WORKER = 2
+_ALIGNMENT = 64
+# Augmentation adds points, so a batch may exceed its budget.
+_SPARE_ROOM = 1.1
+
+
+def load(
+    batches: Dataset[Batch], numbers: Iterator[int], points: int, device: torch.device, workers: int
+) -> Iterator[Batch]:
+    """The batches with these numbers, of about `points` points at most, pinned for a GPU."""
+
+    def pinned(batch: Batch) -> Batch:
+        if device.type != "cuda":
+            return batch
+        layout = _Layout.of(batch)
+        layout.write(batch, buffer := _buffer(layout.size, device))
+        return layout.view(buffer)
+
+    if not workers:
+        yield from (pinned(batches[number]) for number in numbers)
+        return
+    if (number := next(numbers, None)) is None:
+        return
+    # Forked workers inherit the kernels that this loads.
+    first = batches[number]
+    points = min(points, 2 * len(first.points))  # the data may fill little of a large budget
+    size = _aligned(_SPARE_ROOM * points * _Layout.of(first).size_per_row + _ALIGNMENT * len(first))
+    # Beside those that the workers fill, one buffer waits and one is being copied.
+    ring = _shared_buffers(_AHEAD_PER_WORKER * workers + 2, size)
+
+    def receive(sent: "Batch | _Parcel") -> Batch:
+        if isinstance(sent, Batch):
+            return pinned(sent)
+        layout = sent.layout
+        buffer = _buffer(layout.size, device)
+        # NumPy lets go of Python's lock, and starts no team of threads.
+        np.copyto(buffer.numpy(), ring.numpy()[sent.slot, : layout.size])
+        return layout.view(buffer)
+
+    loader = DataLoader(
+        _Sender(batches, ring),
+        None,
+        sampler=zip(itertools.cycle(range(len(ring))), numbers),
+        num_workers=workers,
+        collate_fn=_unchanged,
+        prefetch_factor=_AHEAD_PER_WORKER,
+    )
+    yield from map_ahead(receive, itertools.chain([first], iter(loader)), 1)
+
+
+class _Part(NamedTuple):
+    start: int
+    stop: int
+    dtype: torch.dtype
+    shape: tuple[int, ...]
+
+
+class _Layout(NamedTuple):
+    """Where a batch's tensors lie in one buffer of bytes, and its other fields."""
+
+    fields: list[object]
+    size: int
+
+    @classmethod
+    def of(cls, batch: Batch) -> "_Layout":
+        fields, size = list[object](batch), 0
+        for number, field in enumerate(batch):
+            if isinstance(field, Tensor):
+                fields[number] = _Part(size, size + field.nbytes, field.dtype, tuple(field.shape))
+                size += _aligned(field.nbytes)
+        return cls(fields, size)
+
+    @property
+    def size_per_row(self) -> int:
+        parts = (field for field in self.fields if isinstance(field, _Part))
+        return sum(part.dtype.itemsize * math.prod(part.shape[1:]) for part in parts)
+
+    def view(self, buffer: Tensor) -> Batch:
+        return Batch._make(
+            buffer[f.start : f.stop].view(f.dtype).view(f.shape) if isinstance(f, _Part) else f
+            for f in self.fields
+        )
+
+    def write(self, batch: Batch, buffer: Tensor) -> None:
+        for place, field in zip(self.view(buffer), batch, strict=True):
+            if isinstance(place, Tensor) and isinstance(field, Tensor):
+                np.copyto(place.numpy(), field.numpy())
+
+
+class _Parcel(NamedTuple):
+    slot: int
+    layout: _Layout
+
+
+class _Sender(Dataset[Batch | _Parcel]):
+    def __init__(self, batches: Dataset[Batch], ring: Tensor) -> None:
+        self._batches, self._ring = batches, ring
+
+    def __getitem__(self, order: tuple[int, int]) -> Batch | _Parcel:
+        """A batch that is too large for its buffer goes the ordinary way."""
+        slot, number = order
+        layout = _Layout.of(batch := self._batches[number])
+        if layout.size > len(buffer := self._ring[slot]):
+            return batch
+        layout.write(batch, buffer)
+        return _Parcel(slot, layout)
+
+
+def _shared_buffers(count: int, size: int) -> Tensor:
+    try:
+        return torch.empty(count, size, dtype=torch.uint8).share_memory_()
+    except RuntimeError as error:
+        raise MemoryError(
+            f"the loader processes need {count * size / 1e6:,.0f} MB of shared memory: lower "
+            "--workers or, in Docker, raise --shm-size"
+        ) from error
+
+
+def _aligned(size: float) -> int:
+    return math.ceil(size / _ALIGNMENT) * _ALIGNMENT
+
+
+def _buffer(size: int, device: torch.device) -> Tensor:
+    if device.type != "cuda":
+        return torch.empty(size, dtype=torch.uint8)
+    with torch.cuda.device(device):  # a new thread would else open the first GPU
+        return torch.empty(size, dtype=torch.uint8, pin_memory=True)
+
+
+def _unchanged(sent: object) -> object:
+    return sent
