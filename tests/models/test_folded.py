@@ -11,7 +11,7 @@ import pointcarlo as pc
 from pointcarlo.models import local_shape
 from pointcarlo.models.blocks import ConvBlock, dense
 from pointcarlo.models.folded import FoldedConv, FoldedDense, fold_norms
-from pointcarlo.ops.conv.rows import LONGEST_ROW
+from pointcarlo.ops.runtime.splits import LONGEST_ROW
 from tests.support import random_clouds
 
 

@@ -7,9 +7,10 @@ import torch
 
 import pointcarlo as pc
 from pointcarlo.ops.basisconv import reference as basis_reference
-from pointcarlo.ops.conv.rows import Rows, splits_of
+from pointcarlo.ops.conv.rows import Rows
 from pointcarlo.ops.mcconv import reference as mc_reference
 from pointcarlo.ops.runtime import dispatch
+from pointcarlo.ops.runtime.splits import splits_of
 from tests.support import assert_near, assert_same_bits, needs_gpu, using
 
 TOLERANCES = {"float32": 1e-6, "tf32": 3e-3, "float16": 2e-3, "bfloat16": 2e-2}

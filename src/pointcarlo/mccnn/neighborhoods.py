@@ -9,13 +9,13 @@ from pointcarlo import checks as check
 from pointcarlo.mccnn import arguments
 from pointcarlo.ops.conv.autograd import convolve
 from pointcarlo.ops.conv.checks import checked_features
-from pointcarlo.ops.conv.rows import row_of_each
 from pointcarlo.ops.conv.weights import PairWeights
 from pointcarlo.ops.density.api import neighbor_density, pair_weights
 from pointcarlo.ops.grid.api import sort_points
 from pointcarlo.ops.mcconv.api import PARAMETER_SHAPES, count_blocks
 from pointcarlo.ops.poisson.api import sample_sorted
 from pointcarlo.ops.ragged.api import summing_type
+from pointcarlo.ops.runtime.splits import row_of_each
 from pointcarlo.ops.search.api import search_sorted
 from pointcarlo.structures import Clouds, Neighbors, check_pairing
 

@@ -13,8 +13,9 @@ from torch import Tensor, nn
 from pointcarlo.models.blocks import BatchNorm, ConvBlock, PointLinear, ReLU
 from pointcarlo.nn import BasisConv
 from pointcarlo.ops.conv.checks import checked_features, padded
-from pointcarlo.ops.conv.rows import LONGEST_ROW, rows_of
+from pointcarlo.ops.conv.rows import rows_of
 from pointcarlo.ops.conv.weights import shared_weights
+from pointcarlo.ops.runtime.splits import LONGEST_ROW
 from pointcarlo.structures import Neighbors
 
 if TYPE_CHECKING:

@@ -3,9 +3,9 @@ import math
 import torch
 
 from pointcarlo.interop import Array
-from pointcarlo.ops.conv.rows import row_of_each, tightened
 from pointcarlo.ops.grid.api import grid_sort
 from pointcarlo.ops.ragged.api import reduce_subarrays_sum
+from pointcarlo.ops.runtime.splits import row_of_each, tightened
 from pointcarlo.structures import Clouds, Neighbors, as_clouds
 
 

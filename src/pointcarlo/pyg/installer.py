@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from pointcarlo import checks as check
-from pointcarlo.ops.conv.rows import row_of_each
+from pointcarlo.ops.runtime.splits import row_of_each
 from pointcarlo.pyg import sampling, search
 
 KNOWN_VERSIONS = ("2.8",)

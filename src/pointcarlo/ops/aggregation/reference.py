@@ -1,9 +1,10 @@
 import torch
 from torch import Tensor
 
-from pointcarlo.ops.conv.rows import Rows, row_of_each
+from pointcarlo.ops.conv.rows import Rows
 from pointcarlo.ops.ragged import reference as ragged
 from pointcarlo.ops.ragged.api import summing_type
+from pointcarlo.ops.runtime.splits import row_of_each
 
 
 def gather_sum(

@@ -11,11 +11,12 @@ from torch import Tensor
 
 from pointcarlo.ops.aggregation.operation import contiguous, of_owners
 from pointcarlo.ops.conv.checks import short_rows
-from pointcarlo.ops.conv.rows import PIECE, Rows, rows_of
+from pointcarlo.ops.conv.rows import Rows, rows_of
 from pointcarlo.ops.ragged.api import extreme_rows, join_softmax, sum_rows, summing_type
 from pointcarlo.ops.runtime.autograd import Operation
 from pointcarlo.ops.runtime.dispatch import kernels
 from pointcarlo.ops.runtime.slabs import Per, Slab
+from pointcarlo.ops.runtime.splits import PIECE
 from pointcarlo.ops.transpose.api import transposed_rows
 from pointcarlo.structures import Neighbors
 

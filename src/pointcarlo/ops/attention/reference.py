@@ -4,9 +4,10 @@ import torch
 from torch import Tensor
 
 from pointcarlo.ops.aggregation.reference import gather_sum, pair_products
-from pointcarlo.ops.conv.rows import Rows, row_of_each
+from pointcarlo.ops.conv.rows import Rows
 from pointcarlo.ops.ragged.api import summing_type
 from pointcarlo.ops.ragged.reference import softmax_rows
+from pointcarlo.ops.runtime.splits import row_of_each
 
 
 def forward(

@@ -7,9 +7,10 @@ import torch
 from torch import Tensor
 
 from pointcarlo import checks as check
-from pointcarlo.ops.conv.rows import LONGEST_ROW, PIECE, Rows
+from pointcarlo.ops.conv.rows import Rows
 from pointcarlo.ops.ragged.api import sum_rows, summing_type
 from pointcarlo.ops.runtime import dispatch
+from pointcarlo.ops.runtime.splits import LONGEST_ROW, PIECE
 from pointcarlo.structures import Neighbors
 
 

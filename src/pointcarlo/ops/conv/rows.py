@@ -6,11 +6,8 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
+from pointcarlo.ops.runtime.splits import LONGEST_ROW, cut_long_rows, row_of_each, splits_of
 from pointcarlo.structures import Clouds, Neighbors, RadiusPer
-
-# A kernel walks a row serially, so a longer one is cut into pieces that are summed afterwards.
-LONGEST_ROW = 1024
-PIECE = 256
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,11 +88,6 @@ def radius_of_rows(centres: Clouds, per: int) -> Tensor | None:
     return centres.batch if per == RadiusPer.CLOUD else None
 
 
-def tightened(longest: int, splits: Tensor) -> int:
-    """A bound on the rows that is past `LONGEST_ROW` only if a row is."""
-    return longest if longest <= LONGEST_ROW else int(splits.diff(prepend=splits[:1]).max())
-
-
 def pair_offsets(rows: Rows, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
     """Each pair's row, and its offset in radii."""
     row = row_of_each(rows.splits, len(rows.indices))
@@ -107,23 +99,3 @@ def pair_scales(rows: Rows, row: Tensor, dtype: torch.dtype) -> Tensor:
     """[E, 1]: what turns `point - centre` into the offset, given each pair's row."""
     radius = rows.indices if rows.batch is None else rows.batch[row]
     return (rows.sign / rows.radii).to(dtype)[radius, None]
-
-
-def splits_of(lengths: Tensor) -> Tensor:
-    splits = lengths.new_zeros(len(lengths) + 1, dtype=torch.int64)
-    torch.cumsum(lengths, 0, out=splits[1:])
-    return splits
-
-
-def row_of_each(splits: Tensor, total: int | None = None) -> Tensor:
-    """For each item, the row that holds it."""
-    return torch.repeat_interleave(splits.diff(), output_size=total)
-
-
-def cut_long_rows(splits: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """Finer splits; the row that each piece belongs to; and each row's range of pieces."""
-    lengths = splits.diff()
-    ranges = splits_of(torch.where(lengths > LONGEST_ROW, (lengths + PIECE - 1) // PIECE, 1))
-    owners = row_of_each(ranges)
-    place = torch.arange(len(owners), device=splits.device) - ranges[owners]
-    return torch.cat([splits[owners] + place * PIECE, splits[-1:]]), owners, ranges

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pointcarlo.ops.conv.rows import Rows, splits_of
+from pointcarlo.ops.conv.rows import Rows
 from pointcarlo.ops.conv.tiles import fetch_lists
 from pointcarlo.ops.density.gaussian import peak, stretch
 from pointcarlo.ops.runtime.cpu import Array, as_array, balanced_chunks, empty, helper, kernel, run
@@ -19,6 +19,7 @@ from pointcarlo.ops.runtime.simd import (
     store,
     zeros,
 )
+from pointcarlo.ops.runtime.splits import splits_of
 
 _GRAIN = 2**20  # terms
 _FAR = 1e18  # a member placed here adds nothing

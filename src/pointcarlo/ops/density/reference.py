@@ -3,7 +3,8 @@ import math
 import torch
 from torch import Tensor
 
-from pointcarlo.ops.conv.rows import Rows, row_of_each
+from pointcarlo.ops.conv.rows import Rows
+from pointcarlo.ops.runtime.splits import row_of_each
 
 
 def density(rows: Rows, window: float, dtype: torch.dtype, as_weights: bool) -> Tensor:

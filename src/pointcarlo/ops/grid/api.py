@@ -3,11 +3,11 @@ from torch import Tensor
 
 from pointcarlo import checks as check
 from pointcarlo.interop import Array
-from pointcarlo.ops.conv.rows import splits_of
 from pointcarlo.ops.grid.layout import FARTHEST_CELL, KEY_BITS, Layout, SortedPoints
 from pointcarlo.ops.grid.scale import LengthScale
 from pointcarlo.ops.runtime.dispatch import kernels
 from pointcarlo.ops.runtime.library import flat_clouds, operator, unknown_size
+from pointcarlo.ops.runtime.splits import splits_of
 from pointcarlo.structures import Clouds, Grid, as_clouds
 
 

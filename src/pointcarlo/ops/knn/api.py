@@ -6,13 +6,13 @@ from torch import Tensor
 
 from pointcarlo import checks as check
 from pointcarlo.interop import Array
-from pointcarlo.ops.conv.rows import splits_of
 from pointcarlo.ops.curve.api import cloud_splits, sort_along_curve, sort_by_cloud
 from pointcarlo.ops.grid.scale import LengthScale
 from pointcarlo.ops.knn.problem import Nearest, Problem
 from pointcarlo.ops.runtime import transforms
 from pointcarlo.ops.runtime.dispatch import kernels
 from pointcarlo.ops.runtime.library import flat_clouds, operator, unknown_size
+from pointcarlo.ops.runtime.splits import splits_of
 from pointcarlo.ops.search.limits import check_pairs
 from pointcarlo.structures import Clouds, Neighbors, RadiusPer, as_clouds, check_pairing
 

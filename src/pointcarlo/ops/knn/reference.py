@@ -1,8 +1,8 @@
 import torch
 from torch import Tensor
 
-from pointcarlo.ops.conv.rows import row_of_each
 from pointcarlo.ops.knn.problem import Nearest, Problem
+from pointcarlo.ops.runtime.splits import row_of_each
 
 
 def search_tiles(problem: Problem, k: int) -> Nearest:

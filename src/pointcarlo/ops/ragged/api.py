@@ -8,10 +8,10 @@ from torch import Tensor
 
 from pointcarlo import checks as check
 from pointcarlo.interop import Array, as_tensor
-from pointcarlo.ops.conv.rows import LONGEST_ROW, PIECE, cut_long_rows
 from pointcarlo.ops.runtime import transforms
 from pointcarlo.ops.runtime.dispatch import kernels
 from pointcarlo.ops.runtime.library import operator
+from pointcarlo.ops.runtime.splits import LONGEST_ROW, PIECE, cut_long_rows
 
 REDUCTIONS = ("sum", "mean", "max", "min")
 

@@ -4,10 +4,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pointcarlo.ops.conv.rows import LONGEST_ROW
 from pointcarlo.ops.ragged.api import summing_type
 from pointcarlo.ops.runtime.cpu import Array, as_array, balanced_chunks, empty, helper, kernel, run
 from pointcarlo.ops.runtime.simd import LANES, Vector, exp2, load, store, total, where_less, zeros
+from pointcarlo.ops.runtime.splits import LONGEST_ROW
 
 _GRAIN = 2**19  # values
 _HALF_LOG2_E = math.log2(math.e) / 2

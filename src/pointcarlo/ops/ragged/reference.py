@@ -2,8 +2,8 @@ import torch
 from torch import Tensor
 
 from pointcarlo import checks
-from pointcarlo.ops.conv.rows import row_of_each
 from pointcarlo.ops.ragged.api import summing_type
+from pointcarlo.ops.runtime.splits import row_of_each
 
 summarise_splits = checks.summarise_splits
 

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pointcarlo.ops.conv.rows import tightened
+from pointcarlo.ops.runtime.splits import tightened
 from pointcarlo.structures import Clouds, Neighbors
 
 

@@ -8,7 +8,7 @@ from itertools import compress, pairwise
 import torch
 from torch import Tensor
 
-from pointcarlo.ops.conv.rows import row_of_each
+from pointcarlo.ops.runtime.splits import row_of_each
 from pointcarlo.structures import take_rows
 
 SLAB_VALUES = {"cpu": 2**22, "cuda": 2**25}  # in one intermediate result, unless a row needs more

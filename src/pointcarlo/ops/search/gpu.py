@@ -10,10 +10,10 @@ import torch
 import triton.language as tl
 from torch import Tensor
 
-from pointcarlo.ops.conv.rows import LONGEST_ROW
 from pointcarlo.ops.grid.gpu import RUN_BOUNDS, load_sorted, nearby_runs, squared_distance
 from pointcarlo.ops.runtime import padding
 from pointcarlo.ops.runtime.gpu import ceil_div, helper, kernel
+from pointcarlo.ops.runtime.splits import LONGEST_ROW
 from pointcarlo.ops.search.bands import Band
 from pointcarlo.ops.search.limits import check_candidates, check_pairs
 

@@ -2,9 +2,10 @@ import torch
 from torch import Tensor
 
 from pointcarlo import checks as check
-from pointcarlo.ops.conv.rows import Rows, radius_of_rows, rows_of, tightened
+from pointcarlo.ops.conv.rows import Rows, radius_of_rows, rows_of
 from pointcarlo.ops.runtime.dispatch import kernels
 from pointcarlo.ops.runtime.library import flat_neighbors, operator, whole_neighbors
+from pointcarlo.ops.runtime.splits import tightened
 from pointcarlo.structures import Neighbors, RadiusPer
 
 

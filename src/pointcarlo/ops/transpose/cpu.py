@@ -4,10 +4,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pointcarlo.ops.conv.rows import Rows, splits_of
+from pointcarlo.ops.conv.rows import Rows
 from pointcarlo.ops.conv.tiles import fetch_lists, row_chunks
 from pointcarlo.ops.runtime.cpu import Array, as_array, balanced_chunks, empty, helper, kernel, run
 from pointcarlo.ops.runtime.simd import prefetch
+from pointcarlo.ops.runtime.splits import splits_of
 
 _MAX_CHUNKS = 4  # each keeps a counter for every point
 

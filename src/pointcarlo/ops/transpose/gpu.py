@@ -4,9 +4,10 @@ import torch
 import triton.language as tl
 from torch import Tensor
 
-from pointcarlo.ops.conv.rows import LONGEST_ROW, Rows
+from pointcarlo.ops.conv.rows import Rows
 from pointcarlo.ops.ragged.api import repeat_rows
 from pointcarlo.ops.runtime.gpu import ceil_div, kernel
+from pointcarlo.ops.runtime.splits import LONGEST_ROW
 from pointcarlo.ops.transpose import gpu_mutual, reference
 
 MAX_PAIRS = 2**31 - 1  # what torch.sort takes

@@ -9,8 +9,9 @@ import triton.language as tl
 from torch import Tensor
 
 from pointcarlo.ops.conv.balance import balanced_order
-from pointcarlo.ops.conv.rows import LONGEST_ROW, Rows
+from pointcarlo.ops.conv.rows import Rows
 from pointcarlo.ops.runtime.gpu import ceil_div, kernel
+from pointcarlo.ops.runtime.splits import LONGEST_ROW
 
 _MOST_PER_ROW = 48  # on average. Beyond, the sort is quicker
 _TILE = {"ROWS": 2, "PAIRS": 16, "WIDTH": 8, "num_warps": 1}

@@ -1,7 +1,8 @@
 import torch
 from torch import Tensor
 
-from pointcarlo.ops.conv.rows import Rows, row_of_each, splits_of
+from pointcarlo.ops.conv.rows import Rows
+from pointcarlo.ops.runtime.splits import row_of_each, splits_of
 
 
 def transpose(rows: Rows, num_points: int) -> tuple[Tensor, Tensor, Tensor]:
