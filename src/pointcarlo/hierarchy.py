@@ -9,7 +9,7 @@ from torch import Tensor
 from pointcarlo import checks as check
 from pointcarlo.interop import Array, outside_graphs
 from pointcarlo.ops.grid.api import sort_points
-from pointcarlo.ops.grid.layout import Layout, SortedPoints
+from pointcarlo.ops.grid.keys import KeyLayout, SortedPoints
 from pointcarlo.ops.grid.scale import LengthScale
 from pointcarlo.ops.poisson.api import sample_sorted
 from pointcarlo.ops.search.api import search_sorted
@@ -47,7 +47,7 @@ class Hierarchy:
         self._spacings = lengths
         self._levels = [clouds]
         self._indices: list[Tensor] = []
-        self._layouts: dict[float, Layout] = {}
+        self._layouts: dict[float, KeyLayout] = {}
         self._sorted: dict[tuple[int, float], SortedPoints] = {}
         self._searches: dict[tuple[int, int, float], Neighbors] = {}
         for level, spacing in enumerate(lengths):

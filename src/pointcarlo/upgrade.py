@@ -9,6 +9,7 @@ from types import ModuleType
 MOVED = {
     "ops._rows": {"Rows": "ops.conv.rows.Rows"},
     "ops._weights": {"PairWeights": "ops.conv.weights.PairWeights"},
+    "ops.grid.layout": {"Layout": "ops.grid.keys.KeyLayout"},
     "ops.grid.ruler": {"Ruler": "ops.grid.scale.LengthScale"},
     "models._description": {
         "Description": "model_file.config.Config",
@@ -39,6 +40,7 @@ RENAMED = {
     "mccnn._neighborhoods": "mccnn.neighborhoods",
     "mccnn._sorting": "mccnn.sorting",
     **{f"models._{name}": f"models.{name}" for name in _MODELS.split()},
+    "ops.grid.layout": "ops.grid.keys",
 }
 _OLD_PACKAGES = ("checkpoint", "evaluation", "inference")
 _PACKAGE = "pointcarlo."

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from pointcarlo.ops.curve.hilbert import DEEPEST
-from pointcarlo.ops.grid.layout import KEY_BITS, cloud_bits
+from pointcarlo.ops.grid.keys import KEY_BITS, cloud_bits
 from pointcarlo.ops.runtime.dispatch import kernels
 
 _CROWDED = 128  # more points than this in one of the curve's cells get a curve of their own

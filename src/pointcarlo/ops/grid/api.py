@@ -3,7 +3,7 @@ from torch import Tensor
 
 from pointcarlo import checks as check
 from pointcarlo.interop import Array
-from pointcarlo.ops.grid.layout import FARTHEST_CELL, KEY_BITS, Layout, SortedPoints
+from pointcarlo.ops.grid.keys import FARTHEST_CELL, KEY_BITS, KeyLayout, SortedPoints
 from pointcarlo.ops.grid.scale import LengthScale
 from pointcarlo.ops.runtime.dispatch import kernels
 from pointcarlo.ops.runtime.library import flat_clouds, operator, unknown_size
@@ -59,6 +59,6 @@ def _registered(
     return _grid(Clouds(points, batch, num_clouds=num_clouds), cell_size, relative)
 
 
-def sort_points(clouds: Clouds, layout: Layout) -> SortedPoints:
+def sort_points(clouds: Clouds, layout: KeyLayout) -> SortedPoints:
     points = clouds.points.detach()
     return kernels("grid", points).sort_points(points, clouds.batch, layout)

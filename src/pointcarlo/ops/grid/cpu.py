@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pointcarlo.ops.grid.layout import FARTHEST_CELL, RUNS, Layout, SortedPoints
+from pointcarlo.ops.grid.keys import FARTHEST_CELL, RUNS, KeyLayout, SortedPoints
 from pointcarlo.ops.runtime.cpu import Array, as_array, empty, even_chunks, helper, kernel, run
 from pointcarlo.ops.runtime.simd import prefetch
 
@@ -15,7 +15,7 @@ _END = np.iinfo(np.int64).max
 Bits = tuple[int, int, int]
 
 
-def sort_points(points: Tensor, batch: Tensor, layout: Layout) -> SortedPoints:
+def sort_points(points: Tensor, batch: Tensor, layout: KeyLayout) -> SortedPoints:
     count, chunks = len(points), even_chunks(len(points), _GRAIN)
     keys, coordinates = empty(count, torch.int64), empty((3, count), points.dtype)
     sizes = layout.radii * layout.margin

@@ -2,7 +2,7 @@ import torch
 import triton.language as tl
 from torch import Tensor
 
-from pointcarlo.ops.grid.layout import FARTHEST_CELL, RUNS, Layout, SortedPoints
+from pointcarlo.ops.grid.keys import FARTHEST_CELL, RUNS, KeyLayout, SortedPoints
 from pointcarlo.ops.runtime.gpu import WARP, ceil_div, helper, kernel, load_point
 from pointcarlo.ops.runtime.padding import true_rows
 
@@ -12,7 +12,7 @@ _FARTHEST_CELL = tl.constexpr(float(FARTHEST_CELL))
 RUN_BOUNDS = tl.constexpr(2 * RUNS)
 
 
-def sort_points(points: Tensor, batch: Tensor, layout: Layout) -> SortedPoints:
+def sort_points(points: Tensor, batch: Tensor, layout: KeyLayout) -> SortedPoints:
     count, is_narrow = points.shape[0], layout.key_bits < 32  # such keys sort in half the time
     keys = batch.new_empty(count, dtype=torch.int32 if is_narrow else torch.int64)
     order, blocks = torch.empty_like(batch, dtype=torch.int32), ceil_div(count, _BLOCK)

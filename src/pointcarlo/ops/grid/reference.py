@@ -1,15 +1,15 @@
 import torch
 from torch import Tensor
 
-from pointcarlo.ops.grid.layout import FARTHEST_CELL, Layout, SortedPoints
+from pointcarlo.ops.grid.keys import FARTHEST_CELL, KeyLayout, SortedPoints
 
 
-def sort_points(points: Tensor, batch: Tensor, layout: Layout) -> SortedPoints:
+def sort_points(points: Tensor, batch: Tensor, layout: KeyLayout) -> SortedPoints:
     keys, order = sort_keys(_cell_keys(points, batch, layout), layout.key_bits)
     return SortedPoints(keys, order.int(), points[order].T.contiguous(), layout)
 
 
-def _cell_keys(points: Tensor, batch: Tensor, layout: Layout) -> Tensor:
+def _cell_keys(points: Tensor, batch: Tensor, layout: KeyLayout) -> Tensor:
     sizes = layout.radii[batch, None] * layout.margin
 
     def cells(positions: Tensor) -> Tensor:

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from pointcarlo import checks as check
 from pointcarlo.ops.boxes.api import measure
-from pointcarlo.ops.grid.layout import SEARCH_MARGIN, Layout, axis_bits, even_bits, fit_bits
+from pointcarlo.ops.grid.keys import SEARCH_MARGIN, KeyLayout, axis_bits, even_bits, fit_bits
 from pointcarlo.ops.runtime import padding, transforms
 from pointcarlo.ops.runtime.dispatch import kernels
 from pointcarlo.structures import Clouds
@@ -50,9 +50,9 @@ class LengthScale(NamedTuple):
             return even_bits(self.corners.shape[0])
         return [axis_bits(extent, size) for extent in self.extent]
 
-    def layout(self, radius: float, margin: float = SEARCH_MARGIN) -> Layout:
+    def layout(self, radius: float, margin: float = SEARCH_MARGIN) -> KeyLayout:
         bits = fit_bits(self.wanted_bits(radius * margin), self.corners.shape[0])
-        return Layout(self.corners, self.radii(radius), margin, bits)
+        return KeyLayout(self.corners, self.radii(radius), margin, bits)
 
     def warn_if_coarse(self, clouds: Clouds, radius: float) -> None:
         """Warns when most coordinates are rounded to more than 1% of the radius."""

@@ -4,7 +4,7 @@ from torch import Tensor
 from pointcarlo import checks as check
 from pointcarlo.interop import Array, as_tensor
 from pointcarlo.ops.grid.api import sort_points
-from pointcarlo.ops.grid.layout import SortedPoints
+from pointcarlo.ops.grid.keys import SortedPoints
 from pointcarlo.ops.grid.scale import LengthScale
 from pointcarlo.ops.poisson.priority import mix_seed
 from pointcarlo.ops.runtime.dispatch import kernels

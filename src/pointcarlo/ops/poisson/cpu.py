@@ -12,7 +12,7 @@ from numba.cpython.unsafe.numbers import trailing_zeros
 from torch import Tensor
 
 from pointcarlo.ops.grid.cpu import nearby_runs
-from pointcarlo.ops.grid.layout import RUNS, SortedPoints
+from pointcarlo.ops.grid.keys import RUNS, SortedPoints
 from pointcarlo.ops.poisson.priority import LOW_HALF, MULTIPLIERS
 from pointcarlo.ops.runtime.cpu import Array, empty, even_chunks, helper, kernel, run
 from pointcarlo.ops.runtime.simd import LANES, less_bits, load, splat

@@ -11,7 +11,7 @@ import triton.language as tl
 from torch import Tensor
 
 from pointcarlo.ops.grid.gpu import RUN_BOUNDS, load_sorted, nearby_runs, squared_distance
-from pointcarlo.ops.grid.layout import SortedPoints
+from pointcarlo.ops.grid.keys import SortedPoints
 from pointcarlo.ops.poisson.priority import LOW_HALF, MULTIPLIERS
 from pointcarlo.ops.runtime import padding
 from pointcarlo.ops.runtime.gpu import ceil_div, helper, kernel

@@ -1,7 +1,7 @@
 import torch
 from torch import Tensor
 
-from pointcarlo.ops.grid.layout import SortedPoints
+from pointcarlo.ops.grid.keys import SortedPoints
 from pointcarlo.ops.poisson.priority import LOW_HALF, MULTIPLIERS
 from pointcarlo.ops.search.reference import adjacency
 

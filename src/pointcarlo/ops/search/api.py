@@ -6,7 +6,7 @@ from torch import Tensor
 from pointcarlo import checks as check
 from pointcarlo.interop import Array, as_tensor, is_array
 from pointcarlo.ops.grid.api import sort_points
-from pointcarlo.ops.grid.layout import SortedPoints
+from pointcarlo.ops.grid.keys import SortedPoints
 from pointcarlo.ops.grid.scale import LengthScale
 from pointcarlo.ops.runtime import padding
 from pointcarlo.ops.runtime.dispatch import kernels

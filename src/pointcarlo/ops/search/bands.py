@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from pointcarlo.ops.grid.api import sort_points
-from pointcarlo.ops.grid.layout import SortedPoints
+from pointcarlo.ops.grid.keys import SortedPoints
 from pointcarlo.ops.grid.scale import LengthScale
 from pointcarlo.structures import Clouds
 

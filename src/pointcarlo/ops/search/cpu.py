@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from pointcarlo.ops.grid.cpu import nearby_runs
-from pointcarlo.ops.grid.layout import RUNS
+from pointcarlo.ops.grid.keys import RUNS
 from pointcarlo.ops.runtime.cpu import (
     Array,
     as_array,

@@ -3,7 +3,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from pointcarlo.ops.grid.layout import SortedPoints
+from pointcarlo.ops.grid.keys import SortedPoints
 from pointcarlo.ops.runtime.splits import splits_of
 from pointcarlo.ops.search.bands import Band, one_band
 

@@ -22,7 +22,7 @@ RUNS = 9
 SEARCH_MARGIN = 1 + 2**-10
 
 
-class Layout(NamedTuple):
+class KeyLayout(NamedTuple):
     corners: Tensor  # [num_clouds, 3] float64
     radii: Tensor  # [num_clouds] float64
     margin: float  # a cell's size is radius * margin
@@ -37,7 +37,7 @@ class SortedPoints(NamedTuple):
     keys: Tensor  # [N] int64, ascending
     order: Tensor  # [N] int32: where each point stands in the caller's order
     coordinates: Tensor  # [3, N]
-    layout: Layout
+    layout: KeyLayout
 
 
 def cloud_bits(num_clouds: int) -> int:
