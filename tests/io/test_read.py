@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from pointcarlo import io
-from pointcarlo.io.discover import point_files
+from pointcarlo.catalogue.inputs import point_files
 from tests.io import samples
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from pointcarlo import io
 from pointcarlo.catalogue.source import Columns, Source
 from pointcarlo.io.chunks import read_chunks, read_corners
-from pointcarlo.io.errors import blaming
+from pointcarlo.io.errors import wrap_errors
 from pointcarlo.progress import log_notes
 
 TRAIN, VALIDATION, TEST = SPLITS = ("train", "validation", "test")
@@ -63,7 +63,7 @@ def passed_over(count: int) -> list[str]:
 
 
 def read_text(path: Path) -> str:
-    with blaming(path, "it is not UTF-8 text"):
+    with wrap_errors(path, "it is not UTF-8 text"):
         return path.read_text(encoding="utf-8-sig")
 
 

@@ -17,7 +17,7 @@ from pointcarlo.catalogue.entry import (
     read_lines,
     read_text,
 )
-from pointcarlo.io.errors import blaming
+from pointcarlo.io.errors import wrap_errors
 from pointcarlo.io.fields import COLOURS, NORMALS
 from pointcarlo.progress import log
 
@@ -74,7 +74,7 @@ def _codes_of_words(folder: Path) -> dict[str, int]:
     for name, word in _LABEL_TABLES.items():
         if (table := folder / name).is_file():
             lines = [line for line in read_text(table).splitlines() if line.strip()]
-            with blaming(table, f"it is not a tab-separated table with {word} and {_KIND}"):
+            with wrap_errors(table, f"it is not a tab-separated table with {word} and {_KIND}"):
                 header, *rows = csv.reader(lines, delimiter="\t")
                 words, kinds = map([cell.strip().lower() for cell in header].index, (word, _KIND))
                 return {row[words].strip(): _CODES.get(row[kinds].strip(), 0) for row in rows}
@@ -84,12 +84,12 @@ def _codes_of_words(folder: Path) -> dict[str, int]:
 def _read_downloaded(codes_of_words: Mapping[str, int], mesh: Path) -> io.Scan:
     scan, room = io.read(mesh), mesh.name.removesuffix(_MESH)
     segments_file = mesh.with_name(room + _SEGMENTS)
-    with blaming(segments_file, "it does not give each vertex a segment"):
+    with wrap_errors(segments_file, "it does not give each vertex a segment"):
         segments = np.array(json.loads(read_text(segments_file))["segIndices"], int)
         segments = segments.reshape(len(scan))
     codes = np.zeros(len(scan), np.int32)
     groups_file = mesh.with_name(room + _GROUPS)
-    with blaming(groups_file, "it does not list labelled groups of segments"):
+    with wrap_errors(groups_file, "it does not list labelled groups of segments"):
         for group in json.loads(read_text(groups_file))["segGroups"]:
             if (word := group["label"].strip()) not in codes_of_words:
                 log.info("%s: the table of labels lacks %r, which is left out", groups_file, word)
@@ -104,7 +104,7 @@ def _read_converted(positions: Path) -> io.Scan:
     scan = io.read(positions, columns="x,y,z")
 
     def array(kind: str, least_columns: int) -> np.ndarray:
-        with blaming(sibling(kind), f"it does not hold {kind} for {len(scan):,} points"):
+        with wrap_errors(sibling(kind), f"it does not hold {kind} for {len(scan):,} points"):
             values = np.load(sibling(kind), mmap_mode="r", allow_pickle=False)
             if len(values) != len(scan):
                 raise ValueError(f"it has {len(values):,} rows")

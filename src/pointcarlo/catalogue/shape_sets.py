@@ -13,7 +13,7 @@ from pointcarlo.catalogue.entry import (
     read_lines,
     read_text,
 )
-from pointcarlo.io.errors import FileError, blaming
+from pointcarlo.io.errors import FileError, wrap_errors
 
 _MODELNET = Layout(columns="x,y,z,nx,ny,nz")
 _SHAPENET = Layout(columns="x,y,z,nx,ny,nz,label")
@@ -40,13 +40,13 @@ def shapenet_entries(folder: Path) -> list[Entry] | None:
     table = folder / "synsetoffset2category.txt"
     if not table.is_file():
         return None
-    with blaming(table, "each line must hold a category's name and then its folder"):
+    with wrap_errors(table, "each line must hold a category's name and then its folder"):
         pairs = [line.rsplit(maxsplit=1) for line in read_lines(table)]
         categories = {synset: name for name, synset in pairs}
     entries = []
     for split in ("train", "val", "test"):
         listing = folder / "train_test_split" / f"shuffled_{split}_file_list.json"
-        with blaming(listing, "it is not a JSON list of shape_data/<synset>/<id>"):
+        with wrap_errors(listing, "it is not a JSON list of shape_data/<synset>/<id>"):
             shapes = [item.split("/")[-2:] for item in json.loads(read_text(listing))]
             for synset, shape in shapes:
                 if synset not in categories:

@@ -8,13 +8,12 @@ from pathlib import Path
 import numpy as np
 
 from pointcarlo.catalogue.entry import SPLIT_OF_NAME, SPLITS, TEST, TRAIN, VALIDATION, Entry
+from pointcarlo.catalogue.inputs import InputFile, files_at, find_inputs, locate
 from pointcarlo.catalogue.scannet import scannet_entries
 from pointcarlo.catalogue.shape_sets import modelnet_entries, shapenet_entries
 from pointcarlo.catalogue.source import Paths
-from pointcarlo.io.discover import point_files
 from pointcarlo.io.errors import PathName
 from pointcarlo.progress import log
-from pointcarlo.records import is_output
 
 _HELD_OUT_SHARE = 0.1
 
@@ -24,40 +23,44 @@ def listed_paths(paths: Paths) -> list[Path]:
 
 
 def input_files(path: Path) -> list[Path]:
-    """The point files that a path stands for, without labelled copies of them in subfolders."""
-    files = point_files(path)
-    outputs = {file for file in files if path in file.parent.parents and is_output(file)}
-    originals = {file.stem for file in files if file not in outputs}
-    if copies := {file for file in outputs if file.stem in originals}:
-        log.info("%s: %d outputs of earlier runs in its subfolders are left out", path, len(copies))
-    return [file for file in files if file not in copies]
+    return [file.path for file in find_inputs(path)]
 
 
 def entries_in(paths: Paths) -> list[Entry]:
-    """The files that files and folders stand for, each once."""
-    found = {e.path.resolve(): e for path in listed_paths(paths) for e in _entries(path)}
-    if not found:
+    """Returns an entry for each file, once. A published data set is read by its own lists."""
+    entries, others = [], []
+    for location in locate(paths):
+        if (published := _published_entries(location.path)) is None:
+            others.append(location)
+        else:
+            entries += published
+    entries += map(_entry_of, files_at(others))
+    if not entries:
         raise ValueError("no files were given, or the data set's lists name none")
-    return list(found.values())
+    return list({entry.path.resolve(): entry for entry in entries}.values())
 
 
 def folders_above(path: PathName) -> list[str]:
-    """The names of the folders round a file, nearest first, without `train` and its like."""
+    """Returns the names of a file's parent folders, nearest first, without those of splits."""
     parents = Path(os.path.abspath(path)).parents  # noqa: PTH100 (resolve() would follow links)
     return [folder.name for folder in parents if folder.name.lower() not in SPLIT_OF_NAME]
 
 
-def _entries(path: Path) -> list[Entry]:
-    for published in (modelnet_entries, shapenet_entries, scannet_entries):
-        if path.is_dir() and (entries := published(path)) is not None:
+def _published_entries(path: Path) -> list[Entry] | None:
+    for read_lists in (modelnet_entries, shapenet_entries, scannet_entries):
+        if path.is_dir() and (entries := read_lists(path)) is not None:
             return entries
-    return [_placed(file, file.relative_to(path).parts[:-1]) for file in input_files(path)]
+    return None
 
 
-def _placed(file: Path, folders: Sequence[str]) -> Entry:
+def _entry_of(file: InputFile) -> Entry:
+    """The folders below the root give the file's split and its category."""
+    folders = file.folders
     splits = [SPLIT_OF_NAME[name.lower()] for name in folders if name.lower() in SPLIT_OF_NAME]
-    others = [name for name in folders if name.lower() not in SPLIT_OF_NAME]
-    return Entry(file, (others or folders_above(file))[0], splits[0] if splits else None)
+    categories = [name for name in folders if name.lower() not in SPLIT_OF_NAME]
+    if file.is_named or not categories:
+        categories = folders_above(file.path)
+    return Entry(file.path, categories[0], splits[0] if splits else None)
 
 
 def entries_to_train_on(data: Paths, validation: Paths | None) -> tuple[list[Entry], list[Entry]]:

@@ -9,7 +9,7 @@ import typer
 
 from pointcarlo.cli.console import USER_ERRORS, print_error
 from pointcarlo.cli.options import Columns, Json
-from pointcarlo.cli.paths import expanded
+from pointcarlo.terminal import printable
 
 
 def info(
@@ -20,8 +20,8 @@ def info(
     as_json: Json = False,
 ) -> None:
     """Show what point files hold: extent, units, spacing, fields and classes."""
+    from pointcarlo.catalogue.inputs import find_inputs
     from pointcarlo.io import read
-    from pointcarlo.io.discover import point_files
     from pointcarlo.io.summary import summarize
 
     results: list[dict[str, Any]] = []
@@ -30,20 +30,15 @@ def info(
         print_error(error)
         results.append({"file": str(path), "error": str(error)})
 
-    for path in expanded(paths):
+    files = find_inputs(paths, keep_outputs=True, on_error=lambda e: report_failure(e.path, e))
+    for file, *_ in files:
         try:
-            files = point_files(path)
+            results.append({"file": str(file)} | summarize(read(file, columns=columns)))
         except USER_ERRORS as error:
-            report_failure(path, error)
+            report_failure(file, error)
             continue
-        for file in files:
-            try:
-                results.append({"file": str(file)} | summarize(read(file, columns=columns)))
-            except USER_ERRORS as error:
-                report_failure(file, error)
-                continue
-            if not as_json:
-                _print_summary(results[-1])
+        if not as_json:
+            _print_summary(results[-1])
     if as_json:
         print(json.dumps(results, indent=2))
     if any("error" in result for result in results):
@@ -55,8 +50,7 @@ def _print_summary(summary: dict[str, Any]) -> None:
     for heading, texts in _sections(summary):
         lines += [f"  {'' if row else heading:<16}{text}" for row, text in enumerate(texts)]
     for line in lines:
-        # Names come from the file, and must not steer the terminal.
-        print("".join(c if c.isprintable() else "?" for c in line).rstrip())
+        print(printable(line).rstrip())
     print(flush=True)
 
 

@@ -1,4 +1,4 @@
-"""The one error that reading and writing raise, and how other failures become it."""
+"""The error that reading and writing raise, and how other failures are turned into it."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -6,6 +6,8 @@ from importlib import import_module
 from os import PathLike
 from pathlib import Path
 from types import ModuleType
+
+from pointcarlo.terminal import printable
 
 PathName = str | PathLike[str]
 
@@ -19,18 +21,16 @@ class FileError(ValueError):
         self.cause = cause
 
     def __str__(self) -> str:
-        # A cause may quote a damaged file, whose bytes must not reach a terminal.
-        text = " ".join(self.cause.split())
-        return f"{self.path}: " + "".join(c if c.isprintable() else "?" for c in text)
+        return f"{self.path}: {printable(' '.join(self.cause.split()))}"
 
 
 class FormatError(Exception):
-    """Data that does not fit its format. `blaming` adds the file's name, as a FileError."""
+    """Data that does not fit its format. `wrap_errors` adds the file's name to it."""
 
 
 @contextmanager
-def blaming(path: PathName, summary: str) -> Iterator[None]:
-    """Turn whatever a format's library raises into a FileError that starts with `summary`."""
+def wrap_errors(path: PathName, summary: str) -> Iterator[None]:
+    """Turns any failure into a FileError. `summary` introduces the messages of other libraries."""
     try:
         yield
     except ImportError as error:
@@ -41,7 +41,7 @@ def blaming(path: PathName, summary: str) -> Iterator[None]:
         raise FileError(path, str(error)) from None
     except MemoryError:
         raise FileError(path, "it does not fit in memory; split it into smaller files") from None
-    except BaseException as error:  # a panic in the LAZ decoder is not an Exception
+    except BaseException as error:  # A panic in the LAZ decoder is not an Exception.
         if isinstance(error, OSError) and error.strerror:
             raise FileError(path, error.strerror.lower()) from error
         detail = str(error).strip().partition("\n")[0][:200] or type(error).__name__
@@ -55,3 +55,6 @@ def import_extra(module: str, extra: str) -> ModuleType:
         raise ImportError(
             f'this format needs {module}: pip install "pointcarlo[{extra}]"'
         ) from error
+
+
+blaming = wrap_errors

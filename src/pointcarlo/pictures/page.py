@@ -14,6 +14,7 @@ from matplotlib.patches import Patch
 from pointcarlo.io.atomic import replacing
 from pointcarlo.pictures.colours import Colouring
 from pointcarlo.pictures.raster import Raster
+from pointcarlo.terminal import printable
 
 _INCHES = 9  # of a panel's longest side, so that text keeps its proportion at any size
 _GAP = 0.15
@@ -78,5 +79,5 @@ def _draw_scale_bar(axes: Axes, length_per_inch: float, unit: str) -> None:
 
 
 def _plain(text: str, longest: int = _LONGEST_TEXT) -> str:
-    text = "".join(c if c.isprintable() else "?" for c in text)
+    text = printable(text)
     return text if len(text) <= longest else f"{text[: longest // 2]}…{text[-longest // 2 :]}"
