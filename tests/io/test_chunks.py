@@ -5,6 +5,7 @@ import pytest
 from pointcarlo import io
 from pointcarlo.io.chunks import read_chunks, read_corners
 from pointcarlo.io.formats.las import source
+from pointcarlo.io.strays import typical_point
 from tests.io import samples
 
 
@@ -51,3 +52,19 @@ def test_corners_do_not_believe_a_wrong_header(tmp_path, bounds):
         samples.patch(path, 179, "<6d", *[bounds] * 6)
     expected = [samples.POINTS.min(axis=0), samples.POINTS.max(axis=0)]
     np.testing.assert_allclose(read_corners(path, None)[0].points, expected, atol=1e-9)
+
+
+@pytest.mark.parametrize("name", ["a.laz", "a.ply"])
+@pytest.mark.parametrize(("stray", "count"), [([0, 0, 0], 1), ([0, 0, 0], 60), ([9e5, 1, 5], 2)])
+def test_strays_decide_neither_the_corners_nor_the_typical_point(tmp_path, name, stray, count):
+    points = np.random.default_rng(0).integers(0, 100, (99, 3)) + np.array([6e5, 6e6, 0])
+    io.write(tmp_path / name, scan := io.Scan(np.r_[[stray] * count, points]))
+    corners, total = read_corners(tmp_path / name, None)
+    assert (corners.points.tolist(), total) == ([[*points.min(0)], [*points.max(0)]], 99 + count)
+    assert typical_point(scan.points) == pytest.approx(np.median(points, axis=0), abs=3)
+
+
+def test_a_long_corridor_keeps_its_ends(tmp_path):
+    points = np.linspace([0, 0, 0], [300_000, 200_000, 0], 101)
+    io.write(tmp_path / "a.laz", io.Scan(points))
+    assert read_corners(tmp_path / "a.laz", None)[0].points.tolist() == points[[0, -1]].tolist()

@@ -1,4 +1,6 @@
+import itertools
 import struct
+import warnings
 
 import laspy
 import numpy as np
@@ -6,6 +8,7 @@ import pyproj
 import pytest
 
 from pointcarlo import io
+from pointcarlo.io.crs import crs_from_text, same_crs
 from pointcarlo.io.units import ground_scale, unit_lengths
 from tests.io import samples
 
@@ -183,3 +186,37 @@ def test_an_unreadable_crs_is_noted(tmp_path):
     scan = read(tmp_path, text("PROJCS[cut"))
     assert scan.crs is None
     assert "cannot be understood" in scan.notes[0]
+
+
+def spellings(code):
+    crs = pyproj.CRS(code)
+    texts = [crs.to_wkt(dialect) for dialect in ("WKT1_GDAL", "WKT1_ESRI", "WKT2_2019")]
+    bound = texts[0].replace("]],AUTHORITY", "]],TOWGS84[0,0,0,0,0,0,0],AUTHORITY", 1)
+    with warnings.catch_warnings(action="ignore"):
+        return [crs, *map(crs_from_text, [*texts, bound, crs.to_proj4()])]
+
+
+@pytest.mark.parametrize("code", [2154, 2193, 2263, 25832, 31467, 32633, 3006, 27572, 2056])
+def test_one_system_is_the_same_however_it_is_spelt(code):
+    for first, second in itertools.combinations(spellings(code), 2):
+        assert same_crs(first, second), (first.srs, second.srs)
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "expected"),
+    [
+        ("2154", "2154+5720", True),
+        ("2154+5720", "2154+5721", False),
+        ("2154", "2154+5715", False),
+        ("26918+5703", "26918+6360", False),
+        ("32632", "32633", False),
+        ("32632", "32732", False),
+        ("28355", "7855", False),
+        ("2263", "32118", False),
+        ("4326", "32632", False),
+    ],
+)
+def test_which_systems_differ(first, second, expected):
+    first, second = pyproj.CRS(f"EPSG:{first}"), pyproj.CRS(f"EPSG:{second}")
+    assert same_crs(first, second) == same_crs(second, first) == expected
+    assert not same_crs(first, None)

@@ -3,7 +3,7 @@ import pyproj
 import pytest
 
 from pointcarlo import io
-from pointcarlo.io.units import ground_scale, unit_lengths
+from pointcarlo.io.units import ground_scale, look_like_degrees, unit_lengths
 
 US_FOOT = 1200 / 3937
 
@@ -78,3 +78,7 @@ def test_the_scale_of_a_projection(crs, lon, lat, expected):
 )
 def test_a_true_or_unknown_scale_is_exactly_one(crs, x, y):
     assert ground_scale(scan_in(crs), x, y) == (1.0, 1.0)
+
+
+def test_a_stray_at_the_origin_does_not_hide_degrees():
+    assert look_like_degrees(np.array([[0, 0, 0], [2.3, 48.8, 0], [2.301, 48.801, 20]]))

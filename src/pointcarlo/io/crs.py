@@ -1,13 +1,16 @@
-"""Coordinate systems: parsing their text, and joining horizontal and vertical parts."""
+"""Parses and compares coordinate systems, and joins their horizontal and vertical parts."""
 
 from __future__ import annotations
 
 import math
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import TYPE_CHECKING, NamedTuple
 
-from pointcarlo.io.units import measures_depth
+import numpy as np
+
+from pointcarlo.io.units import measures_depth, unprojection
 
 if TYPE_CHECKING:
     from pyproj import CRS
@@ -19,6 +22,10 @@ _WKT_UNIT = re.compile(r'"([^"]*)"\s*,\s*(\d*\.?\d+(e[-+]?\d+)?)', re.I)
 _WKT_DEPTH = re.compile(r',\s*down\s*[\])]|"direction"\s*,\s*-1', re.I)
 _HORIZONTAL_NODES = ("PROJCS", "LOCAL_CS")
 _VERTICAL_NODES = ("VERT_CS", "VERTCS")
+_UNKNOWN_DATUM = re.compile(r"unknown|not.specified|unnamed", re.I)
+# Two projections are the same if they take these x and y, in metres, to the same places.
+_PROBES = np.array([[5e5, 7e5, 3e5, 1.5e6, 2e3, 2.6e6], [5e5, 6.6e6, 4e6, 5.2e6, 1e3, 1.2e6]])
+_SAME_DEGREES = 1e-7  # This is about a centimetre.
 
 
 class Unit(NamedTuple):
@@ -31,7 +38,7 @@ class Unit(NamedTuple):
 
 
 class Parts(NamedTuple):
-    """A CRS taken apart. A horizontal part with three axes has its own heights."""
+    """The two parts of a CRS. A horizontal part with three axes includes the heights."""
 
     horizontal: CRS | None = None
     vertical: CRS | None = None
@@ -54,7 +61,7 @@ class Parts(NamedTuple):
 
 
 def parse_crs(text: str | None, notes: list[str]) -> CRS | None:
-    """From WKT, PROJJSON or a code such as `EPSG:2154`."""
+    """Parses WKT, PROJJSON or a code such as `EPSG:2154`, and adds notes for the user."""
     if text is None or not text.strip():
         return None
     crs = crs_from_text(text)
@@ -62,8 +69,53 @@ def parse_crs(text: str | None, notes: list[str]) -> CRS | None:
     return crs
 
 
+def same_crs(first: CRS | None, second: CRS | None) -> bool:
+    """Returns whether the same coordinates mean the same place in both systems.
+
+    Names, the order of the axes and the dialect of WKT do not matter. Neither does a datum that
+    only one of them states, such as that of the heights. None is the same only as None.
+    """
+    if first is None or second is None:
+        return first is second
+    return first.srs == second.srs or _same_definition(first.srs, second.srs)
+
+
+@lru_cache(maxsize=1024)
+def _same_definition(*definitions: str) -> bool:
+    from pyproj import CRS
+
+    first, second = map(CRS, definitions)
+    if measures_depth(first) != measures_depth(second):
+        return False
+    for axis in (0, -1):
+        if not _has_unit(first, axis, Unit("", second.axis_info[axis].unit_conversion_factor)):
+            return False
+    (map_a, heights_a), (map_b, heights_b) = (
+        [part.source_crs if part and part.is_bound else part for part in Parts.of(crs)]
+        for crs in (first, second)
+    )
+    if heights_a and heights_b and not _same_datum(heights_a, heights_b):
+        return False
+    if map_a is None or map_b is None or not (map_a.is_projected and map_b.is_projected):
+        return map_a is map_b or bool(map_a and map_a.equals(map_b, ignore_axis_order=True))
+    inverses = unprojection(map_a), unprojection(map_b)
+    if not _same_datum(map_a, map_b) or None in inverses:
+        return map_a == map_b
+    probes = _PROBES / map_a.axis_info[0].unit_conversion_factor
+    a, b = (inverse(*probes) for inverse in inverses if inverse)
+    return bool(np.isfinite(a).any() and np.allclose(a, b, rtol=0, atol=_SAME_DEGREES))
+
+
+def _same_datum(first: CRS, second: CRS) -> bool:
+    """An unknown datum is taken to be the other one."""
+    names = [crs.datum.name if crs.datum else "unknown" for crs in (first, second)]
+    if any(map(_UNKNOWN_DATUM.search, names)) or first.datum == second.datum:
+        return True
+    return len({re.sub(r"^d_|ensemble$|[\W_]", "", name.lower()) for name in names}) == 1
+
+
 def assumptions(crs: CRS) -> list[str]:
-    """Notes on what follows from this CRS for lengths."""
+    """Returns notes on what is assumed about lengths in this CRS."""
     notes = []
     if len(crs.axis_info) == 1:
         notes.append(
@@ -76,8 +128,11 @@ def assumptions(crs: CRS) -> list[str]:
 
 
 def crs_from_text(text: str) -> CRS | None:
-    """Without a word, PROJ drops a vertical system that is nested in the projected one or follows
-    a stray bracket. So the units of WKT 1 are also read from the text, and those count."""
+    """Parses a CRS, or returns None.
+
+    PROJ silently drops a vertical system that is nested in the projected one or follows a stray
+    bracket. So the units of WKT 1 are also read from the text, and they take precedence.
+    """
     crs = _parsed(text.strip("\ufeff \t\r\n"))
     horizontal, vertical = parts = Parts.of(crs)
     nodes = list(_wkt_nodes(text))
@@ -102,14 +157,14 @@ def crs_from_text(text: str) -> CRS | None:
 
 
 def local_crs(unit: Unit) -> CRS:
-    """For a map of which only the unit is known."""
+    """Returns a CRS for a map of which only the unit is known."""
     from pyproj import CRS
 
     return CRS(f'LOCAL_CS["custom projection",{unit.wkt},AXIS["X",EAST],AXIS["Y",NORTH]]')
 
 
 def height_crs(unit: Unit, down: bool = False) -> CRS:
-    """For heights of which only the unit is known."""
+    """Returns a CRS for heights of which only the unit is known."""
     from pyproj import CRS
 
     name, direction = ("depth", "DOWN") if down else ("height", "UP")
@@ -117,7 +172,7 @@ def height_crs(unit: Unit, down: bool = False) -> CRS:
 
 
 def in_unit(crs: CRS, unit: Unit) -> CRS:
-    """The same projected or vertical system, measured in another unit."""
+    """Returns the same projected or vertical system, measured in another unit."""
     if _has_unit(crs, 0, unit) or crs.is_geographic:
         return crs
     definition = crs.to_json_dict()
@@ -131,7 +186,7 @@ def in_unit(crs: CRS, unit: Unit) -> CRS:
 
 
 def las_wkt(crs: CRS) -> str:
-    """WKT 1, which LAS asks for, or WKT 2 for what that cannot say, such as a third axis."""
+    """Returns WKT 1, which LAS asks for, or WKT 2 if it is needed, as for a third axis."""
     from pyproj.exceptions import CRSError
 
     try:
@@ -160,7 +215,8 @@ def _wkt_unit(node: str) -> Unit | None:
     if not (match := _WKT_UNIT.search(node)) or not 0 < float(match[2]) < math.inf:
         return None
     name, metres = match[1], float(match[2])
-    if metres == 1 and re.search(r"f(oo|ee)t|^(us.?)?ft", name, re.I):  # a common slip of writers
+    # Many programs name the foot but give it a length of 1.
+    if metres == 1 and re.search(r"f(oo|ee)t|^(us.?)?ft", name, re.I):
         metres = 1200 / 3937 if re.search("us|survey", name, re.I) else 0.3048
     return Unit(name, metres)
 
@@ -172,7 +228,7 @@ class _Node(NamedTuple):
 
 
 def _wkt_nodes(text: str) -> Iterator[_Node]:
-    """Every `KEYWORD[...]` that is closed, whether or not the brackets round it balance."""
+    """Yields every `KEYWORD[...]` that is closed, even if the brackets around it are not."""
     opened = [("", 0)]
     for token in _WKT_TOKEN.finditer(text):
         if token[1]:

@@ -1,4 +1,4 @@
-"""A copy of a file with a label and other predictions for each point."""
+"""Writes a copy of a file with a label and other predictions for each point."""
 
 import sys
 from collections.abc import Iterable, Mapping, Sequence
@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from pointcarlo.io.atomic import BeforeRename
-from pointcarlo.io.errors import FileError, PathName, blaming
+from pointcarlo.io.atomic import BeforeRename, check_writable
+from pointcarlo.io.errors import FileError, PathName, wrap_errors
 from pointcarlo.io.fields import (
     COLOURS,
     OutputField,
@@ -38,17 +38,20 @@ def check_label_output(
     codes: Iterable[int] = (),
     extra: Sequence[str] = (),
 ) -> list[str]:
-    """Refuse now what `write_labels` would refuse after the work, and return notes for the user."""
+    """Raises now what `write_labels` would raise after the work, and returns notes for the user."""
     source, destination = Path(source), Path(destination)
     new = [] if field is None else [_label_field(field, np.empty(0, int), None, codes)]
     new += [OutputField(name, np.empty(0), _FLOAT) for name in extra]
     _check_destination(source, destination, new)
+    is_alike = source.is_file() and source.suffix.lower() == destination.suffix.lower()
+    # A copy is about as large as its source. Half of that leaves room for shorter numbers in text.
+    check_writable(destination, source.stat().st_size // 2 if is_alike else 0)
     if format_of(destination) is not LAS:
         return []
     from pointcarlo.io.formats.las import relabel
     from pointcarlo.io.formats.las.writer import check_finite
 
-    with blaming(source, "it is damaged, or is not LAS"):
+    with wrap_errors(source, "it is damaged, or is not LAS"):
         if format_of(source) is LAS:
             check_start(source, LAS)
             existing = relabel.check(source, new, destination)
@@ -56,9 +59,9 @@ def check_label_output(
         relabel.check(None, new, destination)
     try:
         points = read(source).points
-    except FileError:  # the caller's own read, with its column names, is the judge of that
+    except FileError:  # The caller's own read may succeed, since it has the names of the columns.
         return []
-    with blaming(destination, "it cannot be written"):
+    with wrap_errors(destination, "it cannot be written"):
         check_finite(points)
     return []
 
@@ -76,18 +79,20 @@ def write_labels(
     before_rename: BeforeRename = None,
     wait_for: WaitFor = lambda rows: None,
 ) -> list[str]:
-    """Copy `source` with `labels` [N] in `field`, and return notes for the user.
+    """Copies `source` with `labels` [N] in `field`, and returns notes for the user.
 
-    Rows outside the mask `labelled` keep the value they had; in a new field they get 0, or -1
-    where 0 is a label. `codes` are the labels that could occur, so that a new field has one type
-    in all files. `extra` are float32 fields [N] by name, written for every row.
-
-    The arrays may still be filling: no row is used before `wait_for` has returned for it.
+    Args:
+        labelled: A mask of the rows to write. The others keep their value. In a new field they
+            get 0, or -1 if 0 is a label.
+        codes: The labels that could occur, so that a new field has the same type in all files.
+        extra: float32 fields [N] by name, which are written for every row.
+        wait_for: Is called before rows are used, because the arrays may still be filling.
     """
     source, destination = Path(source), Path(destination)
     streams = format_of(source) is LAS and format_of(destination) is LAS
     codes = None if codes is None else list(codes)
-    if not streams or codes is None or 0 in codes:  # a new field's type then depends on all rows
+    # If the codes are unknown or include 0, a new field's type depends on all of the rows.
+    if not streams or codes is None or 0 in codes:
         wait_for(sys.maxsize)
     new = [] if labels is None or field is None else [_label_field(field, labels, labelled, codes)]
     new += [OutputField(name, np.asarray(values), _FLOAT) for name, values in extra.items()]
@@ -98,7 +103,7 @@ def write_labels(
         return relabel.relabel(source, destination, new, before_rename, wait_for)
 
     scan = read(source, columns=columns)
-    with blaming(source, "it cannot be labelled"):
+    with wrap_errors(source, "it cannot be labelled"):
         for output in new:
             output.check_count(len(scan))
     notes = [note for output in new for note in _put(scan, output)]
@@ -135,6 +140,7 @@ def _check_destination(source: Path, destination: Path, new: Sequence[OutputFiel
 
 
 def _put(scan: Scan, output: OutputField) -> list[str]:
+    """Stores a result among the scan's fields, and returns notes."""
     name = output.name if output.name in scan.fields else common_name(output.name)
     notes = []
     previous = scan.fields.get(name)

@@ -1,4 +1,4 @@
-"""Which module reads and writes each extension."""
+"""Reads and writes a file with the module that its extension names."""
 
 import warnings
 from collections.abc import Sequence
@@ -10,8 +10,9 @@ from types import ModuleType
 import numpy as np
 
 from pointcarlo.io.atomic import BeforeRename, replacing
-from pointcarlo.io.errors import FileError, FormatError, PathName, blaming
+from pointcarlo.io.errors import FileError, FormatError, PathName, wrap_errors
 from pointcarlo.io.fields import AXES, SKIPPED, common_names
+from pointcarlo.io.prj import read_prj, write_prj
 from pointcarlo.io.scan import Scan
 
 
@@ -21,6 +22,7 @@ class Format:
     module_name: str
     writable: bool = False
     takes_columns: bool = False
+    holds_crs: bool = True
     signatures: tuple[bytes, ...] = ()
 
     @property
@@ -30,7 +32,7 @@ class Format:
 
 COPC = ".copc.laz"
 LAS = Format("LAS", "las", writable=True, signatures=(b"LASF",))
-_TEXT = Format("text", "text", writable=True, takes_columns=True)
+_TEXT = Format("text", "text", writable=True, takes_columns=True, holds_crs=False)
 _HDF5 = Format("HDF5", "hdf5", takes_columns=True, signatures=(b"\x89HDF",))
 FORMATS = {
     ".las": LAS,
@@ -55,7 +57,7 @@ FORMATS = {
 
 
 def read(path: PathName, *, columns: str | Sequence[str] | None = None) -> Scan:
-    """Read a point cloud or mesh. The extension, in any letter case, picks the format.
+    """Reads a point cloud or mesh. The extension, in any letter case, picks the format.
 
     Args:
         path: the file.
@@ -70,17 +72,19 @@ def read(path: PathName, *, columns: str | Sequence[str] | None = None) -> Scan:
     if path.is_dir():
         raise FileError(path, "it is a folder, not a file")
     kind = format_of(path)
-    with blaming(path, f"it is damaged, or is not {kind.name}"), np.errstate(all="ignore"):
+    with wrap_errors(path, f"it is damaged, or is not {kind.name}"), np.errstate(all="ignore"):
         check_start(path, kind)
-        if kind.takes_columns:
-            return kind.module.read(path, _column_list(columns))
-        return kind.module.read(path)
+        options = [column_list(columns)] if kind.takes_columns else []
+        scan = kind.module.read(path, *options)
+        if scan.crs is None and kind is not LAS:  # The LAS reader has already looked.
+            scan.crs = read_prj(path, scan.notes)
+    return scan
 
 
 def write(path: PathName, scan: Scan) -> None:
-    """Write a scan as LAS, LAZ, COPC, PLY, text or NPZ. The file appears whole or not at all.
+    """Writes a scan as LAS, LAZ, COPC, PLY, text or NPZ. The file appears whole or not at all.
 
-    Whatever the format cannot hold as it is gets a `UserWarning`.
+    It issues a `UserWarning` for anything that the format cannot hold as it is.
 
     Raises:
         FileError: the extension is not one that is written, or the file cannot be made.
@@ -92,19 +96,23 @@ def write(path: PathName, scan: Scan) -> None:
 def write_with_notes(
     path: PathName, scan: Scan, before_rename: BeforeRename = None, keep_names: bool = False
 ) -> list[str]:
-    """With `keep_names`, fields are spelled as in the file that the scan was read from."""
+    """Writes a scan and returns notes. `keep_names` spells its fields as its source file did."""
     path = Path(path)
     kind = output_format_of(path)
-    checked = replace(scan)  # fields may have been assigned since the scan was made
+    checked = replace(scan)  # This checks any fields that were assigned since the scan was made.
     checked._las_grid = scan._las_grid
     checked._spellings = scan._spellings if keep_names else None
     if clashes := [name for name in scan.fields if name in AXES or not name.strip()]:
         raise FileError(path, f"a field cannot be named {clashes[0]!r}")
     with (
-        blaming(path, f"it cannot be written as {kind.name}"),
+        wrap_errors(path, f"it cannot be written as {kind.name}"),
         replacing(path, before_rename) as temporary,
     ):
-        return kind.module.write(temporary, checked, suffix_of(path))
+        notes = kind.module.write(temporary, checked, suffix_of(path))
+        if scan.crs is not None and not kind.holds_crs:
+            prj = write_prj(path, scan.crs)
+            notes.append(f"{kind.name} cannot hold the CRS, so that is in {prj.name}")
+    return notes
 
 
 def suffix_of(path: Path) -> str:
@@ -124,7 +132,7 @@ def output_format_of(path: Path) -> Format:
     raise FileError(path, f"its extension is not one that is written: {' '.join(written)}")
 
 
-def _column_list(columns: str | Sequence[str] | None) -> list[str] | None:
+def column_list(columns: str | Sequence[str] | None) -> list[str] | None:
     if columns is None:
         return None
     names = columns.replace(",", " ").split() if isinstance(columns, str) else list(columns)
@@ -134,6 +142,7 @@ def _column_list(columns: str | Sequence[str] | None) -> list[str] | None:
 
 
 def check_start(path: Path, kind: Format) -> None:
+    """Refuses a file whose first bytes show that it is something else, and says what it is."""
     if path.exists() and not path.is_file():
         raise FormatError("it is a pipe or a device; save the data to a file first")
     with path.open("rb") as file:

@@ -1,4 +1,4 @@
-"""What a user should know about a scan before training on it."""
+"""Summarises a scan for `pointcarlo info`."""
 
 from typing import Any
 
@@ -7,6 +7,7 @@ import numpy as np
 from pointcarlo.io.fields import COLOURS, has_colour
 from pointcarlo.io.scan import Scan
 from pointcarlo.io.spacing import neighbor_distances
+from pointcarlo.io.strays import typical_point
 from pointcarlo.io.units import ground_scale, unit_lengths
 
 _CLASS_FIELDS = ("classification", "label")
@@ -16,7 +17,7 @@ _MOST_TO_JUDGE = 200_000
 
 
 def summarize(scan: Scan) -> dict[str, Any]:
-    """Plain values, ready for JSON. Lengths are in the file's units."""
+    """Returns plain values that are ready for JSON. Lengths are in the file's units."""
     finite = np.isfinite(scan.points).all(axis=1)
     points = scan.points if finite.all() else scan.points[finite]
     warnings = list(scan.notes)
@@ -59,7 +60,7 @@ def _units(scan: Scan, points: np.ndarray, warnings: list[str]) -> dict[str, Any
         warnings.append(str(error))
         return {"horizontal": axes[0].unit_name, "vertical": None, "metres_per_unit": None}
     if len(points):
-        x, y = points[:, :2].min(axis=0) / 2 + points[:, :2].max(axis=0) / 2
+        x, y, _ = typical_point(points)
         if (scales := ground_scale(scan, x, y)) != (1, 1):
             both = " by ".join(dict.fromkeys(f"{scale:.2f}" for scale in scales))
             warnings.append(f"its projection distorts: a metre on the map is {both} on the ground")
@@ -81,7 +82,7 @@ def _spacing(points: np.ndarray) -> dict[str, float] | None:
 def _outliers(points: np.ndarray, sample: np.ndarray) -> list[str]:
     lower = np.percentile(sample, 1, axis=0, method="higher")
     upper = np.percentile(sample, 99, axis=0, method="lower")
-    # Flat ground has next to no height of its own to compare with, hence the diagonal.
+    # Flat ground has almost no range of heights, so the diagonal sets a least margin.
     margin = np.maximum(3 * (upper - lower), 0.1 * np.linalg.norm(upper - lower))
     far = points[((points < lower - margin) | (points > upper + margin)).any(axis=1)]
     if not len(far):
@@ -95,7 +96,7 @@ def _float32_rounding(sample: np.ndarray, spacing: float) -> list[str]:
     for axis in sample.T:
         values = np.unique(axis)
         step = float(np.spacing(np.float32(np.abs(np.median(axis)))))
-        # Not exactly zero: the values may since have been saved with a few decimals.
+        # The difference need not be zero, as the values may since have been saved with decimals.
         on_steps = np.abs(values - values.astype(np.float32)).max() <= step / 10
         if len(values) > 2 and on_steps and np.diff(values).min() < 1.5 * step:
             coarsest = max(coarsest, step)

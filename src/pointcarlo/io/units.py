@@ -1,4 +1,4 @@
-"""Lengths on the ground: a file's units, and the scale of its projection."""
+"""Converts a file's coordinates to metres, by its units and the scale of its projection."""
 
 from __future__ import annotations
 
@@ -10,21 +10,22 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from pointcarlo.io.scan import Scan
+from pointcarlo.io.strays import sample_of
 
 if TYPE_CHECKING:
     from pyproj import CRS
 
 _SCALE_TOLERANCE = 0.01
 _SCALE_STEP = 0.0025
-# Degrees. Farther outside a CRS's area, the coordinates are not its own but local ones.
+# Coordinates that lie more degrees than this outside a CRS's area are really local ones.
 _AREA_MARGIN = 20
 
-# PROJ's abbreviations.
+# These are PROJ's abbreviations.
 _METRES = {"m": 1.0, "cm": 0.01, "mm": 0.001, "ft": 0.3048, "us-ft": 1200 / 3937}
 
 
 def parse_units(text: str) -> tuple[float, float]:
-    """Metres per horizontal and per vertical unit, from `ft` or `us-ft,m`."""
+    """Returns the metres per horizontal and per vertical unit for text such as `us-ft,m`."""
     names = [name.strip() for name in str(text).lower().split(",")]
     if len(names) > 2 or not _METRES.keys() >= set(names):
         raise ValueError(
@@ -35,10 +36,10 @@ def parse_units(text: str) -> tuple[float, float]:
 
 
 def unit_lengths(scan: Scan, units: str | None = None) -> np.ndarray | None:
-    """Metres per unit of x, y and z, from `units` or else the CRS; None where neither tells.
+    """Returns the metres per unit of x, y and z, or None if neither `units` nor the CRS says.
 
-    That of z is negative where the CRS measures depth. A CRS without a vertical axis lends
-    heights its horizontal unit, and the other way round.
+    The value for z is negative if the CRS measures depth. If the CRS gives only a horizontal or
+    only a vertical unit, that unit serves for all three axes.
 
     Raises:
         ValueError: the CRS is in degrees or geocentric. `units` overrides that, unless the points
@@ -68,11 +69,13 @@ def unit_lengths(scan: Scan, units: str | None = None) -> np.ndarray | None:
 
 
 def look_like_degrees(points: np.ndarray) -> bool:
-    """Within the range of angles, and a needle if they were lengths."""
-    if len(points) < 2 or abs(points[0, 0]) > 360 or abs(points[0, 1]) > 90:
+    """Returns whether x and y could be angles, and would make a thin needle as lengths."""
+    sample = sample_of(points)
+    if len(sample) < 2 or (np.abs(np.median(sample[:, :2], axis=0)) > [360, 90]).any():
         return False
-    width, depth, height = np.ptp(points, axis=0)
-    return bool(0 < max(width, depth) < min(1, height / 100))
+    lower = np.percentile(sample[:, :2], 1, axis=0, method="lower")
+    upper = np.percentile(sample[:, :2], 99, axis=0, method="higher")
+    return bool(0 < (upper - lower).max() < min(1, np.ptp(sample[:, 2]) / 100))
 
 
 def measures_depth(crs: CRS | None) -> bool:
@@ -80,9 +83,10 @@ def measures_depth(crs: CRS | None) -> bool:
 
 
 def ground_scale(scan: Scan, x: float, y: float) -> tuple[float, float]:
-    """Metres on the ground per metre of the map, along x and y, at a place in the file's units.
+    """Returns the metres on the ground per metre of the map at a place, along x and along y.
 
-    Exactly 1 where both are within 1%. Otherwise rounded, so that adjacent files mostly agree.
+    They are exactly 1 if both are within 1% of it. Otherwise they are rounded, so that adjacent
+    files mostly agree.
     """
     measure = None if scan.crs is None else _scale_function(scan.crs.srs)
     scales = measure(x, y) if measure else (1.0, 1.0)
@@ -94,28 +98,35 @@ def ground_scale(scan: Scan, x: float, y: float) -> tuple[float, float]:
     return math.exp(steps[0] * _SCALE_STEP), math.exp(steps[1] * _SCALE_STEP)
 
 
-@lru_cache(maxsize=64)
-def _scale_function(definition: str) -> Callable[[float, float], tuple[float, float]] | None:
-    """Measured on the ellipsoid: PROJ's own factors take Web Mercator for a sphere."""
-    from pyproj import CRS, Transformer
+def unprojection(crs: CRS) -> Callable[..., np.ndarray] | None:
+    """Returns a function from x and y to degrees of longitude and latitude, if there is one."""
+    from pyproj import Transformer
     from pyproj.exceptions import ProjError
 
+    if not crs.is_projected or (base := crs.geodetic_crs) is None:
+        return None
     try:
-        crs = CRS(definition)
-        while crs.is_compound or crs.is_bound:
-            crs = crs.sub_crs_list[0] if crs.sub_crs_list else CRS(crs.source_crs)
-        base, ellipsoid = crs.geodetic_crs, crs.get_geod()
-        if not crs.is_projected or base is None or ellipsoid is None:
-            return None
         inverse = Transformer.from_crs(crs, base, always_xy=True)
     except ProjError:
         return None
-    metre = 1 / crs.axis_info[0].unit_conversion_factor
     degrees = math.degrees(base.axis_info[0].unit_conversion_factor)
+    return lambda x, y: np.multiply(inverse.transform(x, y), degrees)
+
+
+@lru_cache(maxsize=64)
+def _scale_function(definition: str) -> Callable[[float, float], tuple[float, float]] | None:
+    """The scale is measured on the ellipsoid, because PROJ takes Web Mercator for a sphere."""
+    from pyproj import CRS
+
+    crs = CRS(definition)
+    while crs.is_compound or crs.is_bound:
+        crs = crs.sub_crs_list[0] if crs.sub_crs_list else CRS(crs.source_crs)
+    if (inverse := unprojection(crs)) is None or (ellipsoid := crs.get_geod()) is None:
+        return None
+    metre = 1 / crs.axis_info[0].unit_conversion_factor
 
     def measure(x: float, y: float) -> tuple[float, float]:
-        angles = inverse.transform([x, x + metre, x], [y, y, y + metre])
-        lon, lat = np.multiply(angles, degrees).tolist()
+        lon, lat = inverse([x, x + metre, x], [y, y, y + metre]).tolist()
         along_x, along_y = ellipsoid.inv([lon[0]] * 2, [lat[0]] * 2, lon[1:], lat[1:])[2]
         is_off = max(abs(along_x - 1), abs(along_y - 1)) > _SCALE_TOLERANCE
         return (along_x, along_y) if is_off and _is_near_area(crs, lon[0], lat[0]) else (1.0, 1.0)
@@ -140,5 +151,5 @@ def _area_of_use(definition: str) -> tuple[float, float, float, float] | None:
 
     crs = CRS(definition)
     if crs.area_of_use is None and (code := crs.to_authority(min_confidence=25)):
-        crs = CRS.from_authority(*code)  # the WKT of LAS files names no area
+        crs = CRS.from_authority(*code)  # The WKT in LAS files names no area.
     return crs.area_of_use.bounds if crs.area_of_use else None

@@ -1,4 +1,4 @@
-"""A LAS file of any size, in bounded memory: its points chunk by chunk, and their box."""
+"""Reads the points of a LAS file chunk by chunk, or finds their box, in bounded memory."""
 
 from collections.abc import Collection, Iterator
 from pathlib import Path
@@ -12,13 +12,15 @@ from pointcarlo.io.formats.las.source import LasSource, open_las, stored_values
 from pointcarlo.io.formats.las.unpacked import find
 from pointcarlo.io.limits import check_count
 from pointcarlo.io.scan import Scan
+from pointcarlo.io.strays import STRAY_DISTANCE, corners_without_strays
 from pointcarlo.threads import map_ahead
 
 _POINTS_THAT_TEST_THE_HEADER = 1000
+_SAMPLE_POINTS = 10_000
 
 
 def chunks_of(path: Path, wanted: Collection[str]) -> Iterator[Scan]:
-    """An empty scan with the notes and every field, then the points with the `wanted` fields."""
+    """Yields an empty scan with the notes and all fields, then chunks with the `wanted` fields."""
     with open_las(path) as source:
         check_count(source.layout.point_count)
         notes = list(source.notes)
@@ -39,25 +41,29 @@ def chunks_of(path: Path, wanted: Collection[str]) -> Iterator[Scan]:
                 fields[colour] = fields[colour].astype(np.float32) / full
             return Scan(source.coordinates(chunk), fields, crs)
 
-        # Decoded elsewhere, the chunks come faster than one thread can convert them.
+        # Helper processes deliver the chunks faster than one thread can convert them.
         threads = decoded.threads if (decoded := find(source.file)) else 0
         yield from map_ahead(scan_of, source.chunks(only=needed.values()), threads)
 
 
 def corners_of(path: Path) -> tuple[Scan, int]:
-    """From the header, unless the first points belie it."""
+    """Takes the box from the header, unless that is wrong or is large enough to hold strays."""
     with open_las(path) as source:
         crs, count = read_crs(source, []), source.layout.point_count
         if not count:
             return Scan(np.empty((0, 3)), crs=crs), count
         first = source.coordinates(next(source.chunks(_POINTS_THAT_TEST_THE_HEADER, ())))
-        if source.layout.header.encloses(first):
-            return Scan(source.layout.header.bounds, crs=crs), count
-        lower = upper = first[0]
-        for points in map(source.coordinates, source.chunks(only=())):
-            lower = np.minimum(lower, points.min(axis=0))
-            upper = np.maximum(upper, points.max(axis=0))
-        return Scan(np.stack([lower, upper]), crs=crs), count
+        header = source.layout.header
+        if header.encloses(first) and np.ptp(header.bounds, axis=0).max() < STRAY_DISTANCE:
+            return Scan(header.bounds, crs=crs), count
+
+        def chunks() -> Iterator[np.ndarray]:
+            return map(source.coordinates, source.chunks(only=()))
+
+        step = count // _SAMPLE_POINTS | 1
+        sample = np.concatenate([points[::step].copy() for points in chunks()])
+        corners = np.concatenate([corners_without_strays(points, sample) for points in chunks()])
+        return Scan(corners_without_strays(corners, sample), crs=crs), count
 
 
 def _values(source: LasSource, chunk: laspy.PackedPointRecord, name: str) -> np.ndarray:
@@ -65,7 +71,7 @@ def _values(source: LasSource, chunk: laspy.PackedPointRecord, name: str) -> np.
 
 
 def _full_colour(source: LasSource, names: list[str]) -> int:
-    """The whole file decides between 8 and 16 bits: one dark chunk would look like 8."""
+    """The whole file decides between 8 and 16 bits, because one dark chunk would look like 8."""
     chunks = source.chunks(only=names)
     is_wide = any(stored_values(c, name).max() > 255 for c in chunks for name in names)
     return 65535 if is_wide else 255

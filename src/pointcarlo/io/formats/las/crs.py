@@ -1,4 +1,4 @@
-"""The coordinate system of a LAS file, from all the records that give a part of it."""
+"""Reads the coordinate system of a LAS file from all the records that give a part of it."""
 
 import math
 from functools import lru_cache
@@ -11,14 +11,20 @@ from pointcarlo.io.crs import UNREADABLE, Parts, Unit, assumptions, crs_from_tex
 from pointcarlo.io.formats.las.geotiff import DIRECTORY, DOUBLES, TEXTS, crs_from_keys
 from pointcarlo.io.formats.las.header import WKT_BIT
 from pointcarlo.io.formats.las.source import LasSource
+from pointcarlo.io.prj import read_prj
 
 WKT = (b"LASF_Projection", 2112)
-# The standard's record, then PDAL's WKT 2 and PROJJSON, then that of libLAS and older PDAL.
+# In order of preference, these are the standard's WKT, PDAL's WKT 2 and PROJJSON, and libLAS's WKT.
 TEXT_RECORDS = (WKT, (b"LASF_Projection", 4224), (b"PDAL", 4225), (b"liblas", 2112))
 KEY_RECORDS = tuple((b"LASF_Projection", number) for number in (DIRECTORY, DOUBLES, TEXTS))
 
 
 def read_crs(source: LasSource, notes: list[str]) -> CRS | None:
+    """Returns the CRS in the file's records, or else that in a `.prj` beside it."""
+    return crs_in_records(source, notes) or read_prj(source.path, notes)
+
+
+def crs_in_records(source: LasSource, notes: list[str]) -> CRS | None:
     header = source.layout.header
     texts = tuple(text for key in TEXT_RECORDS for text in reversed(source.payloads(key)))
     keys = tuple((source.payloads(key) or [b""])[-1] for key in KEY_RECORDS)
@@ -33,7 +39,7 @@ def record_text(payload: bytes) -> str:
     return payload.partition(b"\0")[0].decode(errors="replace")
 
 
-@lru_cache(maxsize=64)  # the files of a survey have the same records
+@lru_cache(maxsize=64)  # The files of a survey have the same records.
 def _combine(
     texts: tuple[bytes, ...], keys: tuple[bytes, ...], prefers_text: bool, could_be_degrees: bool
 ) -> tuple[CRS | None, list[str]]:
@@ -67,7 +73,7 @@ def _heights(crs: CRS) -> CRS:
 
 def _same_unit(first: CRS, second: CRS, axis: int) -> bool:
     lengths = (crs.axis_info[axis].unit_conversion_factor for crs in (first, second))
-    return math.isclose(*lengths, rel_tol=1e-5)  # the two feet count as one
+    return math.isclose(*lengths, rel_tol=1e-5)  # The US and international feet count as one.
 
 
 def _disagreement(systems: list[CRS], axis: int, what: str) -> list[str]:

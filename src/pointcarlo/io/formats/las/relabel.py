@@ -8,10 +8,11 @@ import laspy
 import numpy as np
 
 from pointcarlo.io.atomic import BeforeRename, replacing
-from pointcarlo.io.errors import FormatError, blaming
+from pointcarlo.io.errors import FormatError, wrap_errors
 from pointcarlo.io.fields import AXES, OutputField, WaitFor, common_name, common_names
 from pointcarlo.io.formats.las.copc import copc_points, write_copc
 from pointcarlo.io.formats.las.copying import Points, as_bytes, own_points, write_copy
+from pointcarlo.io.formats.las.crs import crs_in_records
 from pointcarlo.io.formats.las.dimensions import RESERVED_NAMES, holds
 from pointcarlo.io.formats.las.extra_bytes import (
     MAX_NAME_BYTES,
@@ -21,6 +22,7 @@ from pointcarlo.io.formats.las.extra_bytes import (
 )
 from pointcarlo.io.formats.las.header import WAVEFORM_FORMATS
 from pointcarlo.io.formats.las.source import LasSource, open_las, stored_values
+from pointcarlo.io.prj import read_prj, write_prj
 from pointcarlo.io.registry import COPC, suffix_of
 
 
@@ -46,17 +48,20 @@ def relabel(
     wait_for: WaitFor,
 ) -> list[str]:
     suffix = suffix_of(destination)
-    with blaming(path, "it is damaged, or is not LAS"), open_las(path) as source:
+    with wrap_errors(path, "it is damaged, or is not LAS"), open_las(path) as source:
         for field in fields:
             field.check_count(source.layout.point_count)
         points, _ = _labelled_points(source, fields, suffix, wait_for)
         with (
-            blaming(destination, "it cannot be written"),
+            wrap_errors(destination, "it cannot be written"),
             replacing(destination, before_rename) as temporary,
         ):
             if suffix == COPC:
                 return write_copc(source, temporary, points)
-            return write_copy(source, temporary, points, compress=suffix == ".laz")
+            notes = write_copy(source, temporary, points, compress=suffix == ".laz")
+            if (crs := read_prj(path, [])) and crs_in_records(source, []) is None:
+                write_prj(destination, crs)
+            return notes
 
 
 def _labelled_points(

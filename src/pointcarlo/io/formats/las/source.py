@@ -10,7 +10,7 @@ import laspy
 import lazrs
 import numpy as np
 
-from pointcarlo.io.errors import FormatError, blaming
+from pointcarlo.io.errors import FormatError, wrap_errors
 from pointcarlo.io.fields import COLOURS
 from pointcarlo.io.formats.las import unpacked
 from pointcarlo.io.formats.las.coders import CoderError
@@ -74,7 +74,7 @@ class LasSource:
         With `only`, no more than those fields and the coordinates need be right, which is faster.
         """
         step = step or min(_CHUNK_POINTS, CHUNK_BYTES // self.point_format.size)
-        with blaming(self.path, "its points are cut short or damaged"):
+        with wrap_errors(self.path, "its points are cut short or damaged"):
             done = 0
             if points := unpacked.find(self.file):
                 try:

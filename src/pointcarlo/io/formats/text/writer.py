@@ -17,11 +17,7 @@ _joined = pc.binary_join_element_wise  # its last argument goes between the othe
 
 
 def write(path: Path, scan: Scan, suffix: str) -> list[str]:
-    notes = [
-        f"text cannot hold the {part}, so that is left out"
-        for part, value in (("CRS", scan.crs), ("mesh's faces", scan.faces))
-        if value is not None
-    ]
+    notes = [] if scan.faces is None else ["text cannot hold faces, so they are left out"]
     levels = colour_levels(scan.fields)
     if all(values.max(initial=0) <= 1 for values in levels.values()):
         levels = {}  # they would be read back as fractions
