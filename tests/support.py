@@ -1,5 +1,6 @@
 """What the operator tests share: back ends, clouds, and answers computed without pointcarlo."""
 
+import math
 from contextlib import contextmanager
 from unittest import mock
 
@@ -39,6 +40,15 @@ def random_clouds(count, num_clouds=1, device="cpu", dtype=torch.float32):
     batch = torch.randint(num_clouds, (count,))
     points = (torch.rand(count, 3, dtype=dtype) - 0.5) * (1 + batch[:, None] / 4)
     return pc.Clouds(points.to(device), batch.to(device), num_clouds=num_clouds)
+
+
+def random_voxels(count, shape, device="cpu", num_clouds=2, repeats=0, lower=0):
+    """Distinct voxels in shuffled order, and then `repeats` further rows in some of their cells."""
+    numbers = torch.randperm(num_clouds * math.prod(shape))[:count]
+    numbers = torch.cat([numbers, numbers[torch.randint(count // 4 + 1, (repeats,))]])
+    batch, *cells = torch.unravel_index(numbers[torch.randperm(len(numbers))], (num_clouds, *shape))
+    cells = torch.stack(cells, 1) + lower
+    return pc.ops.Voxels(cells.to(device), batch.to(device), num_clouds=num_clouds)
 
 
 def radii_of(clouds, radius, relative):

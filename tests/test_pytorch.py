@@ -11,22 +11,29 @@ from torch.utils.checkpoint import checkpoint
 from torch.utils.data import DataLoader
 
 import pointcarlo as pc
-from tests.support import assert_near, needs_gpu, output_and_gradients, random_clouds
+from tests.support import assert_near, needs_gpu, output_and_gradients, random_clouds, random_voxels
 
 OPERATORS = [
+    "aggregate",
     "bounding_boxes",
     "convolve",
     "convolve_backward",
     "farthest_sample",
     "grid_sort",
     "invert_permutation",
+    "kernel_map",
+    "kernel_map_pairs",
     "knn_search",
     "pair_weights",
     "poisson_sample",
     "radius_search",
     "reduce_subarrays_sum",
     "repeat_subarrays",
+    "sparse_conv",
+    "sparse_conv_weight_gradient",
+    "strided_voxels",
     "transpose_neighbors",
+    "voxelize",
 ]
 
 
@@ -60,7 +67,24 @@ def assert_all_near(results, expected, tolerance=1e-5):
         assert_near(result, wanted, tolerance)
 
 
-def every_operator(clouds, query, network):
+class VoxelNetwork(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.same, self.down, self.up = (pc.nn.SparseConv(3, 3, size) for size in (3, 2, 2))
+
+    def forward(self, features, maps):
+        same, down = maps
+        return self.up(self.down(self.same(features, same).relu_(), down), down.transpose())
+
+
+def maps_of(voxels):
+    return pc.ops.submanifold_map(voxels), pc.ops.strided_map(voxels)
+
+
+def every_operator(clouds, query, network, sparse):
+    voxels, members = pc.ops.voxelize(clouds, 0.3)
+    maps = maps_of(voxels)
+    pooled = pc.ops.reduce_subarrays_sum(clouds.points[members.indices], members.row_splits)
     near = pc.ops.radius_search(clouds, 0.4)
     grid = pc.ops.grid_sort(clouds, 0.3, relative=True)
     radii = query.points[:, 0].abs() + 0.3
@@ -70,6 +94,9 @@ def every_operator(clouds, query, network):
     values = out[near.indices] * pc.ops.neighbor_density(near)[:, None]
     return [
         pc.ops.reduce_subarrays_sum(values, near.row_splits),
+        sparse(pooled, maps),
+        pc.ops.sparse_pool(pooled.detach(), maps[1]),
+        maps[1].query.cells,
         *pc.ops.bounding_boxes(clouds),
         pc.ops.invert_permutation(grid.order),
         grid.cells,
@@ -101,11 +128,14 @@ def test_opcheck(real_device, name):
     clouds, query = random_clouds(30, 2, real_device), random_clouds(7, 3, real_device)
     clouds = pc.Clouds(clouds.points.requires_grad_(), clouds.batch)
     with mock.patch("torch.compiler.is_compiling", return_value=True), Recorder() as recorder:
-        every_operator(clouds, query, Network().to(real_device))[0].sum().backward()
+        networks = Network().to(real_device), VoxelNetwork().to(real_device)
+        sum(out.sum() for out in every_operator(clouds, query, *networks)[:2]).backward()
     assert sorted({operator._opname for operator, _ in recorder.calls}) == OPERATORS
 
+    is_backward = name in ("convolve_backward", "sparse_conv_weight_gradient")
+
     def leaf(tensor):
-        return tensor.detach().requires_grad_(tensor.requires_grad and name != "convolve_backward")
+        return tensor.detach().requires_grad_(tensor.requires_grad and not is_backward)
 
     for operator, arguments in recorder.calls:
         if operator._opname == name:
@@ -115,9 +145,9 @@ def test_opcheck(real_device, name):
 
 def test_every_operator_compiles_into_one_graph(real_device):
     arguments = random_clouds(50, 2, real_device), random_clouds(9, 3, real_device)
-    network = Network().to(real_device)
+    arguments += Network().to(real_device), VoxelNetwork().to(real_device)
     compiled = torch.compile(every_operator, fullgraph=True, dynamic=True, backend="aot_eager")
-    assert_all_near(compiled(*arguments, network), every_operator(*arguments, network))
+    assert_all_near(compiled(*arguments), every_operator(*arguments))
 
 
 def test_a_function_of_bare_points_compiles_into_one_graph(real_device):
@@ -145,6 +175,19 @@ def test_a_model_compiles_once_for_all_sizes(real_device):
         expected = output_and_gradients(network, features, near)
         with torch.compiler.set_stance("default" if count == 100 else "fail_on_recompile"):
             assert_all_near(output_and_gradients(compiled, features, near), expected)
+
+
+@pytest.mark.parametrize("repeats", [0, 20])
+def test_a_voxel_model_compiles_once_for_all_sizes(real_device, repeats):
+    network = VoxelNetwork().to(real_device)
+    options = {"backend": "aot_eager"} if repeats else {"options": QUICK_BUILD}
+    compiled = torch.compile(network, fullgraph=True, dynamic=True, **options)
+    for count in (300, 437, 2500):
+        maps = maps_of(random_voxels(count, (20, 20, 9), real_device, repeats=repeats))
+        features = torch.randn(count + repeats, 3, device=real_device)
+        with torch.compiler.set_stance("default" if count == 300 else "fail_on_recompile"):
+            results = output_and_gradients(compiled, features, maps)
+        assert_all_near(results, output_and_gradients(network, features, maps))
 
 
 def test_compiled_position_gradients_under_autocast(real_device):
@@ -206,6 +249,9 @@ def calls_of_all(points):
     """Each operator and layer as a function of [N, 3] values, on neighbours that are ready."""
     ops, near, splits = pc.ops, pc.ops.radius_search(points, 0.5), torch.tensor([0, 4, len(points)])
     splits = splits.to(points.device)
+    voxels = ops.Voxels((3 * points).long())
+    same, down = ops.submanifold_map(voxels, (3, 3, 1)), ops.strided_map(voxels)
+    sparse = pc.nn.SparseConv(3, 2, (3, 3, 1)).to(points).requires_grad_(False)
     layers = (
         pc.nn.MCConv(3),
         pc.nn.BasisConv(3, 2),
@@ -228,6 +274,13 @@ def calls_of_all(points):
         "radius_search": lambda x: ops.radius_search(x, x[:, 0] + 0.1).offsets(),
         "reduce_subarrays": lambda x: ops.reduce_subarrays(x, splits, "min"),
         "reduce_subarrays_sum": lambda x: ops.reduce_subarrays_sum(x, splits),
+        "sparse_conv": lambda x: ops.sparse_conv(x, same, points[:9].view(1, 3, 3, 1, 3)),
+        "sparse_pool": lambda x: ops.sparse_pool(x, down),
+        "strided_map": lambda x: ops.sparse_pool(x, ops.strided_map(voxels), "mean"),
+        "submanifold_map": lambda x: sparse(x, ops.submanifold_map(voxels, (3, 3, 1))),
+        "voxelize": lambda x: ops.aggregate(x, ops.voxelize(x, 0.5)[1]),
+        "SparseConv": lambda x: sparse(x, same),
+        "Voxels": lambda x: ops.Voxels((3 * x).long()).cells,
         "softmax_subarrays": lambda x: ops.softmax_subarrays(x, splits),
         "transpose_neighbors": lambda x: ops.transpose_neighbors(ops.knn_search(x, 3))[1],
     }
@@ -235,7 +288,7 @@ def calls_of_all(points):
         calls[type(layer).__name__] = partial(
             layer.to(points).requires_grad_(False), neighbors=near
         )
-    assert set(calls) == {*ops.__all__, *pc.nn.__all__} - {"cross", "Graphed"}  # plain torch
+    assert set(calls) == {*ops.__all__, *pc.nn.__all__} - {"cross", "Graphed", "KernelMap"}
     return calls
 
 

@@ -5,5 +5,6 @@ from pointcarlo.nn.basisconv import BasisConv
 from pointcarlo.nn.graphed import Graphed
 from pointcarlo.nn.kpconv import KPConv
 from pointcarlo.nn.mcconv import MCConv
+from pointcarlo.nn.sparseconv import SparseConv
 
-__all__ = ["BasisConv", "Graphed", "KPConv", "MCConv", "NeighborAttention"]
+__all__ = ["BasisConv", "Graphed", "KPConv", "MCConv", "NeighborAttention", "SparseConv"]

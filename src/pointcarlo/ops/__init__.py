@@ -14,9 +14,16 @@ from pointcarlo.ops.poisson.api import poisson_sample
 from pointcarlo.ops.pooling import grid_pool
 from pointcarlo.ops.ragged.api import reduce_subarrays, reduce_subarrays_sum, softmax_subarrays
 from pointcarlo.ops.search.api import radius_search
+from pointcarlo.ops.sparseconv.api import sparse_conv
+from pointcarlo.ops.sparseconv.maps import KernelMap, strided_map, submanifold_map
+from pointcarlo.ops.sparseconv.pooling import sparse_pool
 from pointcarlo.ops.transpose.api import transpose_neighbors
+from pointcarlo.ops.voxels.api import Voxels
+from pointcarlo.ops.voxels.points import voxelize
 
 __all__ = [
+    "KernelMap",
+    "Voxels",
     "aggregate",
     "attend",
     "bounding_boxes",
@@ -34,5 +41,10 @@ __all__ = [
     "reduce_subarrays",
     "reduce_subarrays_sum",
     "softmax_subarrays",
+    "sparse_conv",
+    "sparse_pool",
+    "strided_map",
+    "submanifold_map",
     "transpose_neighbors",
+    "voxelize",
 ]

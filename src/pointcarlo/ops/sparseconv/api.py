@@ -1,0 +1,221 @@
+"""The sparse convolution.
+
+The sum of `grad_out * convolve(features, weight)` is linear in each of its three tensors. Its
+derivative by one of them is a product of the other two: a convolution, the convolution on the
+transposed map, or the weights' gradient. So those three give the derivatives of every order.
+"""
+
+from collections.abc import Sequence
+from types import ModuleType
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from pointcarlo import checks as check
+from pointcarlo.interop import Array, as_tensor
+from pointcarlo.ops.ragged.api import sum_rows, summing_type
+from pointcarlo.ops.runtime import dispatch, transforms
+from pointcarlo.ops.runtime.library import operator
+from pointcarlo.ops.sparseconv.maps import KernelMap, registered_table, whole_map
+
+_FEATURES, _WEIGHT, _OUT = range(3)
+
+
+def sparse_conv(
+    features: Array, kernel_map: KernelMap, weight: Array, bias: Array | None = None
+) -> Tensor:
+    """Convolves features on sparse voxels. Differentiable to any order.
+
+        out[i, o] = bias[o] + sum over taps j and channels c of  weight[o, j, c] * features[s, c]
+
+    Here s is the source that tap j of query i reads, and taps without one are left out.
+
+    Args:
+        features: [sources, in_channels], of any float type. Halves are summed in float32.
+        kernel_map: from `submanifold_map` or `strided_map`, or the transpose of one.
+        weight: [out_channels, *kernel_size, in_channels]. `weight.movedim(-1, 1)` is the weight of
+            torch's dense convolution.
+        bias: [out_channels].
+
+    Returns:
+        [queries, out_channels] in the type of `features`, or in autocast's.
+    """
+    features = checked_features(features, kernel_map)
+    weight = _checked_parameter("weight", weight, features, "out", *kernel_map.kernel_size, "in")
+    check.shape("features", features, features.shape[0], weight.shape[-1])
+    if bias is not None:
+        bias = _checked_parameter("bias", bias, features, weight.shape[0])
+    device = "cuda" if features.is_cuda else "cpu"
+    if torch.is_autocast_enabled(device) and features.dtype != torch.float64:
+        features = features.to(torch.get_autocast_dtype(device))
+    weight = weight.flatten(1, -2)
+    if torch.compiler.is_compiling():
+        return _registered(features, weight, bias, *kernel_map._flat())
+    return _product(kernel_map, _OUT, features.dtype, features, weight, None, bias)
+
+
+def checked_features(features: Array, kernel_map: KernelMap) -> Tensor:
+    check.instance("kernel_map", kernel_map, KernelMap)
+    features, cells = as_tensor("features", features), kernel_map.source.cells
+    check.tensor("features", features, check.FLOATS)
+    check.shape("features", features, cells.shape[0], "C")
+    check.same_device("features", features, "kernel_map", cells)
+    return features
+
+
+def _checked_parameter(name: str, value: Array, features: Tensor, *shape: int | str) -> Tensor:
+    tensor = as_tensor(name, value)
+    check.tensor(name, tensor, check.FLOATS)
+    check.shape(name, tensor, *shape)
+    check.same_device(name, tensor, "features", features)
+    if summing_type(tensor.dtype) != summing_type(features.dtype):
+        raise TypeError(f"features is {features.dtype}, but {name} is {tensor.dtype}")
+    return tensor
+
+
+def _kernels(features: Tensor) -> ModuleType:
+    """float64 is for `gradcheck`, and has no kernels."""
+    is_double = features.dtype == torch.float64
+    return dispatch.load("sparseconv", "reference" if is_double else dispatch.name_for(features))
+
+
+def _with_sums(features: Tensor, kernel_map: KernelMap) -> Tensor:
+    """The features, followed by the sum of each group of duplicates that the map reads as one."""
+    if not (groups := kernel_map._groups()):
+        return features
+    members, splits = groups
+    return torch.cat([features, sum_rows(features[members], splits, kernel_map.source._largest)])
+
+
+def _convolve(
+    kernel_map: KernelMap, features: Tensor, weight: Tensor, bias: Tensor | None
+) -> Tensor:
+    table = kernel_map._table
+    if features.numel() and weight.numel() and table.order.numel():
+        return _kernels(features).convolve(table, _with_sums(features, kernel_map), weight, bias)
+    out = features.new_zeros(table.order.shape[0], weight.shape[0])
+    return out if bias is None else out.copy_(bias)
+
+
+def _weight_gradient(
+    kernel_map: KernelMap, features: Tensor, grad_out: Tensor, dtype: torch.dtype
+) -> Tensor:
+    table = kernel_map._table
+    if features.numel() and grad_out.numel():
+        inputs = _with_sums(features, kernel_map)
+        return _kernels(features).weight_gradient(table, inputs, grad_out, dtype)
+    shape = grad_out.shape[1], table.sources.shape[0], features.shape[1]
+    return features.new_zeros(shape, dtype=dtype)
+
+
+def _compute(kernel_map: KernelMap, missing: int, dtype: torch.dtype, *tensors: Any) -> Tensor:
+    """The derivative by the tensor that is missing, from the other two. It has that one's type."""
+    features, weight, grad_out, bias = tensors
+    if missing == _OUT:
+        return _convolve(kernel_map, features, weight, bias)
+    if missing == _FEATURES:
+        return _convolve(kernel_map.transpose(), grad_out, weight.permute(2, 1, 0), None)
+    return _weight_gradient(kernel_map, features, grad_out, dtype)
+
+
+def _product(*arguments: Any) -> Tensor:
+    """As `_compute`, and differentiable."""
+    transforms.refuse_unsupported()
+    if transforms.active():
+        return _TransformedProduct.apply(*arguments)
+    return _Product.apply(*arguments) if torch.is_grad_enabled() else _compute(*arguments)
+
+
+def _keep(ctx: Any, arguments: Sequence[Any], _: object = None) -> None:
+    ctx.kernel_map, ctx.missing, _, *tensors, _ = arguments
+    ctx.save_for_backward(*tensors)
+
+
+def _gradients(ctx: Any, grad: Tensor) -> tuple:
+    tensors, wanted = list(ctx.saved_tensors), ctx.needs_input_grad[3:]
+    tensors[ctx.missing] = grad
+    grads: list[Tensor | None] = [None] * 4
+    for place, tensor in enumerate(tensors):
+        if wanted[place]:
+            others = [None if other == place else tensors[other] for other in range(3)]
+            grads[place] = _product(ctx.kernel_map, place, tensor.dtype, *others, None)
+    if wanted[3]:
+        grads[3] = grad.sum(0, dtype=summing_type(grad.dtype))
+    return None, None, None, *grads
+
+
+class _Product(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, *arguments: Any) -> Tensor:
+        _keep(ctx, arguments)
+        return _compute(*arguments)
+
+    backward = staticmethod(_gradients)
+
+
+class _TransformedProduct(torch.autograd.Function):
+    """In the form that `torch.func` needs, whose every call takes longer."""
+
+    @staticmethod
+    def forward(*arguments: Any) -> Tensor:
+        return _compute(*arguments)
+
+    setup_context = staticmethod(_keep)
+    backward = staticmethod(_gradients)
+
+
+def _fake(
+    features: Tensor, weight: Tensor, bias: Tensor | None, source: list[Tensor],
+    query: list[Tensor], *rest: object,
+) -> Tensor:  # fmt: skip
+    return features.new_empty(query[0].shape[0], weight.shape[0])
+
+
+@operator("sparse_conv", _fake)
+def _registered(
+    features: Tensor, weight: Tensor, bias: Tensor | None, source: list[Tensor],
+    query: list[Tensor], window: list[int], parts: list[Tensor],
+) -> Tensor:  # fmt: skip
+    return _convolve(whole_map(source, query, window, parts), features, weight, bias)
+
+
+def _fake_gradient(features: Tensor, grad_out: Tensor, dtype: torch.dtype, *flat: Any) -> Tensor:
+    return features.new_empty(
+        grad_out.shape[1], flat[-1][0].shape[0], features.shape[1], dtype=dtype
+    )
+
+
+@operator("sparse_conv_weight_gradient", _fake_gradient)
+def _registered_gradient(
+    features: Tensor, grad_out: Tensor, dtype: torch.dtype, source: list[Tensor],
+    query: list[Tensor], window: list[int], parts: list[Tensor],
+) -> Tensor:  # fmt: skip
+    return _weight_gradient(whole_map(source, query, window, parts), features, grad_out, dtype)
+
+
+def _keep_registered(ctx: Any, inputs: tuple, output: Tensor) -> None:
+    features, weight, _, source, query, ctx.window, parts = inputs
+    ctx.save_for_backward(features, weight, *source, *query, *parts)
+    ctx.ends = len(source), len(source) + len(query)
+
+
+def _registered_gradients(ctx: Any, grad_out: Tensor) -> tuple:
+    (features, weight, *lists), (middle, end) = ctx.saved_tensors, ctx.ends
+    source, query, parts = lists[:middle], lists[middle:end], lists[end:]
+    grads: list[Tensor | None] = [None] * 3
+    if ctx.needs_input_grad[0]:
+        kernel_map = whole_map(source, query, ctx.window, parts)
+        back = query, source, kernel_map._window.transposed().flat()
+        # An operator of its own, so that the compiler can share it between layers.
+        table = parts if kernel_map._table.is_symmetric else registered_table(*back)
+        grads[0] = _registered(grad_out, weight.permute(2, 1, 0), None, *back, table)
+    if ctx.needs_input_grad[1]:
+        flat = source, query, ctx.window, parts
+        grads[1] = _registered_gradient(features, grad_out, weight.dtype, *flat)
+    if ctx.needs_input_grad[2]:
+        grads[2] = grad_out.sum(0, dtype=summing_type(grad_out.dtype))
+    return *grads, [None] * len(source), [None] * len(query), None, [None] * len(parts)
+
+
+_registered.register_autograd(_registered_gradients, setup_context=_keep_registered)

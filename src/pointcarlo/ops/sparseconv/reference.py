@@ -1,0 +1,38 @@
+"""One tap after another. No output occurs twice in a tap, so the sums have a fixed order."""
+
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+
+from pointcarlo.ops.ragged.api import summing_type
+from pointcarlo.ops.sparseconv.table import Table
+
+
+def list_tiles(sources: Tensor, order: Tensor, kernel_size: tuple[int, ...]) -> list[Tensor]:
+    """What a back end prepares for `convolve`, once for all layers."""
+    return []
+
+
+def convolve(table: Table, features: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """[M, out] in the features' type, from weights [out, K, in] of any type and strides."""
+    dtype = summing_type(features.dtype)
+    out = features.new_zeros(len(table.order), len(weight), dtype=dtype)
+    for tap, outputs, inputs in _pairs(table):
+        out[outputs] += (features[inputs].double() @ weight[:, tap].double().T).to(dtype)
+    return (out if bias is None else out + bias).to(features.dtype)
+
+
+def weight_gradient(table: Table, features: Tensor, grad_out: Tensor, dtype: torch.dtype) -> Tensor:
+    """[out, K, in]."""
+    grad = features.new_empty(grad_out.shape[1], len(table.sources), features.shape[1], dtype=dtype)
+    for tap, outputs, inputs in _pairs(table):
+        grad[:, tap] = grad_out[outputs].double().T @ features[inputs].double()
+    return grad
+
+
+def _pairs(table: Table) -> Iterator[tuple[int, Tensor, Tensor]]:
+    """Each tap of the weights, with its output rows and their input rows."""
+    for tap, sources in enumerate(table.sources):
+        of_weights = len(table.sources) - 1 - tap if table.is_mirrored else tap
+        yield of_weights, table.order[sources >= 0], sources[sources >= 0]

@@ -1,0 +1,23 @@
+"""One direction of a kernel map, as the kernels see it."""
+
+from dataclasses import dataclass, field
+
+from torch import Tensor
+
+TILE = 128  # the rows that a GPU multiplies at once
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """Through tap k, the output row `order[i]` reads the input row `sources[k, i]`, or -1 for none.
+
+    The columns are in the order of the output's sorted voxels, so those that are close read rows
+    that are close in space.
+    """
+
+    sources: Tensor  # [K, M] int32
+    order: Tensor  # [M] int64
+    is_mirrored: bool  # whether tap k takes the weights of tap K - 1 - k
+    is_symmetric: bool  # whether tap K - 1 - k has the pairs of tap k, with their ends swapped
+    tiles: list[Tensor]  # what the back end's `list_tiles` gives
+    pairs: list[Tensor] = field(default_factory=list)  # the same of `list_pairs`, once it is needed
