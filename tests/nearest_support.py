@@ -20,6 +20,12 @@ def nearest_rows(points, centres, k, batch=None, query_batch=None, radius=np.inf
     return rows
 
 
+def first_rows(points, centres, most, batch=None, query_batch=None, radius=np.inf):
+    """For each query the first sources of its ball, by index."""
+    balls = nearest_rows(points, centres, len(points), batch, query_batch, radius)
+    return [sorted(ball)[:most] for ball in balls]
+
+
 def rows_of(neighbors):
     return [row.tolist() for row in neighbors.indices.split(neighbors.row_splits.diff().tolist())]
 

@@ -47,8 +47,8 @@ def test_registered_operators(real_device):
         ("knn_search", (*sources, 2, None, None, 0, 3, None)),
         ("knn_search", (*sources, 2, *queries, 3, 3, 0.4)),
         ("farthest_sample", (*sources, 2, 4, None, None)),
-        ("pyg_search", (*sources, *queries, None, 3, None, False, False, False, "x", "y")),
-        ("pyg_fps", (*sources, None, 0.5, torch.tensor(1))),
+        ("pyg_search", (*sources, *queries, None, 3, None, *[False] * 4, "x", "y")),
+        ("pyg_fps", (*sources, None, [0.5], torch.tensor(1))),
         ("pyg_voxel_grid", (*sources, clouds.points.new_ones(3), None, None)),
     ]
     for name, arguments in calls:

@@ -9,7 +9,7 @@ import torch
 
 import pointcarlo as pc
 from pointcarlo import pyg
-from tests.nearest_support import farthest_picks, lattice_points, nearest_rows
+from tests.nearest_support import farthest_picks, first_rows, lattice_points, nearest_rows
 from tests.support import assert_near, using
 
 
@@ -36,8 +36,47 @@ def test_knn_and_radius_for_any_number_of_columns(real_device, columns, k):
     expected = nearest_rows(x, y, k, batch_x, batch_y)
     assert rows_in(pyg.knn(x, y, k, batch_x, batch_y), 90) == expected
     r = round(6 * math.sqrt(columns)) / 256
-    expected = nearest_rows(x, y, 300, batch_x, batch_y, r)
+    expected = first_rows(x, y, 300, batch_x, batch_y, r)
     assert rows_in(pyg.radius(x, y, r, batch_x, batch_y, 300), 90) == expected
+    with warnings.catch_warnings(action="ignore"):
+        edges = pyg.radius(x, y, 2 * r, batch_x, batch_y, k)
+    assert rows_in(edges, 90) == first_rows(x, y, k, batch_x, batch_y, 2 * r)
+
+
+@pytest.mark.filterwarnings("ignore:max_num_neighbors")
+@pytest.mark.parametrize(("columns", "r"), [(3, 0.75), (5, 1.25)])
+def test_a_capped_ball_over_several_passes(device, columns, r, monkeypatch):
+    monkeypatch.setattr("pointcarlo.ops.knn.gpu._MOST_SLOTS", 4)
+    x, y = (lattice_points(n, columns).to(device) for n in (70, 9))
+    batch_x, batch_y = batches(device, 70, 9, clouds=2)
+    edges = pyg.radius(x, y, r, batch_x, batch_y, 6)
+    assert rows_in(edges, 9) == first_rows(x, y, 6, batch_x, batch_y, r)
+
+
+@pytest.mark.filterwarnings("ignore:max_num_neighbors")
+def test_a_capped_ball_round_everything_is_not_listed_whole(real_device):
+    x = torch.rand(300_000, 3, device=real_device)  # all the pairs would fill 360 GB
+    found = pyg.radius(x, x, 2.0, max_num_neighbors=4)[1].view(-1, 4)
+    assert (found == torch.arange(4, device=real_device)).all()
+
+
+def test_a_cap_of_zero_gives_no_edges(real_device):
+    x = torch.zeros(2, 3, device=real_device)
+    assert pyg.radius_graph(x[:1], 1.0, max_num_neighbors=0).shape == (2, 0)
+    with pytest.warns(UserWarning, match="max_num_neighbors"):
+        assert pyg.radius(x, x, 1.0, max_num_neighbors=0).shape == (2, 0)
+
+
+@pytest.mark.parametrize(("columns", "dtype"), [(16, torch.float32), (3, torch.float16)])
+@pytest.mark.parametrize("cosine", [False, True])
+def test_features_that_overflow_keep_their_edges(real_device, columns, dtype, cosine):
+    x = lattice_points(50, columns).to(real_device, dtype)
+    x[48, 1], x[49] = torch.inf, torch.nan
+    rows = rows_in(pyg.knn(x, x, 4, cosine=cosine), 50)
+    assert [len(row) for row in rows] == [4] * 50
+    assert pyg.knn_graph(x, 4, cosine=cosine).shape == (2, 200)
+    if not cosine:
+        assert rows[:48] == nearest_rows(x[:48], x[:48], 4)
 
 
 @pytest.mark.parametrize("backend", ["cpu", "gpu"])
@@ -62,7 +101,7 @@ def test_graphs(real_device, columns, loop):
         (pyg.knn_graph, 5, 5, np.inf),
         (pyg.radius_graph, 0.01, 99, 0.01),
     ):
-        rows = nearest_rows(x, x, 200, batch, batch, r)
+        rows = (nearest_rows if r == np.inf else first_rows)(x, x, 200, batch, batch, r)
         expected = [row[:most] for row in rows] if loop else without_self(rows, most)
         options = {"max_num_neighbors": most} if function is pyg.radius_graph else {}
         edges = function(x, size, batch, loop, **options)
@@ -77,7 +116,7 @@ def test_ten_identical_points_have_three_others_each(device, columns):
     assert rows_in(edges.flip(0), 10) == without_self([range(10)] * 10, 3)
 
 
-def test_a_cut_row_keeps_its_nearest_and_warns_once(real_device):
+def test_a_cut_row_keeps_its_first_points_and_warns_once(real_device):
     x = lattice_points(100).to(real_device)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("default", UserWarning)
@@ -86,8 +125,8 @@ def test_a_cut_row_keeps_its_nearest_and_warns_once(real_device):
         assert not [w for w in caught if w.category is UserWarning]
         edges, graph = pyg.radius(x, x, 9.0), pyg.radius_graph(x, 9.0)
     assert ["max_num_neighbors" in str(w.message) for w in caught].count(True) == 1
-    assert rows_in(edges, 100) == nearest_rows(x, x, 32)
-    assert rows_in(graph.flip(0), 100) == without_self(nearest_rows(x, x, 33), 32)
+    assert rows_in(edges, 100) == [list(range(32))] * 100
+    assert rows_in(graph.flip(0), 100) == without_self([range(100)] * 100, 32)
 
 
 def test_cosine_distance_on_the_corners_of_a_square(device):
@@ -120,7 +159,7 @@ def test_numbers_may_be_tensors_and_the_radius_infinite(real_device):
     x, two = lattice_points(20).to(real_device), torch.tensor(2)
     assert torch.equal(pyg.knn_graph(x, two, batch_size=two), pyg.knn_graph(x, 2))
     assert torch.equal(pyg.radius_graph(x, two / 4), pyg.radius_graph(x, 0.5))
-    assert torch.equal(pyg.radius_graph(x, math.inf), pyg.knn_graph(x, 19))
+    assert pyg.radius_graph(x, math.inf).shape == (2, 20 * 19)
     assert len(pyg.fps(x, ratio=two / 8)) == 5
 
 
@@ -189,8 +228,9 @@ def test_voxel_grid(real_device):
     assert pyg.voxel_grid(pos, 5, batch).tolist() == [0, 5, 3, 6, 7]
     assert pyg.voxel_grid(pos, [5, 10], batch, -1, [18, 14]).tolist() == [0, 6, 0, 8, 9]
     assert pyg.voxel_grid(pos[:, 0] - 0.9, torch.tensor(1.5)).tolist() == [0, 7, 1, 1, 5]
+    assert pyg.voxel_grid(pos, 5, start=1, end=11).tolist() == [0, 5, 3, 0, 1]
     with pytest.warns(UserWarning, match="outside start and end"):
-        assert pyg.voxel_grid(pos, 5, start=1, end=11).tolist() == [-4, 5, 3, 0, 1]
+        assert pyg.voxel_grid(pos, 5, start=5, end=11).tolist() == [-3, 1, 0, 0, 0]
     with pytest.raises(ValueError, match="size is too small"):
         pyg.voxel_grid(pos, 1e-12)
 
@@ -214,7 +254,7 @@ BROKEN = X.where(X != 14, torch.nan)
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda: pyg.knn(X, BROKEN, 2), "y must be finite, but row 2"),
+        (lambda: pyg.knn(X[:, 2:], BROKEN[:, 2:], 2), "y must be finite, but row 2"),
         (lambda: pyg.fps(BROKEN), "x must be finite, but row 2"),
         (lambda: pyg.voxel_grid(X / 0, 1.0), "pos must be finite, but row 0"),
         (lambda: pyg.knn(X, X[:, :3], 2), r"y must have shape \[M, 5\]"),
@@ -226,8 +266,9 @@ BROKEN = X.where(X != 14, torch.nan)
         (lambda: pyg.knn_graph(X, 2, torch.arange(4), batch_size=2), r"holds 3.*\[0, 2\)"),
         (lambda: pyg.knn_graph(X, 2, flow="up"), "flow must be"),
         (lambda: pyg.radius(X, X, math.nan), "r must be positive"),
-        (lambda: pyg.radius_graph(X, 1.0, max_num_neighbors=0), "max_num_neighbors must be"),
+        (lambda: pyg.radius_graph(X, 1.0, max_num_neighbors=-1), "max_num_neighbors must be"),
         (lambda: pyg.fps(X, ratio=0), "ratio must be"),
+        (lambda: pyg.fps(X, ratio=torch.ones(2)), "ratio has 2 values, but there are 1 clouds"),
         (lambda: pyg.knn_interpolate(X[:3], X, X), r"x must have shape \[4, C\]"),
         (lambda: pyg.voxel_grid(X, [1, -1]), "size must be positive"),
         (lambda: pyg.voxel_grid(X, 1, start=3, end=1), "start and end must"),

@@ -139,9 +139,18 @@ def test_it_does_nothing_where_the_operators_are_present(monkeypatch):
     pyg.install()
 
 
-def test_an_unknown_version_is_refused(monkeypatch):
+def test_a_later_version_with_the_same_flags_is_served(monkeypatch):
     monkeypatch.setattr(geometric.typing, "WITH_KNN", False)
-    monkeypatch.setattr(geometric, "__version__", "2.80.0")
-    with pytest.raises(RuntimeError, match=r"knows PyTorch Geometric 2\.8, but this is 2\.80\.0"):
+    monkeypatch.setattr(geometric, "__version__", "2.9.0")
+    pyg.install()
+    assert geometric.typing.WITH_KNN
+
+
+def test_a_version_without_the_flags_needs_torch_cluster(monkeypatch):
+    monkeypatch.delattr(geometric.typing, "WITH_KNN")
+    monkeypatch.setattr(geometric, "__version__", "2.6.1")
+    with pytest.raises(RuntimeError, match=r"Geometric 2\.6\.1 does not.*dropin\.install"):
         pyg.install()
-    assert not geometric.typing.WITH_KNN
+    monkeypatch.setattr(geometric.typing, "WITH_TORCH_CLUSTER", True, raising=False)
+    pyg.install()
+    assert not hasattr(geometric.typing, "WITH_KNN")

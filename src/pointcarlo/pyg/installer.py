@@ -15,7 +15,6 @@ from pointcarlo import checks as check
 from pointcarlo.ops.runtime.splits import row_of_each
 from pointcarlo.pyg import sampling, search
 
-KNOWN_VERSIONS = ("2.8",)
 _lock = threading.Lock()
 
 
@@ -23,24 +22,28 @@ def install() -> None:
     """Makes PyG's own functions, transforms and layers use these, where pyg-lib is missing.
 
     Call it before building a layer, in each process that is spawned too. Where pyg-lib provides
-    the operators, or they are installed already, it does nothing.
+    the operators, or they are installed already, it does nothing. Versions before 2.8 call
+    torch-cluster instead, for which `pointcarlo.dropin` has a stand-in.
 
     Raises:
-        RuntimeError: if PyG's version is not 2.8.
+        RuntimeError: if PyG has neither the flags of version 2.8 nor torch-cluster.
     """
     import torch_geometric.typing as flags
     from torch_geometric import __version__ as version
 
+    if not all(hasattr(flags, flag) for flag in _OPERATORS):
+        if getattr(flags, "WITH_TORCH_CLUSTER", False):
+            return
+        raise RuntimeError(
+            f"PyTorch Geometric {version} does not call pyg-lib as version 2.8 does. For an older "
+            "version, call pointcarlo.dropin.install() before PyG is imported. With any version, "
+            "you can import the functions from pointcarlo.pyg."
+        )
     with _lock:
-        missing = [flag for flag in _OPERATORS if not getattr(flags, flag, False)]
-        if missing and ".".join(version.split(".")[:2]) not in KNOWN_VERSIONS:
-            raise RuntimeError(
-                f"install() knows PyTorch Geometric {', '.join(KNOWN_VERSIONS)}, but this is "
-                f"{version}. Import the functions from pointcarlo.pyg instead."
-            )
-        for flag in missing:
-            _register(*_OPERATORS[flag])
-            setattr(flags, flag, True)
+        for flag, operator in _OPERATORS.items():
+            if not getattr(flags, flag):
+                _register(*operator)
+                setattr(flags, flag, True)
 
 
 def _register(name: str, function: Callable[..., Tensor], fake: Callable[..., Any]) -> None:

@@ -24,30 +24,37 @@ PerColumn = float | Sequence[float] | Tensor
 def fps(
     x: Tensor,
     batch: Tensor | None = None,
-    ratio: float = 0.5,
+    ratio: float | Tensor = 0.5,
     random_start: bool = True,
     batch_size: int | None = None,
 ) -> Tensor:
     """Farthest-point sampling, as `ops.farthest_sample`, for any number of columns.
 
-    A cloud of n points gives `ceil(n × ratio)`, with that product in float32. `random_start` draws
-    from torch's generator on the CPU, so that a seed gives the same picks on every device.
+    A cloud of n points gives `ceil(n × ratio)`, with that product in float32. `ratio` may be a
+    tensor with a value for each cloud. `random_start` draws from torch's generator on the CPU, so
+    that a seed gives the same picks on every device.
     """
     check.instance("x", x, Tensor)
     points = as_rows("x", x.flatten(1) if x.ndim > 2 else x)
     batch = as_batch("batch", batch, "x", points)
     seed = torch.randint(2**62, (), device="cpu") if random_start else None
+    if isinstance(ratio, Tensor) and ratio.numel() > 1:
+        ratios = [check_ratio(each) for each in ratio.flatten().tolist()]
+    else:
+        ratios = [check_ratio(number(ratio))]
     sample = _registered_fps if torch.compiler.is_compiling() else _fps
-    return sample(points, batch, check_batch_size(batch_size), check_ratio(number(ratio)), seed)
+    return sample(points, batch, check_batch_size(batch_size), ratios, seed)
 
 
 def _fps(
-    points: Tensor, batch: Tensor, batch_size: int | None, ratio: float, seed: Tensor | None
+    points: Tensor, batch: Tensor, batch_size: int | None, ratios: list[float], seed: Tensor | None
 ) -> Tensor:
     def counts(sizes: np.ndarray) -> np.ndarray:
-        return np.ceil(sizes.astype(np.float32) * np.float32(ratio))
+        return np.ceil(sizes.astype(np.float32) * np.array(ratios[:num_clouds], np.float32))
 
     num_clouds = count_clouds("x", points, batch, batch_size)
+    if len(ratios) > 1 and len(ratios) not in (num_clouds, batch_size):
+        raise ValueError(f"ratio has {len(ratios)} values, but there are {num_clouds} clouds")
     starts = 0.0 if seed is None else np.random.default_rng(int(seed)).random(num_clouds)
     points = at_least_three_columns(points)
     return pick_farthest(points, batch.contiguous(), num_clouds, counts, starts)
@@ -60,10 +67,11 @@ def voxel_grid(
     start: PerColumn | None = None,
     end: PerColumn | None = None,
 ) -> Tensor:
-    """[N] int64: each point's cell `floor((pos - start) / size)`, as one number.
+    """[N] int64: each point's cell `trunc((pos - start) / size)`, as one number.
 
     The first column counts fastest, and the batch slowest. `start` and `end` default to the box of
-    all the points. A point in a cell outside them gets another cell's number, with a warning.
+    all the points. As in PyG, a point less than one cell below `start` is in the first cell. A
+    point farther outside gets another cell's number, with a warning.
 
     Raises:
         ValueError: if the grid has more than 2**63 cells.
@@ -105,7 +113,7 @@ def _cells(
     counts = [int(min(cell, 2**63)) + 1 for cell in last.tolist()]
     if math.prod(counts) * num_clouds >= 2**63:
         raise ValueError("size is too small for these points: the grid has over 2**63 cells")
-    cells = ((points - start) / size).floor()
+    cells = ((points - start) / size).trunc()
     if ((cells < 0) | (cells > last)).any():
         warnings.warn(
             "Some points lie outside start and end, and share the numbers of other cells.",

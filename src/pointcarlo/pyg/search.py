@@ -1,4 +1,4 @@
-"""The searches. All are nearest-neighbour searches, so a row that is cut keeps its nearest."""
+"""PyG's searches, all of which run on the kernels of the nearest-neighbour search."""
 
 import math
 import warnings
@@ -22,16 +22,18 @@ from pointcarlo.pyg.inputs import (
 from pointcarlo.structures import Clouds, Neighbors
 
 _FLOWS = ("source_to_target", "target_to_source")
+_FAR_AWAY = 1e18  # its square still fits in float32
 
 
 class Rule(NamedTuple):
     """Which points a row holds."""
 
     k: int
-    radius: float | None = None
+    radius: float | None = None  # with one, a row holds the first k points of the ball by index
     cosine: bool = False
     skip_same_index: bool = False
     required: bool = False  # whether an empty row is an error
+    may_overflow: bool = False  # whether the rows are features, which need not be finite
 
 
 def knn(
@@ -49,11 +51,14 @@ def knn(
     Exact for any number of columns, and ties go to the lower index. With `cosine`, distance is the
     angle, and a row of zeros is at a right angle to every other.
 
+    Rows of more than three columns, or in half precision, are taken for features. One that has
+    overflowed counts as far from all others, so that a gradient scaler can skip the step.
+    Coordinates that are not finite are an error.
+
     Returns:
         [2, E] int64: row 0 indexes `y`, and row 1 `x`.
     """
-    rule = Rule(check.integer("k", number(k), 1), cosine=bool(cosine))
-    return search(x, y, batch_x, batch_y, batch_size, rule)
+    return search(x, y, batch_x, batch_y, batch_size, _knn_rule(x, k, cosine, False))
 
 
 def knn_graph(
@@ -71,8 +76,7 @@ def knn_graph(
     Returns:
         [2, E] int64. Row 0 is the neighbour, or row 1 with `flow="target_to_source"`.
     """
-    rule = Rule(check.integer("k", number(k), 1), cosine=bool(cosine), skip_same_index=not loop)
-    return _graph(x, batch, batch_size, rule, flow)
+    return _graph(x, batch, batch_size, _knn_rule(x, k, cosine, not loop), flow)
 
 
 def radius(
@@ -87,7 +91,8 @@ def radius(
 ) -> Tensor:
     """For each row of `y`, the rows of `x` in its cloud that are strictly closer than `r`.
 
-    They come nearest first. Where `max_num_neighbors` cuts a row, a warning says so once.
+    They come in the order of their indices. A row that `max_num_neighbors` cuts keeps the first of
+    them, as in PyG's GPU kernels, and a warning says so once.
 
     Returns:
         [2, E] int64: row 0 indexes `y`, and row 1 `x`.
@@ -153,8 +158,15 @@ def _as_neighbors(
     return Neighbors._unchecked(splits, sources.int(), *sides, radii, *orders, longest, sizes[1])
 
 
+def _knn_rule(x: Tensor, k: int, cosine: bool, skip_same_index: bool) -> Rule:
+    check.instance("x", x, Tensor)
+    are_features = x.dtype in (torch.float16, torch.bfloat16) or (x.ndim == 2 and x.shape[1] > 3)
+    k = check.integer("k", number(k), 1)
+    return Rule(k, None, bool(cosine), skip_same_index, may_overflow=are_features)
+
+
 def radius_rule(r: float, max_num_neighbors: int, skip_same_index: bool) -> Rule:
-    most = check.integer("max_num_neighbors", number(max_num_neighbors), 1)
+    most = check.integer("max_num_neighbors", number(max_num_neighbors), 0)
     r = check.LONGEST_LENGTH if number(r) == math.inf else number(r)
     return Rule(most, check.length("r", r), skip_same_index=skip_same_index)
 
@@ -191,8 +203,10 @@ def search(
 def _edges(
     points: Tensor, batch: Tensor, centres: Tensor | None, query_batch: Tensor | None,
     batch_size: int | None, k: int, radius: float | None, cosine: bool, skip_same_index: bool,
-    required: bool, name: str, query_name: str,
+    required: bool, may_overflow: bool, name: str, query_name: str,
 ) -> Tensor:  # fmt: skip
+    if may_overflow:
+        points, centres = _finite(points), None if centres is None else _finite(centres)
     num_clouds = count_clouds(name, points, batch, batch_size)
     sources = queries = _side(points, batch, cosine)
     if centres is not None and query_batch is not None:
@@ -200,14 +214,14 @@ def _edges(
         queries = _side(centres, query_batch, cosine)
     # With a radius, one more neighbour than is wanted shows whether a row is cut.
     wanted = k + skip_same_index + (radius is not None)
-    found = find_nearest(sources, queries, num_clouds, wanted, radius)[0]
+    found = find_nearest(sources, queries, num_clouds, wanted, radius, radius is not None)[0]
     table, rows = found.table, torch.arange(len(found.table), device=points.device)[:, None]
     if table.shape[1] and skip_same_index:
         table = _without(table, rows, wanted)
     if table.shape[1] > k and (table[:, k] >= 0).any():
         warnings.warn(
-            "max_num_neighbors cuts some neighbourhoods, which keep their nearest points. Raise "
-            "it, or use pointcarlo.ops.radius_search, to get them all.",
+            "max_num_neighbors cuts some neighbourhoods, which keep their first points by index. "
+            "Raise it, or use pointcarlo.ops.radius_search, to get them all.",
             stacklevel=1,  # one place, so that Python shows it once
         )
     if required and not found.lengths.all():
@@ -219,6 +233,12 @@ def _edges(
     if table.numel() and int(table[:, -1].min()) < 0:
         return edges.flatten(1).index_select(1, (table >= 0).flatten().nonzero()[:, 0])
     return edges.flatten(1)
+
+
+def _finite(rows: Tensor) -> Tensor:
+    """Moves the rows that are not finite to one point, far away along the first axis."""
+    far = torch.nn.functional.pad(rows.new_full((1,), _FAR_AWAY), (0, rows.shape[1] - 1))
+    return rows.where(rows.isfinite().all(1, keepdim=True), far)
 
 
 def _side(rows: Tensor, batch: Tensor, cosine: bool) -> Side:

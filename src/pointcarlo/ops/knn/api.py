@@ -92,9 +92,15 @@ def _roots(squares: Tensor) -> Tensor:
 
 
 def find_nearest(
-    sources: Side, queries: Side, num_clouds: int, k: int, radius: float | None
-) -> tuple[Nearest, Tensor, Tensor]:
-    """The search on checked tensors, and both sides' orders. The table may be narrower than k."""
+    sources: Side, queries: Side, num_clouds: int, k: int, radius: float | None,
+    by_index: bool = False,
+) -> tuple[Nearest, Tensor, Tensor]:  # fmt: skip
+    """The search on checked tensors, and both sides' orders. The table may be narrower than k.
+
+    With `by_index`, a row holds the first k points of the ball by index, in that order, as the ball
+    queries of other libraries do. The same kernels find them: all points in the ball count as
+    equally far, and ties go to the lower index. A crowded ball is therefore never listed whole.
+    """
     (points, batch), (centres, query_batch) = sources, queries
     if len(points) == 0 or len(centres) == 0:
         table = batch.new_empty(len(centres), 0, dtype=torch.int32)
@@ -108,7 +114,7 @@ def find_nearest(
         order, splits, _ = sort_by_cloud(batch, num_clouds)
         query_order = order if queries is sources else sort_by_cloud(query_batch, num_clouds)[0]
     limit = _largest_square(radius, points)
-    problem = Problem(points, order, splits, centres, query_order, query_batch, limit)
+    problem = Problem(points, order, splits, centres, query_order, query_batch, limit, by_index)
     backend, k = kernels("knn", points), min(k, len(points))
     if k > _SHORT_ROW:
         k = min(k, int(splits.diff().max()))

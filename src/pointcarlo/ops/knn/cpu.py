@@ -31,6 +31,7 @@ from pointcarlo.ops.runtime.simd import (
     prefetch,
     splat,
     store,
+    where_less,
     zeros,
 )
 
@@ -70,7 +71,8 @@ def _run(
         empty(count, torch.int64),
         empty(count, sources[0].dtype),
     )
-    sides = (*sources, problem.splits), (*queries, clouds, problem.limit)
+    floor = problem.limit if problem.by_index else torch.zeros_like(problem.limit)
+    sides = (*sources, problem.splits), (*queries, clouds, problem.limit, floor)
     run(search, even_chunks(count, grain), *sides, *more, found)
     return Nearest(*found)
 
@@ -80,7 +82,7 @@ def _search_tree(
     sources: tuple, queries: tuple, tree: tuple, homes: Array, found: tuple, first: int, stop: int
 ) -> None:
     coordinates, rows, splits = sources
-    centres, query_rows, clouds, limit = queries
+    centres, query_rows, clouds, limit, floor = queries
     lower, upper, least = tree
     k, leaves = found[0].shape[1], len(least) // 2
     best, best_rows = np.empty((k + 1, LANES), limit.dtype), np.empty((k + 1, LANES), np.int32)
@@ -101,7 +103,7 @@ def _search_tree(
             top -= 1
             node, height = nodes[top], heights[top]
             worst, worst_rows = load(best, (k, 0)), load(best_rows, (k, 0))
-            gaps = _box_distances(lower, upper, node, centre)
+            gaps = _at_least(floor, _box_distances(lower, upper, node, centre))
             needed = _lanes_of(_precedes(gaps, splat(least, node), worst, worst_rows))
             if (needed == 0) | (node < first_leaf >> height) | (node > last_leaf >> height):
                 continue
@@ -122,7 +124,7 @@ def _search_tree(
                 z = splat(coordinates, (2, at + step)) - centre[2]
                 near |= _note(distances, step, x * x + y * y + z * z, worst)
             near &= _bits_between(start - at, end - at)
-            filled = _insert(best, best_rows, filled, near, distances, rows, at)
+            filled = _insert(best, best_rows, filled, near, distances, rows, at, floor)
         _write_rows(found, query_rows, first, count, best, best_rows)
         first += count
 
@@ -138,7 +140,7 @@ def _box_distances(lower: Array, upper: Array, node: int, centre: tuple) -> Vect
 @kernel
 def _search_tiles(sources: tuple, queries: tuple, found: tuple, first: int, stop: int) -> None:
     points, rows, splits = sources
-    centres, query_rows, clouds, limit = queries
+    centres, query_rows, clouds, limit, floor = queries
     k = found[0].shape[1]
     best, best_rows = np.empty((k + 1, LANES), limit.dtype), np.empty((k + 1, LANES), np.int32)
     distances, own = (
@@ -163,7 +165,7 @@ def _search_tiles(sources: tuple, queries: tuple, found: tuple, first: int, stop
             for step in range(_TILE):
                 near |= _note(distances, step, sums[step], worst)
             near &= _bits_between(0, end - at)
-            filled = _insert(best, best_rows, filled, near, distances, rows, at)
+            filled = _insert(best, best_rows, filled, near, distances, rows, at, floor)
         _write_rows(found, query_rows, first, count, best, best_rows)
         first += count
 
@@ -203,21 +205,30 @@ def _note(distances: Array, step: int, values: Vector, worst: Vector) -> int:
 
 
 @helper
+def _at_least(floor: Array, distances: Vector) -> Vector:
+    least = splat(floor, 0)
+    return where_less(distances, least, least, distances)
+
+
+@helper
 def _bits_between(first: int, stop: int) -> int:
     return (1 << max(min(stop, _LEAF), 0)) - 1 & -1 << max(min(first, _LEAF), 0)
 
 
 @helper
 def _insert(
-    best: Array, best_rows: Array, filled: int, near: int, distances: Array, rows: Array, at: int
-) -> int:
+    best: Array, best_rows: Array, filled: int, near: int, distances: Array, rows: Array, at: int,
+    floor: Array,
+) -> int:  # fmt: skip
     """Offers the candidates whose bits are set. `filled` bounds the slots that are in use."""
     while near:
         step, near = count_bits(~near & near - 1), near & near - 1
-        distance, row = load(distances, (step, 0)), splat(rows, at + step)
+        distance, row = _at_least(floor, load(distances, (step, 0))), splat(rows, at + step)
         slot = filled = min(filled + 1, len(best) - 1)
         here, here_rows = load(best, (slot, 0)), load(best_rows, (slot, 0))
         moves = _precedes(distance, row, here, here_rows)
+        if floor[0] > 0 and _lanes_of(moves) == 0:  # in a search by index, most come too late
+            continue
         while slot > 0 and (len(best) <= _SHORT_LIST or _lanes_of(moves) != 0):
             above, above_rows = load(best, (slot - 1, 0)), load(best_rows, (slot - 1, 0))
             passes = _precedes(distance, row, above, above_rows)

@@ -33,7 +33,7 @@ def search_tree(problem: Problem, homes: Tensor, k: int) -> Nearest:
     _search_tree.launch(
         ceil_div(count, WARP), coordinates, rows, problem.splits, boxes, least, problem.centres,
         problem.query_order, problem.query_batch, homes, problem.limit, *found, rows.shape[0],
-        least.shape[0].bit_length() - 2, count, k, _slots(k), WARP,
+        least.shape[0].bit_length() - 2, count, k, _slots(k), problem.by_index, WARP,
         num_warps=1, enable_fp_fusion=False,
     )  # fmt: skip
     return found
@@ -51,7 +51,7 @@ def search_tiles(problem: Problem, k: int) -> Nearest:
     _search_tiles.launch(
         programs, coordinates, rows, problem.splits, centres, query_rows, problem.query_batch,
         problem.limit, tiles, *found, rows.shape[0] // 64, query_rows.shape[0] // 64,
-        centres.shape[0], count, k, _slots(k), **_TILE,
+        centres.shape[0], count, k, _slots(k), problem.by_index, **_TILE,
     )  # fmt: skip
     return found
 
@@ -119,7 +119,8 @@ def _search_tree(
     coordinates: tl.tensor, rows: tl.tensor, splits: tl.tensor, boxes: tl.tensor, least: tl.tensor,
     centres: tl.tensor, query_rows: tl.tensor, batch: tl.tensor, homes: tl.tensor, limit: tl.tensor,
     table: tl.tensor, lengths: tl.tensor, farthest: tl.tensor, stride: tl.int32, depth: tl.int32,
-    count: tl.int32, k: tl.int32, SLOTS: tl.constexpr, QUERIES: tl.constexpr,
+    count: tl.int32, k: tl.int32, SLOTS: tl.constexpr, BY_INDEX: tl.constexpr,
+    QUERIES: tl.constexpr,
 ) -> None:  # fmt: skip
     query = tl.minimum(tl.program_id(0) * QUERIES + tl.arange(0, QUERIES), count - 1)
     row, home = tl.load(query_rows + query).to(tl.int64), tl.load(homes + query)
@@ -127,30 +128,39 @@ def _search_tree(
     start, end = _cloud_of(splits, batch, row)
     last, length = (tl.zeros_like(centre[0]), tl.zeros_like(start) - 1), tl.zeros_like(start)
     for done in range(0, k, SLOTS):
-        rank = tl.minimum(done + SLOTS, k)
-        bound = _guess_bound(coordinates, stride, centre, home, start, end, rank)
-        distances, names = _empty_list(tl.minimum(bound, tl.load(limit)), k - done, SLOTS)
+        if BY_INDEX:
+            bound = tl.zeros_like(centre[0]) + tl.load(limit)
+        else:
+            rank = tl.minimum(done + SLOTS, k)
+            bound = _guess_bound(coordinates, stride, centre, home, start, end, rank)
+            bound = tl.minimum(bound, tl.load(limit))
+        distances, names = _empty_list(bound, k - done, SLOTS)
         # A bit of `trail` is set where the node at that height has a sibling still to visit.
         node, height, trail = tl.full([], 1, tl.int32), depth, tl.full([], 0, tl.int32)
         while node > 0:
             seeker = centre, start, end, distances[SLOTS - 1], names[SLOTS - 1]
             votes = 0
             if height > 0:
-                votes = _vote(boxes, least, 2 * node, height - 1, depth, seeker)
-            elif tl.max(_test_node(boxes, least, node, height, depth, seeker)[0].to(tl.int32)) > 0:
+                votes = _vote(boxes, least, 2 * node, height - 1, depth, seeker, BY_INDEX)
+            elif _any(_test_node(boxes, least, node, height, depth, seeker, BY_INDEX)[0]):
                 at = (node - (1 << depth)) * _LEAF
-                near = _test_leaf(coordinates + at, stride, centre, last[0], seeker[3])
+                near = _test_leaf(coordinates + at, rows + at, stride, seeker, last, BY_INDEX)
                 near &= _bits_between(start - at, end - at)
-                while tl.max((near != 0).to(tl.int32)) > 0:
+                while _any(near != 0):
                     place = at + _lowest_bit(near)
                     distance = squared_distance(load_sorted(coordinates, stride, place), centre)
-                    offer = distance, tl.load(rows + place), near != 0
+                    offer = bound if BY_INDEX else distance, tl.load(rows + place), near != 0
                     distances, names = _insert(distances, names, offer, last, SLOTS)
                     near &= near - 1
             node, height, trail = _move(node, height, trail, votes)
         last, length = _write_list(table + row * k, distances, names, done, k, last, length, SLOTS)
     tl.store(lengths + row, length)
     tl.store(farthest + row, last[0])
+
+
+@helper
+def _any(lanes: tl.tensor) -> tl.tensor:
+    return tl.max(lanes.to(tl.int32)) > 0
 
 
 @helper
@@ -179,7 +189,7 @@ def _guess_bound(
 @helper
 def _test_node(
     boxes: tl.tensor, least: tl.tensor, node: tl.tensor, height: tl.tensor, depth: tl.tensor,
-    seeker: tl.tuple,
+    seeker: tl.tuple, BY_INDEX: tl.constexpr,
 ) -> tl.tuple:  # fmt: skip
     """Which queries may find a better neighbour in this node, and how far its box is from each."""
     centre, start, end, worst, worst_name = seeker
@@ -188,17 +198,18 @@ def _test_node(
     upper = -tl.load(box + 3), -tl.load(box + 4), -tl.load(box + 5)
     gap = box_distance(centre, lower, upper)
     overlaps = (first < end) & (start - first < (_LEAF << height))
-    return overlaps & _precedes(gap, tl.load(least + node), worst, worst_name), gap
+    counted = tl.maximum(gap, worst) if BY_INDEX else gap  # by index, the worst is the limit
+    return overlaps & _precedes(counted, tl.load(least + node), worst, worst_name), gap
 
 
 @helper
 def _vote(
     boxes: tl.tensor, least: tl.tensor, left: tl.tensor, height: tl.tensor, depth: tl.tensor,
-    seeker: tl.tuple,
+    seeker: tl.tuple, BY_INDEX: tl.constexpr,
 ) -> tl.tensor:  # fmt: skip
     """Four counts, a byte each: queries that need the left, the right, and that prefer each."""
-    needs_left, left_gap = _test_node(boxes, least, left, height, depth, seeker)
-    needs_right, right_gap = _test_node(boxes, least, left + 1, height, depth, seeker)
+    needs_left, left_gap = _test_node(boxes, least, left, height, depth, seeker, BY_INDEX)
+    needs_right, right_gap = _test_node(boxes, least, left + 1, height, depth, seeker, BY_INDEX)
     votes = tl.where(needs_left, tl.where(left_gap < right_gap, 0x010001, 0x01), 0)
     votes += tl.where(needs_right, tl.where(right_gap < left_gap, 0x01000100, 0x0100), 0)
     return tl.sum(votes)
@@ -221,13 +232,28 @@ def _move(node: tl.tensor, height: tl.tensor, trail: tl.tensor, votes: tl.tensor
 
 @helper
 def _test_leaf(
-    leaf: tl.tensor, stride: tl.tensor, centre: tl.tuple, floor: tl.tensor, worst: tl.tensor
-) -> tl.tensor:
-    near = tl.zeros(floor.shape, tl.int32)
+    leaf: tl.tensor, rows: tl.tensor, stride: tl.tensor, seeker: tl.tuple, last: tl.tuple,
+    BY_INDEX: tl.constexpr,
+) -> tl.tensor:  # fmt: skip
+    centre, worst = seeker[0], (seeker[3], seeker[4])
+    near = tl.zeros(last[0].shape, tl.int32)
     for lane in tl.static_range(_LEAF - 1, -1, -1):
         distance = squared_distance(load_sorted(leaf, stride, lane), centre)
-        near = 2 * near + ((distance <= worst) & (distance >= floor)).to(tl.int32)
+        near = 2 * near + _may_enter(distance, rows + lane, last, worst, BY_INDEX)
     return near
+
+
+@helper
+def _may_enter(
+    distance: tl.tensor, row: tl.tensor, last: tl.tuple, worst: tl.tuple, BY_INDEX: tl.constexpr
+) -> tl.tensor:
+    """1 for a candidate between the last neighbour that was written and the list's worst."""
+    if BY_INDEX:
+        name = tl.load(row)
+        between = (name > last[1]) & (name < worst[1])
+    else:
+        between = distance >= last[0]
+    return ((distance <= worst[0]) & between).to(tl.int32)
 
 
 @kernel
@@ -235,8 +261,8 @@ def _search_tiles(
     coordinates: tl.tensor, rows: tl.tensor, splits: tl.tensor, centres: tl.tensor,
     query_rows: tl.tensor, batch: tl.tensor, limit: tl.tensor, tiles: tl.tensor, table: tl.tensor,
     lengths: tl.tensor, farthest: tl.tensor, blocks: tl.int32, query_blocks: tl.int32,
-    columns: tl.int32, count: tl.int32, k: tl.int32, SLOTS: tl.constexpr, QUERIES: tl.constexpr,
-    WIDTH: tl.constexpr, UNROLL: tl.constexpr,
+    columns: tl.int32, count: tl.int32, k: tl.int32, SLOTS: tl.constexpr, BY_INDEX: tl.constexpr,
+    QUERIES: tl.constexpr, WIDTH: tl.constexpr, UNROLL: tl.constexpr,
 ) -> None:  # fmt: skip
     """The strides come in blocks of 64, so that the compiler knows their alignment."""
     lane, candidate = tl.arange(0, QUERIES), tl.arange(0, WIDTH)[:, None]
@@ -261,15 +287,14 @@ def _search_tiles(
             tl.debug_barrier()
             for part in range(0, WIDTH, _LEAF):
                 at, own_sums = number * WIDTH + part, tile + part * QUERIES + lane
-                near = tl.zeros_like(start)
+                near, worst = tl.zeros_like(start), (distances[SLOTS - 1], names[SLOTS - 1])
                 for step in tl.static_range(_LEAF - 1, -1, -1):
                     distance = tl.load(own_sums + step * QUERIES)
-                    passes = (distance <= distances[SLOTS - 1]) & (distance >= last[0])
-                    near = 2 * near + passes.to(tl.int32)
+                    near = 2 * near + _may_enter(distance, rows + at + step, last, worst, BY_INDEX)
                 near &= _bits_between(start - at, end - at)
                 for _ in range(tl.max(_count_bits(near))):
                     place = _lowest_bit(near)
-                    distance = tl.load(own_sums + place * QUERIES)
+                    distance = worst[0] if BY_INDEX else tl.load(own_sums + place * QUERIES)
                     offer = distance, tl.load(rows + at + place), near != 0
                     distances, names = _insert(distances, names, offer, last, SLOTS)
                     near &= near - 1

@@ -15,6 +15,7 @@ class Problem(NamedTuple):
     query_order: Tensor  # [M] int32
     query_batch: Tensor  # [M] int64
     limit: Tensor  # [1]: the largest squared distance that counts
+    by_index: bool  # whether all distances up to the limit count as the limit, and therefore tie
 
 
 class Nearest(NamedTuple):

@@ -13,6 +13,8 @@ def search_tiles(problem: Problem, k: int) -> Nearest:
     for column, centre in zip(points.T, centres.T, strict=True):
         distances += (column - centre[:, None]).square()
     counts = (batch == problem.query_batch[:, None]) & (distances <= problem.limit)
+    if problem.by_index:
+        distances = distances.maximum(problem.limit)
     distances, table = distances.where(counts, torch.nan).sort(stable=True)  # NaN goes last
     distances, table = distances[:, :k], table[:, :k].int()
     found = ~distances.isnan()
