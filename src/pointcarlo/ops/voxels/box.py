@@ -8,7 +8,7 @@ voxels with fewer have leading coordinates of 0.
 import math
 from typing import NamedTuple, Self
 
-from pointcarlo.ops.grid.layout import FARTHEST_CELL, KEY_BITS
+from pointcarlo.ops.grid.keys import FARTHEST_CELL, KEY_BITS
 
 Triple = tuple[int, int, int]
 

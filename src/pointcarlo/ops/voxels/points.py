@@ -7,7 +7,7 @@ from torch import Tensor
 
 from pointcarlo import checks as check
 from pointcarlo.interop import Array
-from pointcarlo.ops.grid.layout import cloud_bits
+from pointcarlo.ops.grid.keys import cloud_bits
 from pointcarlo.ops.grid.scale import LengthScale
 from pointcarlo.ops.runtime import padding, transforms
 from pointcarlo.ops.runtime.dispatch import kernels
