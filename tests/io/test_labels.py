@@ -1,3 +1,5 @@
+import csv
+
 import laspy
 import numpy as np
 import pytest
@@ -200,7 +202,6 @@ def test_class_names_in_the_way_are_kept(tmp_path):
 
 
 def test_a_copy_in_the_same_format_keeps_the_names_of_its_fields(tmp_path):
-    pytest.importorskip("trimesh")
     names = ["X", "Y", "Z", "scalar_Intensity", "scalar_Classification", "r", "g", "b"]
     properties = "".join(f"property float {name}\n" for name in names)
     header = f"ply\nformat ascii 1.0\nelement vertex 1\n{properties}end_header\n"
@@ -223,3 +224,24 @@ def test_labelled_text_keeps_its_header_where_that_stays_clear(tmp_path, extra, 
     (tmp_path / "a.csv").write_text("Northing;Easting;Elevation;Class\n2;1;3;4\n")
     write_labels(tmp_path / "a.csv", tmp_path / "b.csv", [9], extra=extra)
     assert (tmp_path / "b.csv").read_text().startswith(f"{header}\n1.0,2.0,3.0,9")
+
+
+@pytest.mark.parametrize("suffix", ["csv", "txt"])
+def test_labelled_text_keeps_the_spelling_of_its_cells(tmp_path, suffix):
+    rows = ["1;2;3;007;1E5;1,10;255;0;0;1", "4;5;6;07;12;NA;;;;1"]
+    (tmp_path / "a.csv").write_text("\n".join(["x;y;z;plot;tag;section;r;g;b;class", *rows]))
+    write_labels(tmp_path / "a.csv", output := tmp_path / f"b.{suffix}", [2, 6])
+    with output.open() as file:
+        _, *rows = csv.reader(file, delimiter="," if suffix == "csv" else " ")
+    assert [row[3:] for row in rows] == [
+        ["007", "1E5", "1.10", "255", "0", "0", "2"],
+        ["07", "12", "NA", "", "", "", "6"],
+    ]
+
+
+@pytest.mark.parametrize("suffix", ["laz", "ply"])
+def test_identifiers_become_numbers_where_a_format_has_no_text(tmp_path, suffix):
+    (tmp_path / "a.csv").write_text("x,y,z,plot\n1,2,3,007\n")
+    (note,) = write_labels(tmp_path / "a.csv", tmp_path / f"b.{suffix}", [2])
+    assert "'plot', so it is written as numbers" in note
+    assert io.read(tmp_path / f"b.{suffix}").fields["plot"].tolist() == [7]

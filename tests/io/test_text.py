@@ -177,3 +177,26 @@ def test_both_ways_of_splitting_give_the_same_cells(read, delimiter, ending):
 def test_a_remark_ends_a_row_of_numbers_but_not_a_cell_of_text(read):
     assert read("x,y,z,n\n1,2,3,4 # checked\n").fields["n"].tolist() == [4]
     assert read("x,y,z,n\n1,2,3,pole # 4\n").fields["n"].tolist() == ["pole # 4"]
+
+
+def test_identifiers_keep_their_zeros_and_codes_stay_numbers(read):
+    fields = read("x,y,z,plot,class,area\n1,2,3,007,02,0.5\n4,5,6,12,06,0\n").fields
+    assert {name: values.tolist() for name, values in fields.items()} == {
+        "plot": ["007", "12"],
+        "classification": [2, 6],
+        "area": [0.5, 0],
+    }
+
+
+@pytest.mark.parametrize("delimiter", [",", ", ", ";", "\t", " ", "   "])
+@pytest.mark.parametrize("word", ["oak", '"red  oak, old"', "#ff00aa", '""'])
+def test_rows_with_words_are_left_to_arrow(read, monkeypatch, delimiter, word):
+    monkeypatch.delattr("pointcarlo.io.formats.text.table._irregular_cells")
+    scan = read(f"x|y|z|kind|n\n1|2|3|{word}|4\n\n5|6|7|ash|8\n".replace("|", delimiter))
+    assert scan.fields["kind"].tolist() == [word.strip('"'), "ash"]
+    assert scan.fields["n"].tolist() == [4, 8]
+
+
+def test_a_lone_inch_mark_opens_no_quotation(read):
+    text = 'x y z kind\n1 2 3 5"pipe\n# "old\n4 5 6 "a  b"\n7 8 9 6"pipe\n'
+    assert read(text).fields["kind"].tolist() == ['5"pipe', "a  b", '6"pipe']

@@ -1,4 +1,4 @@
-"""Taking from a scan what a network needs: input fields, labels and normals."""
+"""Takes from a scan what a network needs: input fields, labels and normals."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
@@ -8,7 +8,7 @@ import numpy as np
 from pointcarlo import io
 from pointcarlo.classes import LABEL_FIELDS
 from pointcarlo.io.errors import PathName
-from pointcarlo.io.fields import AXES, COLOURS, NORMALS, common_name, common_names, fits
+from pointcarlo.io.fields import AXES, COLOURS, NORMALS, as_numbers, common_name, common_names, fits
 
 Paths = PathName | Iterable[PathName]
 Columns = str | Sequence[str] | None
@@ -17,7 +17,7 @@ Columns = str | Sequence[str] | None
 class Labels(NamedTuple):
     codes: np.ndarray
     known: np.ndarray
-    """False where the field holds NaN."""
+    """This is False where the field holds NaN."""
 
 
 class Source:
@@ -31,14 +31,14 @@ class Source:
         return self._usable_rows(self.scan.points)
 
     def faces(self) -> np.ndarray | None:
-        """The triangles whose corners are all usable; None for a file that is no mesh."""
+        """Returns the triangles whose corners are all usable, or None if the file is not a mesh."""
         faces = self.scan.faces
         if faces is None or len(faces) == 0:
             return None
         return (self.usable.cumsum() - 1)[faces[self.usable[faces].all(axis=1)]]
 
     def normals(self, *, required: bool) -> np.ndarray:
-        """float32 unit vectors, and zero for a point that has none."""
+        """Returns float32 unit vectors, and zero for a point that has none."""
         if not required and not self.scan.fields.keys() >= set(NORMALS):
             return np.zeros((self.usable.sum(), 3), np.float32)
         columns = [self.field(name, "for the normals") for name in NORMALS]
@@ -50,7 +50,7 @@ class Source:
         return np.divide(normals, lengths, np.zeros_like(normals), where=usable).astype(np.float32)
 
     def values(self, defaults: Mapping[str, float | None]) -> np.ndarray:
-        """float32 [N, fields]. A field without a default must be in the file."""
+        """Returns float32 [N, fields]. A field without a default must be in the file."""
         values = np.empty((self.usable.sum(), len(defaults)), np.float32)
         for column, (name, default) in enumerate(defaults.items()):
             if default is not None and name not in self.scan.fields:
@@ -79,7 +79,7 @@ class Source:
         if values is None:
             present = ", ".join(self.scan.fields) or "none"
             raise self._error(f"it has no field {name!r}, {purpose}; its fields are: {present}")
-        if values.ndim != 1 or values.dtype.kind not in "biuf":
+        if values.ndim != 1 or (values := as_numbers(values)).dtype.kind not in "biuf":
             raise self._error(f"field {name!r} does not hold one number per point")
         return self._usable_rows(values)
 
@@ -91,14 +91,14 @@ class Source:
 
 
 def check_colour(file: str, fields: Iterable[str], has_values: Iterable[object]) -> None:
-    """LAS point formats with room for colour often hold none."""
+    """Refuses colour that is all zero, as it often is in LAS point formats with room for it."""
     colours = [has for name, has in zip(fields, has_values, strict=True) if name in COLOURS]
     if len(colours) == len(COLOURS) and not any(colours):
         raise io.FileError(file, "the model takes red, green and blue as input, and all are zero")
 
 
 def field_names(given: Iterable[str]) -> list[str]:
-    """A user's names as a scan has them: beside the coordinates, a `height` is no z."""
+    """Returns the names that a scan has for a user's fields. `height` does not become z."""
     names = list(dict.fromkeys(given))
     has_axes = set(AXES) <= set(map(common_name, names))
     axes = [] if has_axes else [axis for axis in AXES if axis not in names]
@@ -106,7 +106,7 @@ def field_names(given: Iterable[str]) -> list[str]:
 
 
 def label_fields(given: str | None, learnt: str = "") -> tuple[str, ...]:
-    """The fields that may hold the truth, in order. Only the usual two stand in for each other."""
+    """Returns the fields to look for labels in. Only the usual two stand in for each other."""
     if given or learnt not in ("", *LABEL_FIELDS):
         return (given or learnt,)
     return LABEL_FIELDS[::-1] if learnt == LABEL_FIELDS[1] else LABEL_FIELDS

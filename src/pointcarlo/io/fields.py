@@ -1,4 +1,4 @@
-"""One name for each common field, and one scale for colour, whatever the file uses."""
+"""Gives each common field one name, and colour one scale, whatever the file uses."""
 
 import re
 from collections import Counter
@@ -50,7 +50,7 @@ _COMMON = {
 _CODES = ("classification", "label", "return_number", "number_of_returns")
 
 
-# Returns once this many of the first rows have their values, or raises.
+# This callback returns once the given number of leading rows have their values, or raises.
 WaitFor = Callable[[int], None]
 
 
@@ -61,9 +61,9 @@ class OutputField(NamedTuple):
     values: np.ndarray
     dtype: np.dtype
     codes: np.ndarray | None = None
-    """The class codes that may occur, or None for floats."""
+    """These are the class codes that may occur. It is None for floats."""
     rows: np.ndarray | None = None
-    """A mask of the rows to write, or None for all. In a new field the others get `missing`."""
+    """This masks the rows to write, or is None for all. In a new field, the rest get `missing`."""
     missing: int = 0
 
     def check_count(self, points: int) -> None:
@@ -76,17 +76,21 @@ class OutputField(NamedTuple):
 
 
 def common_name(name: str) -> str:
-    """`scalar_Intensity` gives `intensity`; a name with no common meaning stays as it is."""
+    """Returns `intensity` for `scalar_Intensity` and so on. Any other name stays as it is."""
     return _COMMON.get(_bare(name), name)
 
 
+def has_common_meaning(name: str) -> bool:
+    return _bare(name) in _COMMON
+
+
 def is_axis(name: str) -> bool:
-    """Whether it can only be a coordinate. Beside z, a `height` is a field like any other."""
+    """Returns whether the name can only mean a coordinate, unlike `height` in a file with a z."""
     return _bare(name) in AXES
 
 
 def common_names(names: Iterable[str]) -> list[str]:
-    """The names of one file. Where two mean the same, the plainer wins and the other stays."""
+    """Returns the common names of a file's fields. Of two synonyms, only the plainer is renamed."""
     names = list(names)
     for name, count in Counter(names).items():
         if count > 1:
@@ -106,7 +110,7 @@ def common_names(names: Iterable[str]) -> list[str]:
 
 
 def scan_from_columns(columns: Mapping[str, np.ndarray]) -> Scan:
-    """Build a scan from named arrays, three of which are the coordinates."""
+    """Builds a scan from named arrays, three of which are the coordinates."""
     named = dict(zip(common_names(columns), columns.values(), strict=True))
     check_axes(list(named))
     points = np.empty((len(named["x"]), 3))
@@ -120,7 +124,7 @@ def scan_from_columns(columns: Mapping[str, np.ndarray]) -> Scan:
 
 
 def spelled(scan: Scan, columns: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-    """Columns under the names that the scan's file had, unless a new one makes those ambiguous."""
+    """Names columns as the scan's file did, unless a new column makes those names ambiguous."""
     names = [(scan._spellings or {}).get(name, name) for name in columns]
     with suppress(FormatError):
         if scan._spellings and common_names(names) == common_names(columns):
@@ -131,7 +135,7 @@ def spelled(scan: Scan, columns: Mapping[str, np.ndarray]) -> dict[str, np.ndarr
 def column_names(
     width: int, columns: list[str] | None, notes: list[str], usual: Sequence[str] = AXES
 ) -> list[str]:
-    """Names for a table that has none: the user's, or the `usual` ones and then numbers."""
+    """Names the columns of a table without a header: as the user says, or `usual` and numbered."""
     if columns is not None:
         if len(columns) != width:
             raise FormatError(f"it has {width} columns, but --columns names {len(columns)}")
@@ -151,7 +155,7 @@ def check_axes(names: list[str]) -> None:
 
 
 def common_fields(fields: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-    """Fields under their common names, contiguous, with codes as integers and colour in 0 to 1."""
+    """Returns contiguous fields with common names, codes as integers and colour from 0 to 1."""
     result = {}
     for name, common in zip(fields, common_names([*AXES, *fields])[3:], strict=True):
         values = fields[name]
@@ -165,8 +169,17 @@ def common_fields(fields: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
     return result
 
 
+def as_numbers(values: np.ndarray) -> np.ndarray:
+    """Converts text that holds only digits, such as 007, to integers. Other values stay."""
+    if values.dtype.kind in "TU" and np.strings.isdecimal(values).all():
+        with suppress(OverflowError):
+            numbers = values.astype(np.int64)
+            return numbers.astype(np.int32) if fits(numbers, np.int32) else numbers
+    return values
+
+
 def fits(values: np.ndarray, dtype: np.typing.DTypeLike) -> bool:
-    """Whether every value survives conversion to `dtype`."""
+    """Returns whether every value survives conversion to `dtype`."""
     if values.dtype.kind not in "biuf":
         return False
     with np.errstate(invalid="ignore", over="ignore"):
@@ -184,7 +197,7 @@ def has_colour(fields: Mapping[str, np.ndarray]) -> bool:
 
 
 def colour_levels(fields: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-    """Colour as the 8- or 16-bit integers that other programs expect, if they are exact."""
+    """Returns colour as the 8- or 16-bit integers that other programs expect, if that is exact."""
     if not has_colour(fields):
         return {}
     for dtype, full in ((np.uint8, 255), (np.uint16, 65535)):
@@ -199,7 +212,7 @@ def colour_levels(fields: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
     return {}
 
 
-@lru_cache(maxsize=1024)  # the files of a survey have the same names
+@lru_cache(maxsize=1024)  # The files of a survey have the same names.
 def _bare(name: str) -> str:
     name = re.sub(r"[(\[](m|mm|cm|ft|ftus|feet|metres|meters)[)\]]\s*$", "", name.lower())
     return re.sub(r"[\W_]", "", name).removeprefix("scalar")
@@ -214,7 +227,7 @@ def _unpack_colour(fields: dict[str, np.ndarray]) -> None:
         packed = packed.view(np.uint32)
     elif fits(packed, np.uint32):
         packed = packed.astype(np.uint32)
-    elif packed.dtype.kind == "f":  # PCL keeps the bytes in the bits of a float32
+    elif packed.dtype.kind == "f":  # PCL keeps the bytes in the bits of a float32.
         packed = packed.astype(np.float32).view(np.uint32)
     else:
         return
@@ -237,7 +250,7 @@ def _scale_colour(fields: dict[str, np.ndarray]) -> None:
 
 
 def _full_scale(channels: list[np.ndarray]) -> int | None:
-    # The type alone does not tell: many LAS files keep 8-bit colour in their 16-bit fields.
+    # The type does not give the scale: many LAS files keep 8-bit colour in their 16-bit fields.
     if any((channel < 0).any() for channel in channels):
         return None
     scales = (1, 255, 65535) if any(c.dtype.kind == "f" for c in channels) else (255, 65535)
@@ -257,8 +270,22 @@ def unused_name(name: str, taken: Iterable[str]) -> str:
     return candidate
 
 
+def numeric_fields(
+    fields: Mapping[str, np.ndarray], format_name: str, notes: list[str]
+) -> dict[str, np.ndarray]:
+    """Returns the fields that a format without text can hold, and notes what it cannot."""
+    numeric = {}
+    for name, values in fields.items():
+        if (numbers := as_numbers(values)).dtype.kind in "biuf":
+            numeric[name] = numbers
+        if values.dtype.kind not in "biuf":
+            fate = "written as numbers" if name in numeric else "left out"
+            notes.append(f"{format_name} cannot hold the text in field {name!r}, so it is {fate}")
+    return numeric
+
+
 def flat_columns(fields: Mapping[str, np.ndarray], notes: list[str]) -> dict[str, np.ndarray]:
-    """One array per column, for formats with a single value per field and point."""
+    """Splits each field that has several values per point into one field for each value."""
     columns = {}
     for name, values in fields.items():
         if values.ndim == 1:

@@ -12,6 +12,7 @@ from pointcarlo.io.fields import (
     COLOURS,
     OutputField,
     WaitFor,
+    as_numbers,
     common_name,
     fits,
     is_axis,
@@ -23,6 +24,7 @@ from pointcarlo.io.registry import (
     format_of,
     output_format_of,
     read,
+    read_with_options,
     write_with_notes,
 )
 from pointcarlo.io.scan import Scan
@@ -102,12 +104,13 @@ def write_labels(
 
         return relabel.relabel(source, destination, new, before_rename, wait_for)
 
-    scan = read(source, columns=columns)
+    keep_names = format_of(source).name == format_of(destination).name
+    options = {"keep_cells": True} if keep_names and format_of(source).name == "text" else {}
+    scan = read_with_options(source, columns, **options)
     with wrap_errors(source, "it cannot be labelled"):
         for output in new:
             output.check_count(len(scan))
     notes = [note for output in new for note in _put(scan, output)]
-    keep_names = format_of(source).name == format_of(destination).name
     return notes + write_with_notes(destination, scan, before_rename, keep_names)
 
 
@@ -144,6 +147,8 @@ def _put(scan: Scan, output: OutputField) -> list[str]:
     name = output.name if output.name in scan.fields else common_name(output.name)
     notes = []
     previous = scan.fields.get(name)
+    previous = None if previous is None else as_numbers(previous)
+    (scan._numerals or {}).pop(name, None)
     if previous is not None and (previous.ndim != 1 or previous.dtype.kind not in "biuf"):
         kept_name = unused_name(f"source_{name}", scan.fields)
         scan.fields[kept_name], previous = scan.fields.pop(name), None

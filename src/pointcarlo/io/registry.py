@@ -68,14 +68,18 @@ def read(path: PathName, *, columns: str | Sequence[str] | None = None) -> Scan:
         FileError: the file is missing, damaged, ambiguous or too large.
         ImportError: the format needs an extra; the message gives the install command.
     """
-    path = Path(path)
+    return read_with_options(Path(path), columns)
+
+
+def read_with_options(path: Path, columns: str | Sequence[str] | None, **options: bool) -> Scan:
+    """Does what `read` does, and passes the `options` to the format's reader."""
     if path.is_dir():
         raise FileError(path, "it is a folder, not a file")
     kind = format_of(path)
     with wrap_errors(path, f"it is damaged, or is not {kind.name}"), np.errstate(all="ignore"):
         check_start(path, kind)
-        options = [column_list(columns)] if kind.takes_columns else []
-        scan = kind.module.read(path, *options)
+        names = [_column_list(columns)] if kind.takes_columns else []
+        scan = kind.module.read(path, *names, **options)
         if scan.crs is None and kind is not LAS:  # The LAS reader has already looked.
             scan.crs = read_prj(path, scan.notes)
     return scan
@@ -101,7 +105,8 @@ def write_with_notes(
     kind = output_format_of(path)
     checked = replace(scan)  # This checks any fields that were assigned since the scan was made.
     checked._las_grid = scan._las_grid
-    checked._spellings = scan._spellings if keep_names else None
+    if keep_names:
+        checked._spellings, checked._numerals = scan._spellings, scan._numerals
     if clashes := [name for name in scan.fields if name in AXES or not name.strip()]:
         raise FileError(path, f"a field cannot be named {clashes[0]!r}")
     with (
@@ -132,7 +137,7 @@ def output_format_of(path: Path) -> Format:
     raise FileError(path, f"its extension is not one that is written: {' '.join(written)}")
 
 
-def column_list(columns: str | Sequence[str] | None) -> list[str] | None:
+def _column_list(columns: str | Sequence[str] | None) -> list[str] | None:
     if columns is None:
         return None
     names = columns.replace(",", " ").split() if isinstance(columns, str) else list(columns)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import KW_ONLY, dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -29,10 +29,11 @@ class Scan:
     _: KW_ONLY
     faces: np.ndarray | None = None
     notes: list[str] = field(default_factory=list)
-    # The scales and offsets of a LAS source: the only ones sure to store its points exactly.
+    # These are the scales and offsets of a LAS source, which are sure to store its points exactly.
     _las_grid: tuple[np.ndarray, np.ndarray] | None = field(default=None, init=False)
-    # The file's own spelling of common names, for a labelled copy in the same format.
+    # A labelled copy in the same format spells names, and numbers in text, as its source does.
     _spellings: dict[str, str] | None = field(default=None, init=False)
+    _numerals: dict[str, Any] | None = field(default=None, init=False)
 
     def __post_init__(self) -> None:
         self.points = np.asarray(self.points, dtype=np.float64)

@@ -1,11 +1,19 @@
-"""A scan into binary PLY with float64 coordinates."""
+"""Writes a scan as binary PLY with float64 coordinates."""
 
 import re
 from pathlib import Path
 
 import numpy as np
 
-from pointcarlo.io.fields import AXES, colour_levels, fits, flat_columns, spelled, unused_name
+from pointcarlo.io.fields import (
+    AXES,
+    colour_levels,
+    fits,
+    flat_columns,
+    numeric_fields,
+    spelled,
+    unused_name,
+)
 from pointcarlo.io.formats.ply.header import TYPES
 from pointcarlo.io.scan import Scan
 
@@ -16,12 +24,11 @@ _ROWS_PER_BLOCK = 1 << 18
 def write(path: Path, scan: Scan, suffix: str) -> list[str]:
     notes: list[str] = []
     columns: dict[str, np.ndarray] = {}
-    fields = flat_columns(scan.fields | colour_levels(scan.fields), notes)
+    fields = flat_columns(
+        numeric_fields(scan.fields, "PLY", notes) | colour_levels(scan.fields), notes
+    )
     fields = spelled(scan, dict(zip(AXES, scan.points.T, strict=True)) | fields)
     for name, values in fields.items():
-        if values.dtype.kind not in "biuf":
-            notes.append(f"PLY cannot hold the text in field {name!r}, so it is left out")
-            continue
         word = re.sub(r'[^!"$-~]', "_", name)
         if word != name:
             word = unused_name(word, [*fields, *columns])

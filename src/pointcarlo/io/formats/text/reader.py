@@ -1,17 +1,25 @@
-"""Delimited text into a scan."""
+"""Reads delimited text into a scan."""
 
 import csv
 from collections.abc import Iterator
-from contextlib import suppress
+from functools import reduce
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from pointcarlo.io.errors import FormatError
-from pointcarlo.io.fields import AXES, COLOURS, NORMALS, SKIPPED, fits, scan_from_columns
-from pointcarlo.io.formats.text.cells import is_blank, is_comment
-from pointcarlo.io.formats.text.layout import Layout, NoRowsError, find_layout
-from pointcarlo.io.formats.text.values import BlockParser, TextColumnsFound
+from pointcarlo.io.fields import AXES, SKIPPED, scan_from_columns
+from pointcarlo.io.formats.text.dialect import (
+    Dialect,
+    NoRowsError,
+    find_dialect,
+    has_decimal_commas,
+)
+from pointcarlo.io.formats.text.lines import is_blank, is_comment
+from pointcarlo.io.formats.text.table import parse_block
+from pointcarlo.io.formats.text.values import column_values
 from pointcarlo.io.limits import MAX_TEXT_LINE, check_size, line_too_long
 from pointcarlo.io.scan import Scan
 
@@ -19,42 +27,53 @@ _BLOCK_CHARACTERS = 1 << 20
 _SAMPLE_LINES = 200
 
 
-def read(path: Path, columns: list[str] | None) -> Scan:
+def read(path: Path, columns: list[str] | None, keep_cells: bool = False) -> Scan:
+    """With `keep_cells`, the scan also remembers how the file spells the numbers in its fields."""
     notes: list[str] = []
     try:
-        layout = find_layout(_sample(path), columns, path.suffix.lower() == ".pts", notes)
-        text_columns: set[int] = set()
-        while True:
-            try:
-                named = _read_columns(path, layout, text_columns)
-                break
-            except TextColumnsFound as found:
-                text_columns |= found.indices
+        dialect = find_dialect(_sample(path), columns, path.suffix.lower() == ".pts", notes)
+        table, line_numbers = _read_cells(path, dialect)
     except UnicodeDecodeError:
         raise FormatError("it is not UTF-8 text; if it is text, save it as UTF-8") from None
+    decimal_comma = dialect.decimal_comma
+    if decimal_comma is None:
+        decimal_comma = has_decimal_commas(_marked_cells(table, line_numbers), dialect.delimiter)
+
+    named, numerals = {}, {}
+    for index, name in enumerate(dialect.names):
+        if name == SKIPPED:
+            continue
+        values = column_values(name, table[index], line_numbers, bool(decimal_comma))
+        is_number = values.dtype.kind in "iuf"
+        if name != f"column_{index + 1}" or not (is_number and np.isnan(values).all()):
+            named[name] = values
+        if keep_cells and is_number and name not in AXES:
+            numerals[name] = pc.replace_substring(table[index], ",", ".")
+    del table
+    pa.default_memory_pool().release_unused()
     scan = scan_from_columns(named)
-    scan.notes = notes
-    if layout.header:
-        scan._spellings = {n: c for n, c in zip(layout.names, layout.header, strict=True) if c}
+    scan.notes, scan._numerals = notes, numerals
+    if dialect.header:
+        scan._spellings = {n: c for n, c in zip(dialect.names, dialect.header, strict=True) if c}
     return scan
 
 
 def is_other_text(path: Path) -> bool:
-    """Whether it is sound text without points, such as a README or a list of names."""
+    """Returns whether the file is valid text without points, such as a README."""
     try:
-        find_layout(_sample(path), None, False, [])
+        find_dialect(_sample(path), None, False, [])
     except (FormatError, ValueError, OSError, csv.Error) as error:
         return isinstance(error, NoRowsError)
     return False
 
 
 def _blocks(path: Path) -> Iterator[tuple[int, str]]:
-    """Runs of whole lines, each with the number of its first."""
+    """Yields blocks of whole lines, each with the number of its first line."""
     number = 1
     with path.open(encoding="utf-8-sig") as file:
         while block := file.read(_BLOCK_CHARACTERS):
             block += file.readline(MAX_TEXT_LINE)
-            if '"' in block and block.count('"') % 2:  # it may end inside a cell of several lines
+            if '"' in block and block.count('"') % 2:  # It may end inside a cell of several lines.
                 rest: list[str] = []
                 while len(rest) < _SAMPLE_LINES and (line := file.readline(MAX_TEXT_LINE)):
                     rest.append(line)
@@ -71,7 +90,7 @@ def _blocks(path: Path) -> Iterator[tuple[int, str]]:
 
 
 def _check_lengths(block: str, first_number: int) -> None:
-    """Leaps from the start of a line to that of the last one within the limit."""
+    """Refuses a line that is too long. Each step skips as many whole lines as the limit allows."""
     start = 0
     while start + MAX_TEXT_LINE <= len(block):
         if (end := block.rfind("\n", start, start + MAX_TEXT_LINE)) < 0:
@@ -80,7 +99,7 @@ def _check_lengths(block: str, first_number: int) -> None:
 
 
 def _sample(path: Path) -> list[tuple[int, str]]:
-    """The lines of the first block that has any, up to a fixed number that are not comments."""
+    """Returns the first lines that are not blank, with their numbers."""
     sample, wanted = [], _SAMPLE_LINES
     for first_number, block in _blocks(path):
         for number, line in enumerate(block.split("\n"), first_number):
@@ -92,43 +111,46 @@ def _sample(path: Path) -> list[tuple[int, str]]:
     raise FormatError("it holds only blank lines")
 
 
-def _read_columns(path: Path, layout: Layout, text_columns: set[int]) -> dict[str, np.ndarray]:
-    parser = BlockParser(layout, text_columns)
-    parts: list[list[np.ndarray]] = [[] for _ in layout.names]
+def _read_cells(path: Path, dialect: Dialect) -> tuple[pa.Table, np.ndarray]:
+    """Returns the cells of each point, and the number of the line on which it starts."""
+    tables, line_numbers, counts, total = [], [], list[int](), 0
     for number, block in _blocks(path):
-        skipped = max(layout.first_line - number, 0)
-        body = "".join(block.split("\n", skipped)[skipped:]) or "\n"
-        columns = parser.parse(body, number + skipped)
-        for name, part, values in zip(layout.names, parts, columns, strict=True):
-            part.append(values if name in (*AXES, *COLOURS, *NORMALS) else _narrowed(values))
-        check_size(parser.row_count)
-    if parser.claimed_count not in (None, parser.row_count):
-        raise FormatError(
-            f"its count line says {parser.claimed_count:,} points but it holds "
-            f"{parser.row_count:,}; it is truncated, or that line is not a count"
+        skipped = max(dialect.first_line - number, 0)
+        body = "".join(block.split("\n", skipped)[skipped:]).removesuffix("\n") + "\n"
+        table = parse_block(body, number + skipped, dialect, counts)
+        lines = np.ones(len(table), np.int64)
+        if '"' in body and body.count("\n") > len(table):
+            lines += sum(pc.count_substring(column, "\n").to_numpy() for column in table.columns)
+        table = pa.table(
+            list(map(pc.utf8_trim_whitespace, table.columns)), names=table.column_names
         )
-
-    named = {}
-    for index, name in enumerate(layout.names):
-        values = np.concatenate(parts[index])
-        parts[index].clear()
-        if name == SKIPPED:
-            continue
-        if index in text_columns:
-            named[name] = _text_or_long_integers(values)
-        elif name != f"column_{index + 1}" or not np.isnan(values).all():
-            named[name] = values
-    return named
-
-
-def _narrowed(values: np.ndarray) -> np.ndarray:
-    """Whole numbers as integers. Joined to a block with fractions, they become floats again."""
-    return next((values.astype(t) for t in (np.int32, np.int64) if fits(values, t)), values)
+        is_point = ~(
+            _rows_like(table, [""] * table.num_columns) | _rows_like(table, dialect.header)
+        )
+        tables.append(table if is_point.all() else table.filter(is_point))
+        line_numbers.append((number + skipped + lines.cumsum() - lines)[is_point])
+        check_size(total := total + len(tables[-1]))
+    if (
+        dialect.claimed_count is not None
+        and (claim := dialect.claimed_count + sum(counts)) != total
+    ):
+        raise FormatError(
+            f"its count line says {claim:,} points but it holds {total:,}; it is truncated, or "
+            "that line is not a count"
+        )
+    return pa.concat_tables(tables), np.concatenate(line_numbers)
 
 
-def _text_or_long_integers(values: np.ndarray) -> np.ndarray:
-    if not (np.strings.find(values, "_") >= 0).any():  # Python reads 1_2 as twelve
-        for dtype in (np.int64, np.uint64, np.float64):
-            with suppress(ValueError, OverflowError):
-                return values.astype(dtype)
-    return values
+def _rows_like(table: pa.Table, cells: list[str] | None) -> np.ndarray:
+    """Returns a mask of the rows that have exactly these cells."""
+    if cells is None or pc.index(table[0], cells[0]).as_py() < 0:
+        return np.zeros(len(table), bool)
+    return reduce(pc.and_, map(pc.equal, table.columns, cells)).to_numpy()
+
+
+def _marked_cells(table: pa.Table, line_numbers: np.ndarray) -> Iterator[tuple[int, list[str]]]:
+    """Yields each column's first cells that have a point or a comma, with their line numbers."""
+    for cells in table.columns:
+        is_marked = pc.match_substring_regex(cells, "[.,]").to_numpy()
+        for row in np.flatnonzero(is_marked)[:_SAMPLE_LINES].tolist():
+            yield line_numbers[row], [cells[row].as_py()]

@@ -1,4 +1,4 @@
-"""How a text file is laid out, judged from its first lines."""
+"""Finds the delimiter, the decimal mark and the header of a text file from its first lines."""
 
 import re
 from collections import Counter
@@ -16,7 +16,7 @@ from pointcarlo.io.fields import (
     common_name,
     common_names,
 )
-from pointcarlo.io.formats.text.cells import (
+from pointcarlo.io.formats.text.lines import (
     SPACES,
     is_comment,
     is_number,
@@ -32,7 +32,7 @@ _PTS_COLUMNS = {4: (*AXES, "intensity"), 6: (*AXES, *COLOURS), 7: (*AXES, "inten
 _COULD_BE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 _BRACKETED = re.compile(r"\(\w+\)|\[\w+\]")
 _PUNCTUATION = (".", ":", "=", "!")
-_MEND = "name the columns with --columns, such as x,y,z,intensity"
+_ADVICE = "name the columns with --columns, such as x,y,z,intensity"
 
 
 class NoRowsError(FormatError):
@@ -40,31 +40,26 @@ class NoRowsError(FormatError):
 
 
 @dataclass(frozen=True)
-class Layout:
+class Dialect:
+    """How a file writes its table. `first_line` is the first line after any title and header."""
+
     delimiter: str
     decimal_comma: bool | None
-    """None where the first lines have only whole numbers."""
+    """It is None if the first lines have only whole numbers."""
     names: list[str]
     header: list[str] | None
     first_line: int
     claimed_count: int | None
 
 
-def find_layout(
+def find_dialect(
     sample: list[tuple[int, str]], columns: list[str] | None, is_pts: bool, notes: list[str]
-) -> Layout:
+) -> Dialect:
     """`sample` holds the first lines that are not blank, with their numbers."""
     delimiter = _delimiter([line for _, line in sample])
     comments = {number for number, line in sample if is_comment(line)}
-    rows = [
-        (
-            number,
-            split_line(
-                without_remark(line.lstrip("#/ ") if number in comments else line), delimiter
-            ),
-        )
-        for number, line in sample
-    ]
+    bare = ((n, line.lstrip("#/ ") if n in comments else line) for n, line in sample)
+    rows = [(number, split_line(without_remark(line), delimiter)) for number, line in bare]
     data = _whole_rows([row for row in rows if row[0] not in comments])
     above = [row for row in rows if not data or row[0] < data[0][0]]
     width = Counter(len(cells) for _, cells in data).most_common(1)[0][0] if data else 0
@@ -86,10 +81,10 @@ def find_layout(
         if len(filled) == 1 and filled[0].isdecimal() and count is None:
             count = int(filled[0])
         elif _is_broken_row(cells, width, below_header) and (header is None or below_header):
-            first_line = number  # reading from here reports it
+            first_line = number  # Parsing starts here, and reports the fault.
             break
         elif below_header:
-            notes.append(f"line {number} holds no numbers and is passed over")
+            notes.append(f"line {number} holds no numbers and is skipped")
         elif header is None and columns is None and number == above[-1][0] and len(filled) == width:
             raise _unknown_header(number, filled)
 
@@ -105,7 +100,7 @@ def find_layout(
     check_axes(kept)
     renamed = iter(kept)
     names = [name if name == SKIPPED else next(renamed) for name in names]
-    return Layout(delimiter, decimal_comma, names, header and header[1], first_line, count)
+    return Dialect(delimiter, decimal_comma, names, header and header[1], first_line, count)
 
 
 def _numbers(cells: list[str]) -> int:
@@ -117,7 +112,7 @@ def _names_axes(cells: list[str]) -> bool:
 
 
 def _whole_rows(rows: list[Row]) -> list[Row]:
-    """Those with three numbers, but for a title such as `Flown 2024 01 05` above a header."""
+    """Returns the rows with three numbers, except a title such as `Flown 2024 01 05`."""
     whole = [row for row in rows if _numbers(row[1]) >= 3]
     if whole and all(map(is_number, whole[0][1])):
         return whole
@@ -126,10 +121,10 @@ def _whole_rows(rows: list[Row]) -> list[Row]:
 
 
 def _delimiter(lines: list[str]) -> str:
-    """The one that uncovers the most numbers; a header decides between equals."""
+    """Returns the delimiter that yields the most numbers. A header breaks a tie."""
     values = [line for line in lines if not is_comment(line)][-20:]
 
-    def merit(delimiter: str) -> tuple[int, bool]:
+    def score(delimiter: str) -> tuple[int, bool]:
         counts = [_numbers(split_line(without_remark(line), delimiter)) for line in values]
         header = any(_names_axes(split_line(line, delimiter)) for line in lines[:20])
         return sum(count for count in counts if count >= 3), header
@@ -137,10 +132,10 @@ def _delimiter(lines: list[str]) -> str:
     present = [d for d in _DELIMITERS if d == SPACES or any(d in line for line in lines)]
     if len(present) == 1:
         return SPACES
-    merits = {delimiter: merit(delimiter) for delimiter in present}
+    scores = {delimiter: score(delimiter) for delimiter in present}
     # Spaces also find the numbers inside a text cell such as "pole 4", so a named header wins.
-    fitting = [d for d in present if all(merits[d])]
-    return fitting[0] if fitting else max(present, key=merits.__getitem__)
+    fitting = [d for d in present if all(scores[d])]
+    return fitting[0] if fitting else max(present, key=scores.__getitem__)
 
 
 def _header(above: list[Row], comments: set[int], width: int) -> Row | None:
@@ -148,7 +143,7 @@ def _header(above: list[Row], comments: set[int], width: int) -> Row | None:
         number, cells = row
         if not _names_axes(cells):
             continue
-        if len(cells) > width:  # spaces part "X (m)" from its unit
+        if len(cells) > width:  # Spaces split the unit off "X (m)".
             cells[:] = [cell for cell in cells if not _BRACKETED.fullmatch(cell)]
         if number not in comments or len(cells) == width or not width:
             return row
@@ -158,7 +153,7 @@ def _header(above: list[Row], comments: set[int], width: int) -> Row | None:
 
 
 def _refuse_commented_header(comments: list[Row], width: int) -> None:
-    """The last with words in it, if it has one for each column and is no sentence."""
+    """Refuses the last comment with words if it has one for each column and is not a sentence."""
     for number, cells in reversed(comments):
         words = [cell for cell in cells if cell and not _BRACKETED.fullmatch(cell)]
         if re.search(r"[^\W\d]", "".join(words)):
@@ -171,12 +166,12 @@ def _refuse_commented_header(comments: list[Row], width: int) -> None:
 def _unknown_header(number: int, names: list[str]) -> FormatError:
     return FormatError(
         f"line {number} looks like a header but does not name x, y and z "
-        f"({' '.join(names)[:80]}); {_MEND}"
+        f"({' '.join(names)[:80]}); {_ADVICE}"
     )
 
 
 def _is_broken_row(cells: list[str], width: int, below_header: bool) -> bool:
-    """Whether a line above the first whole row is a faulty point and not a title."""
+    """Returns whether a line above the first whole row is a faulty point and not a title."""
     numbers = _numbers(cells)
     if below_header:
         return numbers > 0
@@ -185,6 +180,7 @@ def _is_broken_row(cells: list[str], width: int, below_header: bool) -> bool:
 
 
 def has_decimal_commas(data: Iterable[Row], delimiter: str) -> bool | None:
+    """Returns None if no number has a decimal mark, and refuses marks that are ambiguous."""
     marked = ((n, cell) for n, cells in data for cell in cells if "," in cell or "." in cell)
     numbers = [(number, cell) for number, cell in marked if is_number(cell)]
     commas = [(number, cell) for number, cell in numbers if "," in cell]
@@ -228,10 +224,10 @@ def _refuse_unclear_order(table: list[list[str]], delimiter: str) -> None:
     whole = [all(cell.lstrip("+-").isdecimal() for cell in filter(is_number, c)) for c in table]
     if delimiter == "," and len(table) >= 6 and all(whole[:6]):
         raise FormatError(
-            f"its commas could mark decimals or part whole numbers; if the latter, {_MEND}"
+            f"its commas could mark decimals or separate whole numbers; if the latter, {_ADVICE}"
         )
     if len(table) > 3 and whole[0]:
         first = [int(cell) for cell in table[0] if is_number(cell)]
         counts_up = len(first) > 1 and all(a < b for a, b in pairwise(first))
         if counts_up or not any(whole[1:4]):
-            raise FormatError(f"its first column could be a point number or x; {_MEND}")
+            raise FormatError(f"its first column could be a point number or x; {_ADVICE}")
