@@ -114,12 +114,9 @@ MAKERS = {
     "arrays.npz": lambda path: np.savez_compressed(path, points=POINTS, label=np.arange(4)),
     "shapes.h5": lambda path: hdf5(path, data=POINTS[None], label=[[3]]),
 }
-_NEED_TRIMESH = (".ply", ".obj", ".off", ".stl")
 
 
 def make(name, folder):
     path = folder / name
-    if path.suffix in _NEED_TRIMESH:
-        pytest.importorskip("trimesh")
     MAKERS[name](path)
     return path

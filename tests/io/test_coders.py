@@ -98,7 +98,7 @@ def test_a_dead_encoder_leaves_no_output(laz, tmp_path, monkeypatch):
 
 def test_a_dead_process_is_replaced():
     pool = coders.Coders()
-    nothing = coders.coder.encode, b"", copying.Points(None, 3, 34).scheme().record_data()
+    nothing = coders.coder.encode, b"", copying.PointStream(None, 3, 34).scheme().record_data()
     pool._threads._max_workers = 1
     assert pool.submit(*nothing).result() == (b"", [], True)
     running()[0].kill()
@@ -117,7 +117,7 @@ def test_points_that_compression_alters_are_refused(tmp_path, tasks):
 
 @pytest.mark.parametrize("place", ["points", "table"])
 def test_a_copy_that_the_disk_alters_is_refused(place, laz, tmp_path, monkeypatch):
-    compress = copying.compress_elsewhere
+    compress = copying.compress_in_processes
 
     def altering(blocks, scheme, output, shared):
         start = output.tell()
@@ -126,7 +126,7 @@ def test_a_copy_that_the_disk_alters_is_refused(place, laz, tmp_path, monkeypatc
         output.write(struct.pack("<q", 77))
         return packed
 
-    monkeypatch.setattr(copying, "compress_elsewhere", altering)
+    monkeypatch.setattr(copying, "compress_in_processes", altering)
     with pytest.raises(io.FileError, match="read back"):
         write_labels(laz, tmp_path / "b.laz", LABELS)
     assert not list(tmp_path.iterdir())

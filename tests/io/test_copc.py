@@ -127,6 +127,9 @@ def test_every_value_is_kept(tmp_path, small_nodes, before, after):
     old, new = laspy.read(original), laspy.read(output)
     order = np.argsort(new["row"])
     expected = {name: np.asarray(old[name]) for name in old.point_format.dimension_names}
+    if before < 6:
+        expected["overlap"] = expected["classification"] == 12
+        expected["classification"][expected["overlap"]] = 1
     expected["classification"][100:] = LABELS[100:900]
     if before < 6:
         degrees = np.rint(new.scan_angle[order] * 0.006)

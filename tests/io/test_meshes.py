@@ -4,9 +4,8 @@ import numpy as np
 import pytest
 
 from pointcarlo import io
+from pointcarlo.io.formats.polygons import triangles
 from tests.io import samples
-
-pytest.importorskip("trimesh")
 
 SQUARE = "0 0 0\n1 0 0\n1 1 0\n0 1 0\n"
 XYZ = "property float x\nproperty float y\nproperty float z\n"
@@ -85,7 +84,7 @@ def test_stl_solids_are_joined_in_order(read):
         ("a.ply", samples.ply("ascii").replace(b"5.5", b"5,5"), "line 11 has '5,5'"),
         ("a.ply", samples.ply("ascii", []).replace(b"x 4", b"x 5"), "claims 5 points"),
         ("a.ply", samples.ply("ascii", []).replace(b"x 4", b"x 3"), "more than its header"),
-        ("a.ply", samples.ply("ascii").replace(b"\n", b"\r"), "lone carriage return"),
+        ("a.ply", samples.ply("ascii").replace(b"x\n", b"x\r"), "lone carriage return"),
         ("a.ply", samples.ply("binary_big_endian")[:-3], "ends among its faces"),
         ("a.ply", samples.ply("ascii", [(0, 1, 4)]), "a face refers to a vertex"),
         ("a.off", f"OFF\n4 2 0\n{SQUARE}3 0 1 2\n", "claims 2 faces"),
@@ -108,3 +107,24 @@ def test_ply_points_in_an_element_of_another_name(tmp_path, encoding, before):
     content = samples.ply(encoding).replace(b"element vertex", before + b"element samples")
     (tmp_path / "a.ply").write_bytes(content)
     np.testing.assert_array_equal(io.read(tmp_path / "a.ply").points, samples.POINTS)
+
+
+@pytest.mark.parametrize("name", ["text.ply", "mesh.obj", "mesh.off", "text.stl", "little.ply"])
+def test_lines_may_end_in_a_carriage_return(tmp_path, name):
+    path = samples.make(name, tmp_path)
+    expected = io.read(path)
+    text, end, binary = path.read_bytes().partition(
+        b"end_header\n" * (name == "little.ply") or b"?"
+    )
+    path.write_bytes((text + end).replace(b"\n", b"\r") + binary)
+    assert io.read(path).points.tolist() == expected.points.tolist()
+    assert io.read(path).faces.tolist() == expected.faces.tolist()
+
+
+@pytest.mark.parametrize("sizes", [[3, 3], [4, 4], [5, 5], [6, 4, 3, 4, 2, 3]])
+def test_polygons_are_split_as_trimesh_splits_them(sizes):
+    trimesh = pytest.importorskip("trimesh")
+    polygons = [list(range(start, start + size)) for start, size in enumerate(sizes)]
+    expected = trimesh.geometry.triangulate_quads(polygons).tolist()
+    assert triangles(polygons, 20).tolist() == expected
+    assert len(set(sizes)) > 1 or triangles(np.array(polygons), 20).tolist() == expected

@@ -6,9 +6,7 @@ import pytest
 from pointcarlo import io
 from pointcarlo.io.units import unit_lengths
 
-LIBRARIES = {"pcd": "pypcd4", "e57": "pye57"} | dict.fromkeys(
-    ("ply", "obj", "off", "stl"), "trimesh"
-)
+LIBRARIES = {"pcd": "pypcd4", "e57": "pye57"}
 
 
 @pytest.mark.parametrize(

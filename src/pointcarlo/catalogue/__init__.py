@@ -1,1 +1,1 @@
-"""Finding the files of a data set, and taking from them what a network needs."""
+"""Finds the files of a data set, and takes from them what a network needs."""

@@ -1,4 +1,4 @@
-"""One file of a data set, and what its place there says about it."""
+"""One file of a data set, with its category and its split."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
@@ -16,7 +16,7 @@ SPLIT_OF_NAME = {"val": VALIDATION, "valid": VALIDATION, **{split: split for spl
 
 
 class Layout(NamedTuple):
-    """What a published data set's files leave unsaid."""
+    """What is known about a published data set, but is not stated in its files."""
 
     columns: Columns = None
     read: Callable[[Path], io.Scan] | None = None
@@ -31,10 +31,10 @@ class Entry(NamedTuple):
     split: str | None = None
     layout: Layout = Layout()
     sidecars: tuple[Path, ...] = ()
-    """The further files that its labels or fields come from."""
+    """These are the other files that its labels or fields come from."""
 
     def holding(self, scan: io.Scan) -> "Entry":
-        """With a scan in memory in place of the file's contents."""
+        """Returns an entry that gives this scan instead of reading the file."""
         return self._replace(layout=self.layout._replace(read=lambda _: scan))
 
     def read(self, columns: Columns) -> io.Scan:
@@ -43,13 +43,13 @@ class Entry(NamedTuple):
         return io.read(self.path, columns=columns or self.layout.columns)
 
     def open(self, columns: Columns) -> Source:
-        """The whole file, with its notes logged."""
+        """Reads the whole file, and logs its notes."""
         source = Source(self.read(columns), str(self.path))
         log_notes(self.path, [*source.scan.notes, *passed_over(int((~source.usable).sum()))])
         return source
 
     def chunks(self, fields: Collection[str], columns: Columns) -> Iterator[io.Scan]:
-        """The file in bounded chunks, where its format allows. The first has every field."""
+        """Reads the file in bounded chunks, if its format allows. The first has every field."""
         if self.layout.read:
             return iter([self.read(columns)])
         return read_chunks(self.path, fields, columns or self.layout.columns)
@@ -68,7 +68,7 @@ def read_text(path: Path) -> str:
 
 
 def read_lines(path: Path) -> list[str]:
-    """The lines that are not blank, stripped."""
+    """Returns the stripped lines that are not blank."""
     return [line.strip() for line in read_text(path).splitlines() if line.strip()]
 
 

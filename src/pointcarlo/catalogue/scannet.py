@@ -1,4 +1,4 @@
-"""ScanNet's rooms, as they are downloaded or as MCCNN's converter leaves them."""
+"""Reads ScanNet's rooms, as they are downloaded or as MCCNN's converter leaves them."""
 
 import csv
 import json
@@ -27,8 +27,8 @@ _NAMES = (
 )
 _CLASSES = dict(enumerate(_NAMES.split(","), start=1))
 _CODES = {name: code for code, name in _CLASSES.items()}
-_CODES["refridgerator"] = _CODES["refrigerator"]  # as the label tables spell it
-# Each table's column of annotators' words, and the column of their classes.
+_CODES["refridgerator"] = _CODES["refrigerator"]  # The label tables spell it so.
+# Each table has the annotators' words in the column given here, and their classes in `_KIND`.
 _LABEL_TABLES = {
     "scannetv2-labels.combined.tsv": "raw_category",
     "scannet-labels.combined.tsv": "category",

@@ -1,4 +1,4 @@
-"""The folders of ModelNet and ShapeNetPart, as they are published."""
+"""Reads the folders of ModelNet and ShapeNetPart, as they are published."""
 
 import json
 from pathlib import Path
@@ -20,7 +20,7 @@ _SHAPENET = Layout(columns="x,y,z,nx,ny,nz,label")
 
 
 def modelnet_entries(folder: Path) -> list[Entry] | None:
-    """The resampled release. It has the lists of both sizes, and the larger is taken."""
+    """Reads the resampled release. It has lists for 10 and for 40 classes, and 40 is preferred."""
     for name in ("modelnet40", "modelnet10"):
         if (folder / f"{name}_shape_names.txt").is_file():
             break

@@ -1,4 +1,4 @@
-"""Which files a data set has, and which of them are for training, validation and testing."""
+"""Decides which files of a data set are for training, validation and testing."""
 
 import os
 from collections import defaultdict
@@ -64,7 +64,7 @@ def _entry_of(file: InputFile) -> Entry:
 
 
 def entries_to_train_on(data: Paths, validation: Paths | None) -> tuple[list[Entry], list[Entry]]:
-    """Training and validation files. The test split is in neither."""
+    """Returns the training and the validation files. The test split is in neither."""
     entries = entries_in(data)
     if tests := sum(entry.split == TEST for entry in entries):
         log.info(f"the {tests:,} files of the test split are left for `evaluate`")
@@ -80,7 +80,7 @@ def entries_to_train_on(data: Paths, validation: Paths | None) -> tuple[list[Ent
 
 
 def entries_to_score(data: Paths, split: str | None) -> list[Entry]:
-    """By default the test split, else the validation split, else every file."""
+    """Returns a split. The default is the test split, else validation, else every file."""
     if split not in (*SPLITS, "all", None):
         raise ValueError(f"split must be one of {', '.join(SPLITS)} and all, not {split!r}")
     entries = entries_in(data)
@@ -96,7 +96,7 @@ def entries_to_score(data: Paths, split: str | None) -> list[Entry]:
 
 
 def hold_out_shapes(entries: Sequence[Entry]) -> tuple[list[Entry], list[Entry]]:
-    """A tenth of each category. No seed changes the choice, so that runs can be compared."""
+    """Holds out a tenth of each category. No seed changes the choice, so runs can be compared."""
     groups = defaultdict(list)
     for number, entry in enumerate(entries):
         groups[entry.category].append(number)

@@ -1,4 +1,4 @@
-"""Point-cloud files in and out, as NumPy arrays."""
+"""Reads and writes point-cloud files as NumPy arrays."""
 
 from pointcarlo.io.errors import FileError
 from pointcarlo.io.registry import read, write

@@ -1,4 +1,4 @@
-"""Limits on size, checked before anything is allocated."""
+"""Checks the limits on size before anything is allocated."""
 
 from pointcarlo.io.errors import FormatError
 
@@ -32,7 +32,7 @@ def check_size(points: int, fields: int = 0) -> None:
 
 
 def check_claim(claimed: int, room: int, what: str = "points") -> None:
-    """Refuse a header that promises more than the rest of the file can hold."""
+    """Refuses a header that promises more than the rest of the file can hold."""
     if claimed < 0:
         raise FormatError(f"its header claims {claimed:,} {what}; it is damaged")
     if claimed > room:

@@ -1,1 +1,1 @@
-"""One module or folder for each file format."""
+"""Each file format has a module or a folder here."""

@@ -1,4 +1,4 @@
-"""A scan from the named arrays of an NPY, NPZ or HDF5 file."""
+"""Builds a scan from the named arrays of an NPY, NPZ or HDF5 file."""
 
 import numpy as np
 

@@ -1,4 +1,4 @@
-"""E57: every scan of the file, moved by its pose into one frame.
+"""Reads every scan of an E57 file, and moves it by its pose into one frame.
 
 pye57's `read_scan` drops invalid rows and most fields, and cuts colour to 8 bits, so this uses
 its bindings to libE57Format.
@@ -118,7 +118,7 @@ def _read_columns(image: Any, header: Any, notes: list[str]) -> dict[str, np.nda
 
 
 def _pose(node: Any) -> tuple[np.ndarray, np.ndarray]:
-    # By name: pye57 takes the parts in the order of the file, which the standard leaves open.
+    # The parts are read by name. pye57 relies on their order, which the standard leaves open.
     from pyquaternion import Quaternion
 
     quaternion = _numbers(node, "pose/rotation/", ("w", "x", "y", "z"))

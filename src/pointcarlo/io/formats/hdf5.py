@@ -1,4 +1,4 @@
-"""HDF5 with its arrays at the top level, as in the ModelNet40 and ShapeNetPart releases."""
+"""Reads HDF5 with its arrays at the top level, as in the ModelNet40 and ShapeNetPart releases."""
 
 import math
 from pathlib import Path
@@ -32,7 +32,7 @@ def _is_plain(dataset: Any) -> bool:
 
 
 def _check_stored(name: str, dataset: Any, file_size: int) -> None:
-    """HDF5 fills in whatever part of an array was never written, at any size."""
+    """Refuses an array that was never fully written, which HDF5 would fill in at any size."""
     if dataset.chunks is None:
         check_claim(dataset.nbytes, min(dataset.id.get_storage_size(), file_size), "bytes")
     else:

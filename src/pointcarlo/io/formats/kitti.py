@@ -1,4 +1,4 @@
-"""KITTI's `.bin` of float32 rows, with SemanticKITTI's `.label` where there is one."""
+"""Reads KITTI's `.bin` of float32 rows, with SemanticKITTI's `.label` where there is one."""
 
 from pathlib import Path
 
@@ -35,7 +35,7 @@ def read(path: Path, columns: list[str] | None) -> Scan:
 
 
 def _looks_like_kitti(rows: np.ndarray) -> bool:
-    """The format has no header, so other data shows only in its values."""
+    """The format has no header, so only the values can show that a file holds something else."""
     sizes = np.abs(rows)
     absurd = (sizes > 1e8) | ((sizes > 0) & (sizes < 1e-25))
     return absurd.mean() < 0.01 and not (rows[:, 3] < 0).any() and not _is_text(rows.tobytes())

@@ -1,4 +1,4 @@
-"""NumPy's NPY. Nothing is ever unpickled."""
+"""Reads NumPy's NPY. Nothing is ever unpickled."""
 
 import math
 from pathlib import Path
@@ -24,7 +24,7 @@ def read(path: Path, columns: list[str] | None) -> Scan:
 
 
 def read_array(stream: IO[bytes], size: int) -> np.ndarray | None:
-    """The array in a stream of `size` bytes, or None if it holds objects."""
+    """Reads the array in a stream of `size` bytes, or returns None if it holds objects."""
     old = npy.read_magic(stream) == (1, 0)
     shape, _, dtype = (npy.read_array_header_1_0 if old else npy.read_array_header_2_0)(stream)
     if dtype.hasobject:

@@ -1,4 +1,4 @@
-"""NumPy's NPZ: the one format that holds any scan exactly."""
+"""Reads and writes NumPy's NPZ, the one format that holds any scan exactly."""
 
 from pathlib import Path
 from zipfile import ZipFile

@@ -1,6 +1,6 @@
-"""Wavefront OBJ meshes and point clouds.
+"""Reads Wavefront OBJ meshes and point clouds.
 
-trimesh's loader regroups vertices by material and texture, and labels need the file's order.
+trimesh is not used, because it regroups vertices by material, and labels need the file's order.
 """
 
 from collections.abc import Iterator
@@ -45,7 +45,7 @@ def read(path: Path) -> Scan:
 
 
 def _joined(lines: Iterator[Line]) -> Iterator[Line]:
-    """A backslash continues a line."""
+    """Joins each line that ends in a backslash to the next."""
     for number, line in lines:
         parts = [line]
         while parts[-1].endswith("\\"):

@@ -1,6 +1,6 @@
-"""OFF meshes, also with ModelNet's first line `OFF3514 3546 0`.
+"""Reads OFF meshes, also with ModelNet's first line `OFF3514 3546 0`.
 
-trimesh's loader drops vertex colours, and accepts a file cut short among its faces.
+trimesh is not used, because it drops vertex colours and accepts a file that ends among its faces.
 """
 
 import re

@@ -1,4 +1,4 @@
-"""The Point Cloud Library's PCD: text, binary or compressed, organised or not."""
+"""Reads the Point Cloud Library's PCD: text, binary or compressed, organised or not."""
 
 import struct
 from io import BytesIO
@@ -55,9 +55,10 @@ def read(path: Path) -> Scan:
 
 
 def _binary_columns(pypcd4: Any, metadata: Any, data: bytes) -> list[np.ndarray]:
-    """Compressed data goes field by field, but keeps a point's values in one field together.
+    """Decodes the points into one array for each value.
 
-    pypcd4 mixes those up, so it is told that each is a field, and they are sorted out here.
+    Compressed data is stored field by field, with a point's values of one field together. pypcd4
+    mixes those up, so it is told that each value is a field, and they are put in order here.
     """
     plain = pypcd4.MetaData(
         fields=[f"field{index}" for index in range(sum(metadata.count))],
@@ -79,7 +80,7 @@ def _binary_columns(pypcd4: Any, metadata: Any, data: bytes) -> list[np.ndarray]
 
 
 def _metadata(pypcd4: Any, header: dict[str, list[str]], field_count: int) -> Any:
-    """The header as version 0.7 with plain field names, which is all that pypcd4 takes."""
+    """Returns the header as version 0.7 with plain field names, which is all that pypcd4 takes."""
     per_field = {
         key.lower(): header.get(key, [default] * field_count)
         for key, default in (("SIZE", "4"), ("TYPE", "F"), ("COUNT", "1"))
@@ -115,7 +116,7 @@ def _check_binary_size(file: BinaryIO, metadata: Any, point_bytes: int, room: in
     surplus = f"it holds more than the {metadata.points:,} points its header claims"
     if metadata.data == "binary" or not metadata.points:
         file.seek(min(max(metadata.points * point_bytes, 0), room), 1)
-        if len(file.read(1 << 16).rstrip(b"\0\r\n")) > point_bytes // 2:  # PCL pads with zeros
+        if len(file.read(1 << 16).rstrip(b"\0\r\n")) > point_bytes // 2:  # PCL pads with zeros.
             raise FormatError(surplus)
     else:
         sizes = file.read(8)

@@ -1,5 +1,6 @@
-"""The rows of numbers in the text forms of PLY, PCD, OFF and OBJ."""
+"""Reads the lines and the rows of numbers in the text forms of PLY, PCD, OFF, OBJ and STL."""
 
+import re
 from collections.abc import Iterable, Iterator
 from functools import partial
 from itertools import islice
@@ -13,23 +14,39 @@ from pointcarlo.io.limits import MAX_HEADER_BYTES, MAX_TEXT_LINE, check_claim, l
 
 Line = tuple[int, str]
 _ROWS_PER_BLOCK = 50_000
+_NEVER_ROUNDED = (*AXES, "rgb", "rgba", "gps_time")
 
 
-def content_lines(file: BinaryIO, first_number: int = 1) -> Iterator[Line]:
-    """Each line with its number, without comments and blank lines. Never reads ahead."""
-    for number, raw in enumerate(iter(partial(file.readline, MAX_TEXT_LINE), b""), first_number):
-        if len(raw) == MAX_TEXT_LINE:
+def content_lines(file: BinaryIO) -> Iterator[Line]:
+    """Yields each line with its number, without comments and blank lines.
+
+    It never reads ahead, because binary data may follow. The first line shows how lines end.
+    """
+    first = file.readline(MAX_TEXT_LINE)
+    file.seek(-len(first), 1)
+    read_line = partial(file.readline, MAX_TEXT_LINE)
+    if re.match(rb"[^\r\n]*\r+[^\r\n]", first):
+        read_line = partial(_read_to_carriage_return, file)
+    for number, raw in enumerate(iter(read_line, b""), 1):
+        if len(raw) >= MAX_TEXT_LINE:
             raise line_too_long(number)
         if b"\r" in raw.strip() and raw.isascii() and b"\0" not in raw:
-            raise FormatError(
-                f"line {number} ends in a lone carriage return; save it with LF or CRLF"
-            )
+            raise FormatError(f"line {number} ends in a lone carriage return, unlike the first")
         if line := raw.partition(b"#")[0].decode(errors="replace").strip("\ufeff \t\r\n\x1a"):
             yield number, line
 
 
+def _read_to_carriage_return(file: BinaryIO) -> bytes:
+    line = b""
+    while len(line) < MAX_TEXT_LINE and not line.endswith(b"\r") and (part := file.read(128)):
+        end = part.find(b"\r") + 1 or len(part)
+        file.seek(end - len(part), 1)
+        line += part[:end]
+    return line
+
+
 def header_lines(file: BinaryIO, lines: Iterator[Line], last_word: str) -> list[list[str]]:
-    """The words of each line up to the one that starts with `last_word`."""
+    """Returns the words of each line up to the one that starts with `last_word`."""
     header = []
     for _, line in lines:
         header.append(line.split() or [""])
@@ -43,7 +60,7 @@ def header_lines(file: BinaryIO, lines: Iterator[Line], last_word: str) -> list[
 
 
 def read_rows(lines: Iterable[Line], width: int, count: int | None = None) -> np.ndarray:
-    """The next `count` lines, or all of them, as float64 [count, width]."""
+    """Parses the next `count` lines, or all of them, into float64 [count, width]."""
     wanted = islice(lines, count)
     blocks = [np.empty((0, width))]
     while block := list(islice(wanted, _ROWS_PER_BLOCK)):
@@ -59,16 +76,11 @@ def read_rows(lines: Iterable[Line], width: int, count: int | None = None) -> np
 
 
 def typed_columns(table: np.ndarray, dtype: np.dtype) -> dict[str, np.ndarray]:
-    """Columns in their declared types. Coordinates keep every digit that the text gives."""
+    """Gives columns their declared types, unless they are of a kind that must not be rounded."""
     columns = {}
     for name, values in zip(dtype.names or (), table.T, strict=True):
         declared = dtype[name]
-        rounds = declared.kind == "f" and common_name(name) not in (
-            *AXES,
-            "rgb",
-            "rgba",
-            "gps_time",
-        )
+        rounds = declared.kind == "f" and common_name(name) not in _NEVER_ROUNDED
         columns[name] = values.astype(declared) if rounds or fits(values, declared) else values
     return columns
 

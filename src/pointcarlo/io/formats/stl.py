@@ -1,16 +1,20 @@
-"""STL meshes, text or binary: three vertices for each triangle, none merged."""
+"""Reads STL meshes, text or binary. Each triangle has three vertices, and none are merged.
 
-from io import BytesIO
+trimesh is not used, because it mistakes keywords in the name of a solid for data.
+"""
+
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
-from trimesh.exchange.stl import load_stl_ascii, load_stl_binary
 
 from pointcarlo.io.errors import FormatError
+from pointcarlo.io.formats.rows import content_lines, read_rows
 from pointcarlo.io.limits import check_claim, check_size
 from pointcarlo.io.scan import Scan
 
-_HEADER_BYTES, _TRIANGLE_BYTES = 84, 50
+_HEADER_BYTES = 84
+_TRIANGLE = np.dtype([("normal", "<f4", 3), ("vertices", "<f4", (3, 3)), ("attribute", "<u2")])
 
 
 def read(path: Path) -> Scan:
@@ -19,37 +23,30 @@ def read(path: Path) -> Scan:
         file.seek(0)
         # A binary file may start with "solid" too, but its count has a zero or other control byte.
         if start.lower().split()[:1] in ([b"solid"], [b"\xef\xbb\xbfsolid"]) and start[-1] >= 9:
-            points = _text_vertices(file.read())
+            points = _text_vertices(file)
         elif len(start) < _HEADER_BYTES:
             raise FormatError("it ends inside its header; it is truncated or is not STL")
         else:
             count = int.from_bytes(start[-4:], "little")
-            room = (path.stat().st_size - _HEADER_BYTES) // _TRIANGLE_BYTES
+            room = (path.stat().st_size - _HEADER_BYTES) // _TRIANGLE.itemsize
             check_claim(count, room, "triangles")
             check_size(3 * count)
             if room > count:
                 raise FormatError(f"it holds more than the {count:,} triangles its header claims")
-            whole = BytesIO(file.read(_HEADER_BYTES + count * _TRIANGLE_BYTES))
-            whole.write(bytes(80))  # trimesh would guess the encoding of this free text
-            whole.seek(0)
-            points = _vertices(load_stl_binary(whole))
+            triangles = np.fromfile(file, _TRIANGLE, count, offset=_HEADER_BYTES)
+            points = triangles["vertices"].reshape(-1, 3)
     return Scan(points, faces=np.arange(len(points)).reshape(-1, 3))
 
 
-def _text_vertices(data: bytes) -> np.ndarray:
-    lines = [line.strip().lower() for line in data.splitlines() if line.strip()]
-    if not lines[-1].startswith(b"endsolid"):
+def _text_vertices(file: BinaryIO) -> np.ndarray:
+    vertices, facets, line = [], 0, ""
+    for number, line in content_lines(file):
+        facets += line[:5].lower() == "facet"
+        if line[:6].lower() == "vertex":
+            vertices.append((number, line[6:] or line))
+    if not line.lower().startswith("endsolid"):
         raise FormatError("it does not end with 'endsolid'; it is truncated")
-    # One solid of bare vertices: trimesh also looks for keywords inside the names of solids.
-    vertices = [line for line in lines if line.startswith(b"vertex")]
+    if len(vertices) != 3 * facets:
+        raise FormatError(f"its {facets:,} facets do not each have three vertices")
     check_size(len(vertices))
-    facets = sum(line.startswith(b"facet") for line in lines)
-    text = b"\n".join([b"solid", *vertices, b"endsolid"]).decode(errors="replace")
-    points = _vertices(load_stl_ascii(BytesIO(text.encode())))
-    if not len(points) == len(vertices) == 3 * facets:
-        raise FormatError(f"its {facets:,} facets do not each have three vertices of three numbers")
-    return points
-
-
-def _vertices(loaded: dict) -> np.ndarray:
-    return loaded.get("vertices", np.empty((0, 3)))
+    return read_rows(vertices, 3)

@@ -1,6 +1,6 @@
-"""The program of a process that codes LAZ chunks, for as long as its input is open.
+"""The program of a helper process, which compresses and decompresses LAZ until its input closes.
 
-It is run by its path and imports lazrs alone, so that it starts at once and stays small.
+It is run by its path and imports only lazrs, so that it starts at once and stays small.
 """
 
 import io
@@ -10,15 +10,15 @@ import sys
 
 import lazrs
 
-# Offset in the file, bytes, points.
+# A chunk is its offset in the file, its size in bytes and its number of points.
 Chunk = tuple[int, int, int]
 
-# The process that feeds the network comes first.
+# The process that feeds the network has priority.
 _NICENESS = 5
 
 
 def unpack(source: int, chunks: list[Chunk], scheme: bytes, target: int, offset: int) -> None:
-    """From one open file into another."""
+    """Decompresses chunks from one open file into another."""
     for start, length, count in chunks:
         points = decode(os.pread(source, length, start), scheme, [(count, length)])
         rest = memoryview(points)
@@ -28,15 +28,15 @@ def unpack(source: int, chunks: list[Chunk], scheme: bytes, target: int, offset:
 
 
 def encode(points: bytes, scheme: bytes) -> tuple[bytes, list[tuple[int, int]], bool]:
-    """The chunks, the points and bytes of each, and whether they decode to the same points."""
-    coding = lazrs.LazVlr(scheme)
-    size, step = coding.item_size(), coding.chunk_size() * coding.item_size()
+    """Returns the chunks, their table, and whether they decompress to the same points."""
+    vlr = lazrs.LazVlr(scheme)
+    size, step = vlr.item_size(), vlr.chunk_size() * vlr.item_size()
     parts, table, is_same = [], [], True
     for start in range(0, len(points), step):
         plain = points[start : start + step]
-        stream = lazrs.compress_points(coding, plain, False)
-        ((_, length),) = lazrs.read_chunk_table(io.BytesIO(stream), coding)
-        parts.append(stream[8 : 8 + length])  # after the table's offset
+        stream = lazrs.compress_points(vlr, plain, False)
+        ((_, length),) = lazrs.read_chunk_table(io.BytesIO(stream), vlr)
+        parts.append(stream[8 : 8 + length])  # The table's offset comes first.
         table.append((len(plain) // size, length))
         is_same &= decode(parts[-1], scheme, table[-1:]) == plain
     return b"".join(parts), table, is_same
@@ -58,7 +58,7 @@ def _serve() -> None:
         result = failure = None
         try:
             result = globals()[name](*arguments)
-        except BaseException as error:  # a panic in lazrs is not an Exception
+        except BaseException as error:  # A panic in lazrs is not an Exception.
             failure = str(error) or type(error).__name__
         pickle.dump((result, failure), sys.stdout.buffer)
         sys.stdout.buffer.flush()

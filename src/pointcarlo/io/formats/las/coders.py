@@ -1,7 +1,8 @@
-"""Processes that code LAZ. In this one, lazrs would hold Python's lock and stop all other work.
+"""A pool of helper processes that compress and decompress LAZ.
 
-They are not those of `multiprocessing`, which runs the user's script again in each, or forks.
-Each ends when its input closes, and so never outlives this process by more than one task.
+lazrs holds the GIL, so in this process it would stop all other work. `multiprocessing` is not
+used, because it either forks or runs the user's script again in each process. A helper ends when
+its input closes, so it outlives this process by at most one task.
 """
 
 import os
@@ -38,22 +39,22 @@ def are_available() -> bool:
 
 
 def are_worthwhile(points: int, chunk_bytes: int) -> bool:
-    """For one file."""
+    """Returns whether a single file gains from helper processes."""
     return points >= _FEWEST_POINTS and chunk_bytes <= _LARGEST_CHUNK_BYTES and are_available()
 
 
 class Coders:
-    """About one process for each core, started at need, with the open `files`."""
+    """Up to one process for each core. They start when needed, and inherit the open `files`."""
 
     def __init__(self, files: Sequence[int] = ()) -> None:
-        # Of many cores, some are left to the threads that feed a GPU.
+        # Where there are many cores, some are left to the threads that feed a GPU.
         self.count = min(usable_cores() - usable_cores() // 8, _MOST_PROCESSES)
         self._files, self._threads = files, ThreadPoolExecutor(self.count)
         self._own, self._lock = threading.local(), threading.Lock()
         self._processes: ExitStack | None = ExitStack()
 
     def submit(self, function: Callable[..., Any], *arguments: Any) -> Future[Any]:
-        """A function of `coder`, for the next process that is free."""
+        """Runs a function of the helper's module in the next process that is free."""
         return self._threads.submit(self._call, function.__name__, arguments)
 
     def close(self) -> None:
@@ -106,5 +107,5 @@ def result_of(task: Future[Any]) -> Any:
 
 
 def _end(process: subprocess.Popen[bytes]) -> None:
-    with suppress(OSError), process:  # closes its pipes, and waits
+    with suppress(OSError), process:  # This closes its pipes and waits for it.
         process.kill()

@@ -1,7 +1,7 @@
-"""LAZ: the choice of a coder, and checks on the structure of compressed data.
+"""Chooses a LAZ decoder, and checks the structure of the compressed data.
 
-The decoder allocates whatever sizes it finds and ends the process when that fails, so they are
-compared with the file's size before it starts.
+The decoder allocates whatever sizes it finds, and ends the process if that fails. So those sizes
+are compared with the file's size before it starts.
 """
 
 import multiprocessing
@@ -13,14 +13,14 @@ import lazrs
 
 from pointcarlo.io.errors import FormatError
 from pointcarlo.io.formats.las.coder import Chunk
-from pointcarlo.io.formats.las.layout import LASZIP, Layout, read_range
+from pointcarlo.io.formats.las.layout import LASZIP, LasLayout, read_range
 from pointcarlo.io.limits import check_claim
 
 _UNCHUNKED = 1
 _LARGEST_CHUNK = 2**32 - 2
 _ITEMS_START = 34
 _NEWEST_ITEM_VERSION = 3
-# Item type: its compressed layers. Extra bytes, type 14, have one for each byte.
+# Each type of item has this many compressed layers. Type 14, extra bytes, has one for each byte.
 _LAYERS = {10: 9, 11: 1, 12: 2, 13: 1}
 _LARGEST_PARALLEL_CHUNK = 1 << 28
 _FEW_POINTS = 10_000
@@ -29,12 +29,13 @@ _FIRST_PROCESS = os.getpid()
 
 
 def has_threads() -> bool:
-    """False after a fork, which leaves lazrs waiting for ever on its parent's threads.
+    """Returns False after a fork, where lazrs would wait for ever on its parent's threads.
 
-    The parent may have started them through laspy, before this module was imported.
+    The parent may have started them through laspy, before this module was imported. A fork server
+    may have too, since it imports the user's script.
     """
     is_child = multiprocessing.parent_process() is not None
-    is_forked = is_child and multiprocessing.get_start_method(allow_none=True) == "fork"
+    is_forked = is_child and multiprocessing.get_start_method(allow_none=True) != "spawn"
     return os.getpid() == _FIRST_PROCESS and not is_forked
 
 
@@ -42,17 +43,17 @@ class Decoder(NamedTuple):
     scheme: bytes
     is_parallel: bool
     chunks: list[Chunk]
-    """Those with points. There are none unless each can be decoded alone."""
+    """These are the chunks with points. It is empty unless each can be decompressed alone."""
 
     def open(self, stream: BinaryIO, layers: lazrs.DecompressionSelection, step: int) -> Any:
-        """For `step` points at a time. The parallel one decodes whole chunks, however few."""
+        """Opens a decoder for `step` points at a time. A parallel one would decode whole chunks."""
         is_parallel = self.is_parallel and step > _FEW_POINTS
         kind = lazrs.ParLasZipDecompressor if is_parallel else lazrs.LasZipDecompressor
         return kind(stream, self.scheme, layers)
 
 
-def choose_decoder(file: BinaryIO, layout: Layout, expected: lazrs.LazVlr) -> Decoder:
-    """It is parallel, unless the file's chunks are too large for that."""
+def choose_decoder(file: BinaryIO, layout: LasLayout, expected: lazrs.LazVlr) -> Decoder:
+    """Returns a parallel decoder, unless the file's chunks are too large for that."""
     record = next((record for record in layout.records if record.key == LASZIP), None)
     if record is None:
         raise FormatError("its points are compressed, but the record that says how is missing")
@@ -76,7 +77,7 @@ def choose_decoder(file: BinaryIO, layout: Layout, expected: lazrs.LazVlr) -> De
 
     if layers:
         least = most = _count_layered_points(file, layout, chunks, layers)
-    else:  # the last chunk does not tell how full it is
+    else:  # The last chunk does not say how full it is.
         counts = [points for points, size in chunks if size >= scheme.item_size()]
         least, most = sum(counts[:-1]) + bool(counts), sum(counts)
     check_claim(layout.point_count, most)
@@ -87,8 +88,8 @@ def choose_decoder(file: BinaryIO, layout: Layout, expected: lazrs.LazVlr) -> De
     return Decoder(payload, parallel, [] if payload[0] == _UNCHUNKED else _located(layout, chunks))
 
 
-def _located(layout: Layout, table: list[tuple[int, int]]) -> list[Chunk]:
-    """A table of equal chunks tells too many points for the last."""
+def _located(layout: LasLayout, table: list[tuple[int, int]]) -> list[Chunk]:
+    """Locates the chunks. A table of equal chunks overstates the points in the last one."""
     chunks, start, left = [], layout.header["points_start"] + 8, layout.point_count
     for points, size in table:
         if count := min(points, left):
@@ -98,17 +99,17 @@ def _located(layout: Layout, table: list[tuple[int, int]]) -> list[Chunk]:
 
 
 def _items(payload: bytes) -> list[tuple[int, int, int]]:
-    """The type, size and version of each part of a point."""
+    """Returns the type, size and version of each part of a point."""
     return list(struct.iter_unpack("<3H", payload[_ITEMS_START:]))
 
 
-def _chunk_table(file: BinaryIO, layout: Layout, scheme: lazrs.LazVlr) -> list[tuple[int, int]]:
-    """The points and bytes of each chunk."""
+def _chunk_table(file: BinaryIO, layout: LasLayout, scheme: lazrs.LazVlr) -> list[tuple[int, int]]:
+    """Returns the number of points and of bytes in each chunk."""
     start = layout.header["points_start"]
     if start + 16 > layout.points_end:
         raise FormatError(_DAMAGED)
     (table_start,) = struct.unpack("<q", read_range(file, start, start + 8))
-    if table_start == -1:  # a writer that could not seek put the position last
+    if table_start == -1:  # A writer that could not seek has put the position last.
         file.seek(-8, 2)
         (table_start,) = struct.unpack("<q", file.read(8))
     if not start + 8 <= table_start <= layout.points_end - 8:
@@ -124,7 +125,7 @@ def _chunk_table(file: BinaryIO, layout: Layout, scheme: lazrs.LazVlr) -> list[t
 
 
 def _count_layered_points(
-    file: BinaryIO, layout: Layout, chunks: list[tuple[int, int]], layers: int
+    file: BinaryIO, layout: LasLayout, chunks: list[tuple[int, int]], layers: int
 ) -> int:
     """A chunk opens with one plain point, its point count and the size of each layer."""
     opening = struct.Struct(f"<{layout.header['point_size']}xI{layers}I")

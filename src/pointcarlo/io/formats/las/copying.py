@@ -1,4 +1,4 @@
-"""A copy of a LAS file with other points, which is read back before it counts as written."""
+"""Copies a LAS file with other points, and reads the copy back to check it."""
 
 import zlib
 from collections.abc import Callable, Iterable, Iterator
@@ -16,34 +16,36 @@ from pointcarlo.io.errors import FormatError
 from pointcarlo.io.formats.las.coders import are_worthwhile
 from pointcarlo.io.formats.las.compression import has_threads
 from pointcarlo.io.formats.las.header import COMPRESSED_BIT, RawHeader
-from pointcarlo.io.formats.las.layout import EXTRA_BYTES, LASZIP, Record, new_record, read_range
-from pointcarlo.io.formats.las.packing import DIFFERENT, compress_elsewhere, reading_back
+from pointcarlo.io.formats.las.layout import EXTRA_BYTES, LASZIP, Vlr, new_record, read_range
+from pointcarlo.io.formats.las.packing import DIFFERENT, compress_in_processes, reading_back
 from pointcarlo.io.formats.las.source import CHUNK_BYTES, LasSource
 from pointcarlo.io.formats.las.unpacked import find
 
 # These records hold positions in the compressed data, which a new compression makes wrong.
 COPC_OWNER = b"copc"
 _SPATIAL_INDEX = (b"LAStools", 30)
+# QGIS appends the counts of the classes to a COPC file, and never computes them again.
+_QGIS_OWNER = b"qgis"
 _BYTES_WORTH_A_THREAD = 1 << 20
 
 
-class Points(NamedTuple):
+class PointStream(NamedTuple):
     """The points of a copy."""
 
     blocks: Iterator[np.ndarray]
-    """uint8 [n, size], in the source's order."""
+    """Each is uint8 [n, size]. They come in the source's order."""
     point_format: int
     size: int
     descriptors: bytes | None = None
-    """Those of all extra fields, where the copy has more than the source."""
+    """These describe all extra fields. It is None if the source's descriptors still hold."""
 
     def scheme(self, variable_chunks: bool = False) -> lazrs.LazVlr:
         extra_bytes = self.size - laspy.PointFormat(self.point_format).size
         return lazrs.LazVlr.new_for_compression(self.point_format, extra_bytes, variable_chunks)
 
-    def outdates(self, record: Record) -> bool:
+    def outdates(self, record: Vlr) -> bool:
         return (
-            record.key[0] == COPC_OWNER
+            record.key[0] in (COPC_OWNER, _QGIS_OWNER)
             or record.key in (LASZIP, _SPATIAL_INDEX)
             or (record.key == EXTRA_BYTES and self.descriptors is not None)
         )
@@ -57,12 +59,12 @@ def as_bytes(array: np.ndarray) -> np.ndarray:
     return array.view(np.uint8).reshape(len(array), array.itemsize)
 
 
-def own_points(source: LasSource) -> Points:
+def own_points(source: LasSource) -> PointStream:
     blocks = (as_bytes(chunk.array) for chunk in source.chunks())
-    return Points(blocks, source.point_format.id, source.point_format.size)
+    return PointStream(blocks, source.point_format.id, source.point_format.size)
 
 
-def write_copy(source: LasSource, path: Path, points: Points, compress: bool) -> list[str]:
+def write_copy(source: LasSource, path: Path, points: PointStream, compress: bool) -> list[str]:
     layout, scheme = source.layout, points.scheme() if compress else None
     records = [r.whole(source.file) for r in layout.records if not points.outdates(r)]
     records += points.new_records(scheme)
@@ -79,7 +81,7 @@ def write_copy(source: LasSource, path: Path, points: Points, compress: bool) ->
         if scheme is None:
             check = partial(verify, expected=checksum(points.blocks, output.write))
         elif shared or are_worthwhile(layout.point_count, scheme.chunk_size() * points.size):
-            check = compress_elsewhere(points.blocks, scheme, output, shared).verify
+            check = compress_in_processes(points.blocks, scheme, output, shared).verify
         else:
             with compressing(output, scheme) as compressor:
                 check = partial(verify, expected=checksum(points.blocks, compressor.compress_many))
@@ -103,23 +105,31 @@ def write_copy(source: LasSource, path: Path, points: Points, compress: bool) ->
 @contextmanager
 def compressing(output: BinaryIO, scheme: lazrs.LazVlr) -> Iterator[Any]:
     kind = lazrs.ParLasZipCompressor if has_threads() else lazrs.LasZipCompressor
-    try:
+    with revealing_write_errors(output):
         compressor = kind(output, scheme)
         compressor.reserve_offset_to_chunk_table()
         yield compressor
         compressor.done()
-    except lazrs.LazrsError:
-        output.write(bytes(1 << 20))  # lazrs hides why a write failed, and this one tells
+
+
+@contextmanager
+def revealing_write_errors(output: BinaryIO) -> Iterator[None]:
+    """lazrs hides why a write failed. A write of our own then raises the real error."""
+    try:
+        yield
+    except (lazrs.LazrsError, OSError):
+        output.seek(0, 2)
+        output.write(bytes(1 << 20))
         raise
 
 
-def copy_record(source: LasSource, record: Record, output: BinaryIO) -> None:
+def copy_record(source: LasSource, record: Vlr, output: BinaryIO) -> None:
     for start in range(record.start, record.end, CHUNK_BYTES):
         output.write(read_range(source.file, start, min(start + CHUNK_BYTES, record.end)))
 
 
 def checksum(blocks: Iterable[np.ndarray], write: Callable[[Any], object] | None = None) -> int:
-    """Summed on a thread of its own, or the coder's many threads would wait for it."""
+    """Sums the blocks on a thread of its own, so that the codec's threads need not wait."""
     running: Callable[[], int] = partial(zlib.crc32, b"")
     with ThreadPoolExecutor(1) as pool:
         for block in blocks:

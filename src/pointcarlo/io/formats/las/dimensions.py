@@ -1,4 +1,4 @@
-"""What the fields of a LAS point can hold and be called."""
+"""The values and names that the fields of a LAS point can have."""
 
 import numpy as np
 from laspy.point.dims import OLD_LASPY_NAMES, DimensionInfo

@@ -1,8 +1,10 @@
-"""The descriptors that name the bytes after a point's standard fields."""
+"""Reads and writes the descriptors that name the bytes after a point's standard fields."""
 
+import re
 import struct
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
+from itertools import takewhile
 
 import laspy
 import numpy as np
@@ -15,9 +17,11 @@ MAX_NAME_BYTES = 31
 _DESCRIPTOR = struct.Struct("<2xBB32s156x")
 _VALUES = struct.Struct("<40x24s48x24s24s32x")
 MAX_EXTRA_FIELDS = 65535 // _DESCRIPTOR.size
-# By type code from 1. Codes 11 to 30 are the same types, with two and three values.
+# These have the codes 1 to 10. The deprecated codes 11 to 30 are pairs and triples of them.
 _TYPES = [np.dtype(f"<{t}") for t in ("u1", "i1", "u2", "i2", "u4", "i4", "u8", "i8", "f4", "f8")]
-_HAS_NO_DATA, _HAS_SCALE, _HAS_OFFSET = 1, 8, 16
+_HAS_NO_DATA, HAS_RANGE, _HAS_SCALE, _HAS_OFFSET = 1, 2 | 4, 8, 16
+# The no-data value, minimum, maximum, scale and offset each have three slots of 8 bytes.
+_SLOTS = slice(40, 160)
 # A descriptor of untyped bytes keeps their count where others keep flags, and laspy takes
 # 8 and above for "scaled".
 _LONGEST_UNTYPED_RUN = 7
@@ -36,7 +40,7 @@ class ExtraField:
         return self.scales is not None or self.offsets is not None
 
     def decode(self, stored: np.ndarray) -> np.ndarray:
-        """Scaled, and with NaN for no data. Integers stay integers where neither applies."""
+        """Scales the values, and gives NaN for no data. Integers stay if neither applies."""
         values = stored if self.scales is None else stored * self.scales
         values = values if self.offsets is None else values + self.offsets
         if self.no_data is not None and (missing := stored == self.no_data).any():
@@ -47,7 +51,7 @@ class ExtraField:
 def describe_point(
     number: int, size: int, records: Iterable[bytes], notes: list[str]
 ) -> tuple[laspy.PointFormat, dict[str, ExtraField], bytes]:
-    """The point format, its extra fields, and one run of descriptors that covers all their bytes.
+    """Returns the point format, its extra fields, and a descriptor for each of those.
 
     Some programs write a record for each field they add, of which laspy reads only the first,
     and others declare nothing.
@@ -97,8 +101,53 @@ def with_descriptor(descriptors: bytes, name: str, dtype: np.dtype) -> bytes:
     return descriptors + _DESCRIPTOR.pack(_TYPES.index(dtype) + 1, 0, name.encode())
 
 
+def updated_descriptors(descriptors: bytes, is_replaced: Collection[bool]) -> bytes:
+    """Returns the descriptors for a labelled copy, given which fields get new values.
+
+    Those fields lose their stated range. A pair or triple becomes one field for each value,
+    because LAS 1.4 has withdrawn its type and some viewers refuse it.
+    """
+    updated = []
+    for index, has_new_values in enumerate(is_replaced):
+        descriptor = bytearray(descriptors[index * _DESCRIPTOR.size :][: _DESCRIPTOR.size])
+        code, options, name = _DESCRIPTOR.unpack(descriptor)
+        if code and has_new_values:
+            descriptor[3] = options & ~HAS_RANGE
+        count, kind = divmod(code - 1, len(_TYPES))
+        if count < 1:
+            updated.append(bytes(descriptor))
+            continue
+        slots = np.frombuffer(bytes(descriptor[_SLOTS]), "<u8").reshape(5, 3)
+        for number, values in enumerate(slots.T[: count + 1]):
+            part = part_name(name.partition(b"\0")[0].decode(errors="ignore"), number)
+            descriptor[2:36] = struct.pack("<BB32s", kind + 1, options, part.encode())
+            descriptor[_SLOTS] = np.pad(values[:, None], ((0, 0), (0, 2))).tobytes()
+            updated.append(bytes(descriptor))
+    return b"".join(updated) if len(updated) <= MAX_EXTRA_FIELDS else descriptors
+
+
+def part_name(name: str, number: int) -> str:
+    """Returns the name of the field that holds one value of a vector, such as `normal [0]`."""
+    return f"{shortened(name)} [{number}]"
+
+
+def shortened(name: str) -> str:
+    """Cuts a name so that four more characters fit."""
+    return name.encode()[: MAX_NAME_BYTES - 4].decode(errors="ignore")
+
+
+def with_vectors_joined(fields: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """Joins fields such as `normal [0]` and `normal [1]` into one with a column for each."""
+    joined = dict(fields)
+    for name in (m[1] for m in map(re.compile(r"(.+) \[0\]").fullmatch, fields) if m):
+        parts = list(takewhile(fields.__contains__, (f"{name} [{n}]" for n in range(len(fields)))))
+        if name not in fields and parts[1:] and all(fields[part].ndim == 1 for part in parts):
+            joined[name] = np.stack([joined.pop(part) for part in parts], axis=1)
+    return joined
+
+
 def _parse(descriptor: bytes) -> ExtraField | None:
-    """None for a type that is not known."""
+    """Returns None for a type that is not known."""
     code, options, raw_name = _DESCRIPTOR.unpack(descriptor)
     name = raw_name.partition(b"\0")[0].decode(errors="ignore")
     if code == 0:

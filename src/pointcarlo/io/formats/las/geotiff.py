@@ -1,7 +1,7 @@
-"""A coordinate system from GeoTIFF keys.
+"""Builds a coordinate system from the GeoTIFF keys in a LAS file.
 
-laspy reads neither the unit keys nor the vertical system, and takes a custom projection for the
-longitude and latitude that it is based on.
+laspy is not used here, because it reads only two of the keys. It misses the units and the vertical
+system, and takes a custom projection for the longitude and latitude that it is based on.
 """
 
 import math
@@ -38,7 +38,7 @@ _PROJECTED_MODEL, _GEOGRAPHIC_MODEL, _GEOCENTRIC_MODEL = 1, 2, 3
 _METRE, _FOOT, _US_FOOT = 9001, 9002, 9003
 _GREENWICH = 8901
 
-# PROJ's name for each method, and the keys in which writers put each of its parameters.
+# These give PROJ's name for each method, and the keys in which writers put each parameter.
 _METHODS = {
     1: "tmerc",
     7: "merc",
@@ -60,7 +60,7 @@ _PARAMETERS = {
     "y_0": (3083, 3087, 3091),
     "k_0": (3092, 3093),
 }
-# A unit in a citation: `LUnits = Foot_US`, `..._FIPS_3601_Feet`, `NAVD88 - Geoid12B (meters)`.
+# This finds the unit in `LUnits = Foot_US`, `..._FIPS_3601_Feet` or `NAVD88 - Geoid12B (meters)`.
 _CITED_UNIT = re.compile(
     r"(?:units *= *|_|\()(?P<before>us[ _]survey[ _]|us[ _]|international[ _])?"
     r"(?:(?P<foot>foot|feet|ft)|meters?|metres?|m)(?P<after>[ _]?(?:us|intl))? *(?:[)|\n]|$)",
@@ -137,7 +137,7 @@ def _vertical(keys: Keys, known: CRS | None) -> CRS | None:
 
 
 def _base(keys: Keys) -> CRS | None:
-    """The geographic system, by its code, its datum or only its ellipsoid."""
+    """Returns the geographic system, found by its code, its datum or only its ellipsoid."""
     if registered := _registered(keys.get(_GEOGRAPHIC)):
         return registered
     shape = keys.get(_INVERSE_FLATTENING), keys.get(_MINOR_AXIS)
@@ -178,7 +178,7 @@ def _custom_projection(keys: Keys, base: CRS, unit: Unit) -> CRS | None:
 
 def _registered(code: Any) -> CRS | None:
     for authority in ("EPSG", "ESRI") if code else ():
-        with suppress(CRSError):  # 32767 stands for "user-defined"
+        with suppress(CRSError):  # 32767 stands for "user-defined".
             return CRS.from_authority(authority, code)
     return None
 

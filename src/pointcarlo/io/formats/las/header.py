@@ -1,15 +1,16 @@
-"""The public header block of a LAS file, as raw bytes with named fields."""
+"""Gives access to the raw bytes of a LAS header by the names of its fields."""
 
 import struct
 from typing import Any
 
 import numpy as np
 
-# Name: (byte offset, struct code).
+# Each field has a byte offset and a struct code.
 _FIELDS = {
     "global_encoding": (6, "<H"),
     "major_version": (24, "<B"),
     "minor_version": (25, "<B"),
+    "software": (58, "32s"),
     "header_size": (94, "<H"),
     "points_start": (96, "<I"),
     "record_count": (100, "<I"),
@@ -26,14 +27,17 @@ _FIELDS = {
     "point_count": (247, "<Q"),
     "return_counts": (255, "<15Q"),
 }
-# By minor version.
+# The minor version is the index.
 HEADER_SIZES = (227, 227, 227, 235, 375, 393)
 COMPRESSED_BIT = 0x80
 FORMAT_BITS = 0x3F
 WAVEFORM_FORMATS = (4, 5, 9, 10)
-# Of the global encoding.
+# These are bits of the global encoding.
+SYNTHETIC_RETURNS_BIT = 0x08
 WKT_BIT = 0x10
 TIME_OFFSET_BIT = 0x40
+OWN_SOFTWARE = "pointcarlo"
+RETURN_FIELDS = ("return_number", "number_of_returns")
 
 
 class RawHeader:
@@ -51,8 +55,14 @@ class RawHeader:
 
     @property
     def bounds(self) -> np.ndarray:
-        """[2, 3]: the lowest and the highest corner."""
+        """Returns the lowest and the highest corner as [2, 3]."""
         return self["extremes"].reshape(3, 2).T[::-1]
+
+    @property
+    def has_placeholder_returns(self) -> bool:
+        """Returns whether our writer marked every point as 1 of 1 because it had no returns."""
+        is_ours = self["software"].rstrip(b"\0") == OWN_SOFTWARE.encode()
+        return is_ours and bool(self["global_encoding"] & SYNTHETIC_RETURNS_BIT)
 
     def encloses(self, points: np.ndarray) -> bool:
         (lower, upper), step = self.bounds, np.abs(self["scales"])

@@ -1,8 +1,8 @@
-"""Where each part of a LAS file lies, checked against the file's size.
+"""Finds where each part of a LAS file lies, and checks that against the file's size.
 
-laspy believes every count and offset, and parses records into objects that it does not always
-write back unchanged. This view of the raw bytes guards the first and avoids the second. Where the
-file shows a value in the header to be wrong, the header is corrected, and with it every copy.
+laspy is not used here, because it trusts every count and offset, and does not always write a
+record back unchanged. If the file shows that a value in the header is wrong, the header is
+corrected, also in any copy.
 """
 
 import os
@@ -32,7 +32,7 @@ _CUT_RECORD = "a metadata record is cut short; the file is truncated or damaged"
 
 
 @dataclass(frozen=True)
-class Record:
+class Vlr:
     """A variable-length record: its owner and number, and its place in the file."""
 
     key: Key
@@ -46,7 +46,7 @@ class Record:
         return len(owner) > 2 and owner.isascii() and owner.decode().isprintable()
 
     def whole(self, file: BinaryIO) -> bytes:
-        """A record before the points, with its true length."""
+        """Returns the bytes of a record that lies before the points, with its length corrected."""
         data = bytearray(read_range(file, self.start, self.end))
         struct.pack_into("<H", data, _LENGTH_START, self.end - self.payload_start)
         return bytes(data)
@@ -56,10 +56,10 @@ class Record:
 
 
 @dataclass(frozen=True)
-class Layout:
+class LasLayout:
     header: RawHeader
-    records: list[Record]
-    extended_records: list[Record]
+    records: list[Vlr]
+    extended_records: list[Vlr]
     point_count: int
     points_end: int
     notes: list[str]
@@ -73,7 +73,7 @@ class Layout:
         return self.records[-1].end if self.records else self.header["header_size"]
 
 
-def read_layout(file: BinaryIO) -> Layout:
+def read_layout(file: BinaryIO) -> LasLayout:
     size, notes = file.seek(0, os.SEEK_END), list[str]()
     header = _read_header(file, size, notes)
     count = _point_count(header, notes)
@@ -96,10 +96,10 @@ def read_layout(file: BinaryIO) -> Layout:
     if compressed != bool(header["point_format"] & COMPRESSED_BIT):
         header["point_format"] ^= COMPRESSED_BIT
         notes.append(f"its points are {'' if compressed else 'not '}compressed, despite its header")
-    # Compressed points prove their start by their chunk table, and plain ones by their length.
+    # The chunk table confirms where compressed points start. For others, their length must do so.
     if is_cut and not compressed and room != plain_bytes:
         raise FormatError(_CUT_RECORD)
-    return Layout(header, records, extended, count, end, notes)
+    return LasLayout(header, records, extended, count, end, notes)
 
 
 def new_record(key: Key, payload: bytes, extended: bool = False) -> bytes:
@@ -144,7 +144,7 @@ def _point_count(header: RawHeader, notes: list[str]) -> int:
 
 
 def _find_first_point(file: BinaryIO, header: RawHeader, start: int, notes: list[str]) -> None:
-    """Take `start`, counted back from the end of the points, if only there a point is in bounds."""
+    """Moves the start of the points to `start`, if only that gives a first point within bounds."""
 
     def is_point(place: int) -> bool:
         steps = np.frombuffer(read_range(file, place, place + 12).ljust(12, b"\x7f"), "<i4")
@@ -158,8 +158,8 @@ def _find_first_point(file: BinaryIO, header: RawHeader, start: int, notes: list
         header["points_start"] = start
 
 
-def _records(file: BinaryIO, header: RawHeader, notes: list[str]) -> tuple[list[Record], bool]:
-    """Those before the points, and whether the last runs into them."""
+def _records(file: BinaryIO, header: RawHeader, notes: list[str]) -> tuple[list[Vlr], bool]:
+    """Returns the records before the points, and whether the last one runs into the points."""
     count, limit = _checked(header["record_count"]), header["points_start"]
     chain = _chain(file, _RECORD, header["header_size"], limit)
     records = list(islice(chain, count))
@@ -176,8 +176,8 @@ def _records(file: BinaryIO, header: RawHeader, notes: list[str]) -> tuple[list[
 
 def _extended_records(
     file: BinaryIO, header: RawHeader, plain_bytes: int, size: int, notes: list[str]
-) -> list[Record]:
-    """Those after the points. Programs that rewrite the points often leave the old position."""
+) -> list[Vlr]:
+    """Returns the records after the points. Many programs leave a stale position in the header."""
     first, minor = header["points_start"], header["minor_version"]
     if minor >= 4:
         start, count = header["extended_start"], _checked(header["extended_count"])
@@ -187,7 +187,7 @@ def _extended_records(
     if not count:
         return []
 
-    def records_at(place: int) -> list[Record]:
+    def records_at(place: int) -> list[Vlr]:
         return list(islice(_chain(file, _EXTENDED_RECORD, place, size), count))
 
     records = records_at(start) if start >= first else []
@@ -196,7 +196,7 @@ def _extended_records(
             raise FormatError(_CUT_RECORD)
     else:
         places = range(first + plain_bytes, first + plain_bytes + 1)
-        if header["point_format"] & COMPRESSED_BIT:  # they follow the chunk table
+        if header["point_format"] & COMPRESSED_BIT:  # They follow the chunk table.
             table = max(int.from_bytes(read_range(file, first, first + 8), "little"), first)
             places = range(table, min(table + _LONGEST_SEARCH, size))
         found = (r for r in map(records_at, places) if r and r[0].is_named and r[-1].end == size)
@@ -214,10 +214,10 @@ def _checked(count: int) -> int:
     return count
 
 
-def _chain(file: BinaryIO, shape: struct.Struct, start: int, limit: int) -> Iterator[Record]:
-    """One record after another, while one can start before `limit`. The last may end after it."""
+def _chain(file: BinaryIO, shape: struct.Struct, start: int, limit: int) -> Iterator[Vlr]:
+    """Yields consecutive records that start before `limit`. The last may end after it."""
     while (payload_start := start + shape.size) <= limit:
         owner, number, length = shape.unpack(read_range(file, start, payload_start))
         key = owner.partition(b"\0")[0].rstrip(), number
-        yield Record(key, start, payload_start, payload_start + length)
+        yield Vlr(key, start, payload_start, payload_start + length)
         start = payload_start + length

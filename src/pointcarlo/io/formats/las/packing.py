@@ -1,7 +1,7 @@
-"""Compressing many points in other processes, with the read-back check done as they go.
+"""Compresses many points in helper processes, and checks the result as it goes.
 
-Each chunk is decoded and compared where it was made. What is left to check in the finished file
-is that a reader finds those very chunks.
+The process that compresses a chunk also decompresses it and compares the points. So the finished
+file only needs a check that a reader finds those same chunks.
 """
 
 import io
@@ -26,10 +26,10 @@ from pointcarlo.threads import ahead
 DIFFERENT = "its points read back differently, so it was discarded; write .las instead"
 
 
-class Packed(NamedTuple):
+class WrittenChunks(NamedTuple):
     scheme: bytes
     table: list[tuple[int, int]]
-    """The points and bytes of each chunk."""
+    """This holds the number of points and of bytes in each chunk."""
     checksum: int
 
     def verify(self, path: Path) -> None:
@@ -42,19 +42,19 @@ class Packed(NamedTuple):
             raise FormatError(DIFFERENT)
 
 
-def compress_elsewhere(
+def compress_in_processes(
     blocks: Iterable[np.ndarray], scheme: lazrs.LazVlr, output: BinaryIO, shared: Coders | None
-) -> Packed:
+) -> WrittenChunks:
     """Writes the same bytes as the compressor of lazrs does."""
     record, chunk = scheme.record_data(), scheme.chunk_size()
     batches = _batches(blocks, chunk * max(1, coders.TASK_BYTES // (chunk * scheme.item_size())))
     start, table, checksum = output.tell(), [], 0
-    output.write(bytes(8))  # for the table's offset
+    output.write(bytes(8))  # The table's offset goes here.
     with nullcontext(shared) if shared else closing(Coders()) as processes:
-        # Of the array: Python crashes on collecting the PickleBuffer of a memoryview in a cycle.
+        # Wrap the array itself: Python crashes when it collects a memoryview's PickleBuffer.
         buffers = (pickle.PickleBuffer(batch.ravel()) for batch in batches)  # type: ignore[arg-type]
         tasks = (processes.submit(coder.encode, buffer, record) for buffer in buffers)
-        # With twice as many tasks, no process waits while a slower one's result is due.
+        # With two tasks for each process, none sits idle while we wait for a slower one.
         for task in ahead(tasks, 2 * processes.count):
             try:
                 data, sizes, is_same = coders.result_of(task)
@@ -71,7 +71,7 @@ def compress_elsewhere(
     output.seek(end)
     lazrs.write_chunk_table(buffer := io.BytesIO(), table, scheme)
     output.write(buffer.getvalue())
-    return Packed(record, table, checksum)
+    return WrittenChunks(record, table, checksum)
 
 
 @contextmanager
@@ -84,7 +84,7 @@ def reading_back(path: Path) -> Iterator[LasSource]:
 
 
 def _batches(blocks: Iterable[np.ndarray], rows: int) -> Iterator[np.ndarray]:
-    """The same rows, in batches that all but the last fill."""
+    """Yields the same rows in batches of `rows`. Only the last may be shorter."""
     rest = None
     for block in blocks:
         if rest is not None:

@@ -1,4 +1,4 @@
-"""LAS, LAZ and COPC into a scan."""
+"""Reads a whole LAS, LAZ or COPC file into a scan."""
 
 from pathlib import Path
 
@@ -7,6 +7,7 @@ import numpy as np
 
 from pointcarlo.io.fields import common_fields
 from pointcarlo.io.formats.las.crs import read_crs
+from pointcarlo.io.formats.las.extra_bytes import with_vectors_joined
 from pointcarlo.io.formats.las.source import open_las, stored_values
 from pointcarlo.io.limits import check_size
 from pointcarlo.io.scan import Scan
@@ -31,6 +32,6 @@ def read(path: Path) -> Scan:
             fields[name] = source.decode(name, fields[name])
         notes = list(source.notes)
         crs = read_crs(source, notes)
-    scan = Scan(points, common_fields(fields), crs, notes=notes)
+    scan = Scan(points, common_fields(with_vectors_joined(fields)), crs, notes=notes)
     scan._las_grid = source.scales, source.offsets
     return scan

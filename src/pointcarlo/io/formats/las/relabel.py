@@ -1,4 +1,4 @@
-"""A copy of a LAS file in which the labels differ and no other value of any point does."""
+"""Copies a LAS file with new labels. No other value of any point changes."""
 
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -8,16 +8,17 @@ import laspy
 import numpy as np
 
 from pointcarlo.io.atomic import BeforeRename, replacing
-from pointcarlo.io.errors import FormatError, wrap_errors
+from pointcarlo.io.errors import FileError, FormatError, wrap_errors
 from pointcarlo.io.fields import AXES, OutputField, WaitFor, common_name, common_names
 from pointcarlo.io.formats.las.copc import copc_points, write_copc
-from pointcarlo.io.formats.las.copying import Points, as_bytes, own_points, write_copy
+from pointcarlo.io.formats.las.copying import PointStream, as_bytes, own_points, write_copy
 from pointcarlo.io.formats.las.crs import crs_in_records
 from pointcarlo.io.formats.las.dimensions import RESERVED_NAMES, holds
 from pointcarlo.io.formats.las.extra_bytes import (
     MAX_NAME_BYTES,
     ExtraField,
     describe_point,
+    updated_descriptors,
     with_descriptor,
 )
 from pointcarlo.io.formats.las.header import WAVEFORM_FORMATS
@@ -27,7 +28,10 @@ from pointcarlo.io.registry import COPC, suffix_of
 
 
 def check(path: Path | None, fields: Sequence[OutputField], destination: Path) -> list[str]:
-    """Refuse what this file or, for None, a new one cannot hold. Lists the fields that exist."""
+    """Refuses fields that the file cannot hold, and returns the names of those that it has.
+
+    A `path` of None stands for a new file.
+    """
     if path is None:
         for field in fields:
             _existing_dimension(laspy.PointFormat(6), {}, field)
@@ -69,17 +73,19 @@ def _labelled_points(
     fields: Sequence[OutputField],
     suffix: str,
     wait_for: WaitFor = lambda rows: None,
-) -> tuple[Points, list[str]]:
-    """The points, which are read only when they are asked for, and the fields that they lose."""
+) -> tuple[PointStream, list[str]]:
+    """Returns the labelled points, which are read lazily, and the names of the replaced fields."""
     points = copc_points(source) if suffix == COPC else own_points(source)
     shape, extra, _ = describe_point(points.point_format, points.size, [source.descriptors], [])
-    replaced, added, descriptors = {}, [], source.descriptors
+    replaced, added = {}, []
     for field in fields:
         if name := _existing_dimension(shape, extra, field):
             replaced[name] = field
         else:
             added.append(field)
-            descriptors = with_descriptor(descriptors, field.name, field.dtype)
+    descriptors = updated_descriptors(source.descriptors, [name in replaced for name in extra])
+    for field in added:
+        descriptors = with_descriptor(descriptors, field.name, field.dtype)
 
     def blocks() -> Iterator[np.ndarray]:
         rows = slice(0, 0)
@@ -90,7 +96,7 @@ def _labelled_points(
             for name, field in replaced.items():
                 values = stored_values(chunk, name)
                 field.copy_into(values, rows)
-                if name not in chunk.array.dtype.names:  # it shares a byte with other fields
+                if name not in chunk.array.dtype.names:  # It shares a byte with other fields.
                     chunk[name] = values
             parts = [np.full(len(block), field.missing, field.dtype) for field in added]
             for field, values in zip(added, parts, strict=True):
@@ -98,21 +104,26 @@ def _labelled_points(
             yield np.hstack([block, *map(as_bytes, parts)]) if added else block
 
     size = points.size + sum(field.dtype.itemsize for field in added)
-    return Points(blocks(), shape.id, size, descriptors if added else None), list(replaced)
+    changed = None if descriptors == source.descriptors else descriptors
+    return PointStream(blocks(), shape.id, size, changed), list(replaced)
 
 
 def _rehearse_compression(source: LasSource) -> None:
-    """The compressor alters some waveform fields, and only a trial tells whether these."""
+    """The compressor alters some waveform fields, and only a trial shows if it alters these."""
     with tempfile.TemporaryDirectory() as folder:
+        trial = Path(folder, "trial.laz")
         try:
-            write_copy(source, Path(folder, "trial.laz"), own_points(source), compress=True)
+            write_copy(source, trial, own_points(source), compress=True)
         except FormatError:
             raise FormatError("compression would alter its waveform fields; write .las") from None
+        except OSError as error:
+            raise FileError(trial, str(error.strerror).lower()) from error
 
 
 def _existing_dimension(
     shape: laspy.PointFormat, extra: dict[str, ExtraField], field: OutputField
 ) -> str | None:
+    """Returns the file's name for a field, or None if it is new. Refuses one that does not fit."""
     names = list(shape.dimension_names)[3:]
     by_name = dict(zip(common_names([*AXES, *names])[3:], names, strict=True))
     name = field.name if field.name in names else by_name.get(common_name(field.name))

@@ -1,4 +1,4 @@
-"""An open LAS or LAZ file whose structure has been checked."""
+"""Opens a LAS or LAZ file, checks its structure, and reads its points in chunks."""
 
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
@@ -16,14 +16,14 @@ from pointcarlo.io.formats.las import unpacked
 from pointcarlo.io.formats.las.coders import CoderError
 from pointcarlo.io.formats.las.compression import choose_decoder
 from pointcarlo.io.formats.las.extra_bytes import describe_point
-from pointcarlo.io.formats.las.header import FORMAT_BITS
-from pointcarlo.io.formats.las.layout import EXTRA_BYTES, Key, Layout, read_layout
+from pointcarlo.io.formats.las.header import FORMAT_BITS, RETURN_FIELDS
+from pointcarlo.io.formats.las.layout import EXTRA_BYTES, Key, LasLayout, read_layout
 from pointcarlo.io.limits import check_claim
 from pointcarlo.progress import log_notes
 from pointcarlo.threads import map_ahead
 
 CHUNK_BYTES = 1 << 27
-# LAZ is coded in chunks of 50,000 points, one to a thread: this leaves none of 16 threads idle.
+# LAZ is compressed in chunks of 50,000 points, one to a thread, so this keeps 16 threads busy.
 _CHUNK_POINTS = 800_000
 _LAYERS = {
     "return_number": lazrs.SELECTIVE_DECOMPRESS_XY_RETURNS_CHANNEL,
@@ -58,20 +58,22 @@ class LasSource:
             self.notes += _check_room(layout)
 
     def payloads(self, key: Key) -> list[bytes]:
-        """Those of the records with this key, before and then after the points."""
+        """Returns the payloads of the records with this key, in the order of the file."""
         records = (*self.layout.records, *self.layout.extended_records)
         return [record.payload(self.file) for record in records if record.key == key]
 
     def decode(self, name: str, stored: np.ndarray) -> np.ndarray:
-        """What a field's stored values stand for."""
+        """Returns the values that a field's stored values stand for."""
+        if name in RETURN_FIELDS and self.layout.header.has_placeholder_returns:
+            return np.zeros_like(stored)  # A network must not take them for single returns.
         return self.extra_fields[name].decode(stored) if name in self.extra_fields else stored
 
     def chunks(
         self, step: int | None = None, only: Collection[str] | None = None
     ) -> Iterator[laspy.PackedPointRecord]:
-        """The points in file order, a bounded number at a time.
+        """Yields the points in file order, a bounded number at a time.
 
-        With `only`, no more than those fields and the coordinates need be right, which is faster.
+        With `only`, just those fields and the coordinates are decompressed, which is faster.
         """
         step = step or min(_CHUNK_POINTS, CHUNK_BYTES // self.point_format.size)
         with wrap_errors(self.path, "its points are cut short or damaged"):
@@ -84,7 +86,7 @@ class LasSource:
                         yield laspy.PackedPointRecord.from_buffer(data.data, self.point_format)
                         done += 1
                     return
-                except CoderError as error:  # if the file is at fault, the decoder here says so
+                except CoderError as error:  # If the file is at fault, the second try says so.
                     log_notes(self.path, [f"it is decoded again, as a process failed: {error}"])
             yield from islice(self._read(step, only), done, None)
 
@@ -112,7 +114,7 @@ class LasSource:
                 yield laspy.PackedPointRecord.from_buffer(buffer, self.point_format)
 
     def coordinates(self, chunk: laspy.PackedPointRecord) -> np.ndarray:
-        """[N, 3], stored by columns, on which NumPy is several times faster than on short rows."""
+        """Returns [N, 3] stored by columns, where NumPy is much faster than on short rows."""
         columns = np.empty((3, len(chunk)))
         for axis, name in enumerate("XYZ"):
             np.multiply(chunk.array[name], self.scales[axis], out=columns[axis])
@@ -127,11 +129,11 @@ def open_las(path: Path) -> Iterator[LasSource]:
 
 
 def stored_values(chunk: laspy.PackedPointRecord, name: str) -> np.ndarray:
-    # By its raw name first: laspy would resolve an extra "return_num" to a standard field.
+    # The raw name comes first, since laspy takes an extra "return_num" for a standard field.
     return chunk.array[name] if name in chunk.array.dtype.names else np.asarray(chunk[name])
 
 
-def _check_room(layout: Layout) -> list[str]:
+def _check_room(layout: LasLayout) -> list[str]:
     room = (layout.points_end - layout.header["points_start"]) // layout.header["point_size"]
     check_claim(layout.point_count, room)
     if room == layout.point_count:

@@ -1,4 +1,4 @@
-"""A LAZ file's points, decoded once and in other processes for all who read them meanwhile."""
+"""Decompresses a LAZ file once, in helper processes, and shares its points among its readers."""
 
 import os
 import shutil
@@ -18,16 +18,16 @@ from pointcarlo.io.formats.las.coders import CoderError, Coders, result_of
 from pointcarlo.io.formats.las.compression import Decoder
 from pointcarlo.io.formats.las.layout import read_range
 
-# The temporary folder must have this many times their size free: the scene store needs it too.
+# The temporary folder must have room for this many copies, since the survey's store needs it too.
 _ROOM = 4
 _MOST_BYTES_IN_MEMORY = 1 << 25
 
 
 class OnDisk:
-    """For a large file. The system removes the copy with the last process that has it open."""
+    """Holds a large file's points in a temporary file, which vanishes with the last process."""
 
     threads = 2
-    """That should read it ahead."""
+    """This many threads should read ahead."""
     shared: Coders | None = None
 
     def __init__(self, file: BinaryIO, decoder: Decoder, size: int) -> None:
@@ -35,7 +35,7 @@ class OnDisk:
         firsts = [0, *accumulate(count for *_, count in chunks)]
         step = max(1, coders.TASK_BYTES * len(chunks) // (firsts[-1] * size))
         self._firsts, self._count = firsts[:-1:step], firsts[-1]
-        # Both outlast `close`, as long as a thread may be using them.
+        # Both files stay open after `close`, because a thread may still be using them.
         self._file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
         weakref.finalize(self, self._file.close)
         source, target = os.dup(file.fileno()), self._file.fileno()
@@ -49,7 +49,7 @@ class OnDisk:
         ]
 
     def read(self, start: int, stop: int) -> np.ndarray:
-        """The bytes of these rows, once they are decoded."""
+        """Returns the bytes of these rows, once they are decompressed."""
         first, last = np.searchsorted(self._firsts, [start, stop - 1], side="right") - 1
         for task in self._tasks[first : last + 1]:
             result_of(task)
@@ -65,7 +65,7 @@ class OnDisk:
 
 
 class InMemory:
-    """For one of many small files. The `shared` processes also compress its copy."""
+    """Holds the points of one of many small files. The `shared` processes compress its copy."""
 
     threads = 0
 
@@ -90,7 +90,7 @@ _users: Counter[tuple[int, ...]] = Counter()
 
 @contextmanager
 def kept(file: BinaryIO, decoder: Decoder, size: int, shared: Coders | None) -> Iterator[None]:
-    """While any such block lasts, `find` gives this file's points, if it is suited."""
+    """Makes `find` return this file's points within the block, if helper processes suit it."""
     key = _key(file)
     with _lock:
         if key not in _decoded and (points := _begin(file, decoder, size, shared)):
@@ -127,6 +127,6 @@ def _begin(
 
 
 def _key(file: BinaryIO) -> tuple[int, ...]:
-    """A forked process has neither the threads nor the children of its parent."""
+    """The key has the process id, as a forked process lacks its parent's threads and helpers."""
     status = os.fstat(file.fileno())
     return os.getpid(), status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns

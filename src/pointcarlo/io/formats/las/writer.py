@@ -1,4 +1,4 @@
-"""A scan into a new LAS 1.4 or LAZ file."""
+"""Writes a scan as a new LAS 1.4, LAZ or COPC file."""
 
 from pathlib import Path
 
@@ -13,12 +13,21 @@ from pointcarlo.io.fields import (
     fits,
     flat_columns,
     has_colour,
+    numeric_fields,
     unused_name,
 )
 from pointcarlo.io.formats.las.compression import has_threads
 from pointcarlo.io.formats.las.copc import copc_points, write_copc
+from pointcarlo.io.formats.las.copying import revealing_write_errors
 from pointcarlo.io.formats.las.dimensions import RESERVED_NAMES, holds
-from pointcarlo.io.formats.las.extra_bytes import MAX_EXTRA_FIELDS, MAX_NAME_BYTES
+from pointcarlo.io.formats.las.extra_bytes import (
+    HAS_RANGE,
+    MAX_EXTRA_FIELDS,
+    MAX_NAME_BYTES,
+    part_name,
+    shortened,
+)
+from pointcarlo.io.formats.las.header import OWN_SOFTWARE, RETURN_FIELDS
 from pointcarlo.io.formats.las.source import CHUNK_BYTES, open_las
 from pointcarlo.io.registry import COPC
 from pointcarlo.io.scan import Scan
@@ -40,9 +49,13 @@ def write(path: Path, scan: Scan, suffix: str) -> list[str]:
 
 def _write_plain(path: Path, scan: Scan, suffix: str) -> list[str]:
     notes = [] if scan.faces is None else ["LAS cannot hold faces, so they are left out"]
-    fields = _with_16_bit_colour(scan.fields, notes)
+    fields = _with_16_bit_colour(numeric_fields(scan.fields, "LAS", notes), notes)
     header = laspy.LasHeader(version="1.4", point_format=_point_format(fields))
-    header.generating_software = "pointcarlo"
+    header.generating_software = OWN_SOFTWARE
+    if not any(fields[name].any() for name in RETURN_FIELDS if name in fields):
+        # The standard counts returns from 1, and validators check that they add up.
+        fields |= dict.fromkeys(RETURN_FIELDS, np.ones(len(scan), np.uint8))
+        header.global_encoding.synthetic_return_numbers = True
     header.scales, header.offsets = _grid(scan, notes)
     if scan.crs is not None:
         header.vlrs.append(laspy.vlrs.known.WktCoordinateSystemVlr(las_wkt(scan.crs)))
@@ -50,10 +63,16 @@ def _write_plain(path: Path, scan: Scan, suffix: str) -> list[str]:
     fields = _declare_fields(header, fields, notes)
 
     step = CHUNK_BYTES // header.point_format.size
-    coder = laspy.LazBackend.LazrsParallel if has_threads() else laspy.LazBackend.Lazrs
-    with laspy.open(
-        path, "w", header=header, do_compress=suffix == ".laz", laz_backend=coder
-    ) as writer:
+    codec = laspy.LazBackend.LazrsParallel if has_threads() else laspy.LazBackend.Lazrs
+    options = {"do_compress": suffix == ".laz", "laz_backend": codec, "closefd": False}
+    with (
+        path.open("wb+") as file,
+        revealing_write_errors(file),
+        laspy.open(file, "w", header=header, **options) as writer,
+    ):
+        for record in writer.header.vlrs.get("ExtraBytesVlr"):
+            for descriptor in record.extra_bytes_structs:
+                descriptor.options &= ~HAS_RANGE  # laspy would state a false range.
         for start in range(0, len(scan), step):
             rows = slice(start, start + step)
             steps = np.rint((scan.points[rows] - header.offsets) / header.scales).astype(np.int32)
@@ -78,8 +97,11 @@ def _with_16_bit_colour(fields: dict[str, np.ndarray], notes: list[str]) -> dict
     if not has_colour(fields):
         return fields
     colour = common_fields({name: fields[name] for name in COLOURS})
-    if not has_colour(colour) or any(np.isnan(values).any() for values in colour.values()):
+    if not has_colour(colour):
         return fields
+    if missing := int(np.isnan(list(colour.values())).any(axis=0).sum()):
+        notes.append(f"LAS cannot mark a missing colour, so {missing:,} points are black")
+        colour = {name: np.nan_to_num(values) for name, values in colour.items()}
     levels = {name: np.rint(colour[name] * np.float64(65535)).astype(np.uint16) for name in COLOURS}
     if not all(np.array_equal(back, colour[name]) for name, back in common_fields(levels).items()):
         notes.append("colour is rounded to 16 bits")
@@ -87,7 +109,7 @@ def _with_16_bit_colour(fields: dict[str, np.ndarray], notes: list[str]) -> dict
 
 
 def _point_format(fields: dict[str, np.ndarray]) -> int:
-    """The smallest format with a standard place for the most fields."""
+    """Returns the smallest point format with a standard place for the most fields."""
 
     def places(number: int) -> int:
         dimensions = laspy.PointFormat(number).dimensions
@@ -98,7 +120,7 @@ def _point_format(fields: dict[str, np.ndarray]) -> int:
 
 
 def _grid(scan: Scan, notes: list[str]) -> tuple[np.ndarray, np.ndarray]:
-    """The coarsest scales that store the points exactly, or else the finest that fit."""
+    """Returns the coarsest scales that store the points exactly, or else the finest that fit."""
     points = scan.points
     check_finite(points)
     scales, offsets, worst = np.full(3, 0.001), np.zeros(3), 0.0
@@ -127,7 +149,7 @@ def _grid(scan: Scan, notes: list[str]) -> tuple[np.ndarray, np.ndarray]:
 def _declare_fields(
     header: laspy.LasHeader, fields: dict[str, np.ndarray], notes: list[str]
 ) -> dict[str, np.ndarray]:
-    """Give each field a standard or an extra dimension, and return them by dimension name."""
+    """Gives each field a standard or an extra dimension, and returns them by dimension name."""
     standard = {dimension.name: dimension for dimension in header.point_format.dimensions[3:]}
     wide = {name: v for name, v in fields.items() if v.ndim > 1 and not _is_short_vector(v)}
     narrow = {name: values for name, values in fields.items() if name not in wide}
@@ -136,19 +158,18 @@ def _declare_fields(
         if name in standard and holds(standard[name], values):
             stored[name] = values.astype(standard[name].dtype or np.uint8, copy=False)
             continue
-        if values.dtype.kind not in "biuf":
-            notes.append(f"LAS cannot hold the text in field {name!r}, so it is left out")
-            continue
         own_name = f"source_{name}" if name in standard or name in RESERVED_NAMES else name
         if own_name != name or name in stored or len(name.encode()) > MAX_NAME_BYTES:
-            short = own_name.encode()[: MAX_NAME_BYTES - 4].decode(errors="ignore")
-            own_name = unused_name(short, [*fields, *stored])
+            own_name = unused_name(shortened(own_name), [*fields, *stored])
             notes.append(f"LAS cannot hold field {name!r} under that name; it is in {own_name!r}")
         if values.dtype in (np.bool_, np.float16):
             values = values.astype(np.uint8 if fits(values, np.uint8) else np.float32)
-        stored[own_name] = values
-        dtype = np.dtype((values.dtype.newbyteorder("="), values.shape[1:]))
-        extras.append(laspy.ExtraBytesParams(own_name, dtype))
+        parts = {own_name: values}
+        if values.ndim > 1:
+            parts = {part_name(own_name, number): part for number, part in enumerate(values.T)}
+        for part, column in parts.items():
+            stored[part := unused_name(part, stored)] = column
+            extras.append(laspy.ExtraBytesParams(part, values.dtype.newbyteorder("=")))
     if len(extras) > MAX_EXTRA_FIELDS:
         raise FormatError(
             f"LAS holds {MAX_EXTRA_FIELDS} extra fields, not {len(extras):,}; write .npz"

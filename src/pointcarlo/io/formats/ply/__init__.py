@@ -1,6 +1,6 @@
-"""PLY, as text or binary of either byte order.
+"""Reads and writes PLY, as text or as binary of either byte order.
 
-NumPy decodes the rows, because trimesh returns a cut text file as a shorter one, rejects binary
+trimesh is not used, because it returns a truncated text file as a shorter one, rejects binary
 meshes that mix triangles with quads, and writes coordinates as float32.
 """
 

@@ -1,4 +1,4 @@
-"""The elements and properties that a PLY header declares."""
+"""Parses the elements and properties that a PLY header declares."""
 
 from dataclasses import dataclass, field
 from typing import Literal
@@ -30,7 +30,7 @@ _BYTE_ORDERS: dict[str, Literal["=", "<", ">"]] = {
 class Property:
     name: str
     dtype: np.dtype
-    length_dtype: np.dtype | None = None  # for a list
+    length_dtype: np.dtype | None = None  # Only a list has one.
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ class Header:
 
 
 def parse_header(lines: list[list[str]]) -> Header:
-    """`lines` holds the words of each line between `ply` and `end_header`."""
+    """Parses a header. `lines` holds the words of each line between `ply` and `end_header`."""
     encoding = next((words[1] for words in lines if words[0] == "format" and words[1:]), "")
     if encoding not in _BYTE_ORDERS:
         raise FormatError(f"its header gives the unknown format {encoding[:40]!r}")

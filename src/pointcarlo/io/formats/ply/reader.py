@@ -1,4 +1,4 @@
-"""PLY into a scan."""
+"""Reads PLY into a scan."""
 
 from collections.abc import Iterator
 from itertools import islice
@@ -60,7 +60,7 @@ def read(path: Path) -> Scan:
 
 
 def _vertex_element(elements: list[Element]) -> Element:
-    """The one named `vertex` or, where that is missing or empty, the only one with x, y and z."""
+    """Returns `vertex` or, if that is missing or empty, the only element with x, y and z."""
     named = next((element for element in elements if element.name == "vertex"), None)
     others = [e for e in elements if set(AXES) <= {common_name(p.name) for p in e.properties}]
     filled = [element for element in others if element.count]
@@ -94,7 +94,7 @@ def _text_element(lines: Iterator[Line], element: Element, is_vertex: bool) -> d
 
 
 def _binary_element(file: BinaryIO, element: Element, size: int) -> dict:
-    """Arrays by property; a list of lists where the lengths differ between rows."""
+    """Returns an array for each property, or a list of lists if its rows differ in length."""
     start = file.tell()
     first = _binary_row(file, element, size) if element.count else None
     file.seek(start)

@@ -1,4 +1,4 @@
-"""Writing COPC: LAZ whose chunks are the nodes of an octree, with an index of them."""
+"""Writes COPC, which is LAZ whose chunks are the nodes of an octree, with an index of them."""
 
 from pointcarlo.io.formats.las.copc.points import copc_points
 from pointcarlo.io.formats.las.copc.writer import write_copc

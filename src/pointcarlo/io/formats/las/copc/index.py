@@ -1,4 +1,4 @@
-"""COPC's two records: the root's cube, and the place of each node in the file."""
+"""Reads and writes COPC's two records: the root's cube, and each node's place in the file."""
 
 import struct
 from typing import BinaryIO, NamedTuple
@@ -29,12 +29,12 @@ class Info(NamedTuple):
     last_time: float = 0.0
 
 
-# The points of each node, in the order of the file.
+# This holds the number of points in each node, in the order of the file.
 Counts = dict[NodeKey, int]
 
 
 def read_index(source: LasSource) -> tuple[Info, Counts] | None:
-    """None unless the file is COPC and its index agrees with its chunks.
+    """Returns None unless the file is COPC and its index agrees with its chunks.
 
     Programs that know nothing of COPC copy the records beside points that they have moved.
     """
@@ -47,7 +47,7 @@ def read_index(source: LasSource) -> tuple[Info, Counts] | None:
     pages, nodes = [(info.page_start, info.page_size)], {}
     while pages:
         start, length = pages.pop()
-        unread -= length  # pages that refer to each other come to an end
+        unread -= length  # This ends a loop of pages that refer to each other.
         if min(length, unread, size - start - length) < 0 or length % _ENTRY.size:
             return None
         page = read_range(source.file, start, start + length)
@@ -64,14 +64,14 @@ def read_index(source: LasSource) -> tuple[Info, Counts] | None:
 
 
 def hierarchy_page(file: BinaryIO, start: int, scheme: lazrs.LazVlr, counts: Counts) -> bytes:
-    """One page for all nodes, whose chunks have been written to `file` from `start` on."""
+    """Returns one page for all nodes, whose chunks have been written to `file` from `start` on."""
     chunks = iter(_chunks(file, start, scheme))
     entries = ((*key, *(next(chunks) if count else (0, 0, 0))) for key, count in counts.items())
     return b"".join(_ENTRY.pack(*entry) for entry in sorted(entries))
 
 
 def _chunks(file: BinaryIO, start: int, scheme: lazrs.LazVlr) -> list[tuple[int, int, int]]:
-    """The start, bytes and points of each that has any."""
+    """Returns the start, the size in bytes and the point count of each chunk that has points."""
     file.seek(start)
     chunks, start = [], start + 8
     for count, size in lazrs.read_chunk_table(file, scheme):

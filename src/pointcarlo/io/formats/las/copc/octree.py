@@ -1,4 +1,4 @@
-"""Sorting points into the nodes of an octree, in bounded memory.
+"""Sorts points into the nodes of an octree, in bounded memory.
 
 A node keeps one random point from each cell of a grid over its cube, and hands the rest to its
 children. The points of large nodes wait in nameless files, which vanish with the process.
@@ -17,18 +17,19 @@ GRID = 128
 _SMALL_NODE_POINTS = 8192
 _BLOCK_BYTES = 1 << 24
 _MEMORY_BYTES = 1 << 25
-# Keys have 31 bits, too few for millions of points at one place to fill one node a level. From
-# this level, where a node is 0.06 mm wide for each kilometre of the survey, they fill all eight.
+# Keys allow 31 levels. Millions of points at one place would need more if they filled one node on
+# each level, so from level 24 they are spread over all eight children. A node there is 0.06 mm wide
+# for each kilometre of the survey.
 _LEVELS, _SPREADING_LEVEL = 31, 24
 
-# The level, then x, y and z in nodes of that level.
+# A key is the level, and then x, y and z counted in nodes of that level.
 NodeKey = tuple[int, int, int, int]
 Node = tuple[NodeKey, np.ndarray]
 ROOT = (0, 0, 0, 0)
 
 
 class Bucket:
-    """Rows of bytes in the order of their arrival: in memory while they are few, then on disk."""
+    """Keeps rows of bytes in order, in memory while they are few and then on disk."""
 
     def __init__(self, size: int, folder: Path) -> None:
         self.size, self.folder, self.count = size, folder, 0
@@ -74,7 +75,7 @@ class Octree(NamedTuple):
         return cls(bounds[0] - step / np.pi, float(side), scales, offsets)
 
     def nodes(self, bucket: Bucket, key: NodeKey = ROOT) -> Iterator[Node]:
-        """The nodes at and under `key`, depth first. Each keeps its points in their order."""
+        """Yields the nodes at and under `key`, depth first, each with its points in order."""
         children = [Bucket(bucket.size, bucket.folder) for _ in range(8)]
         try:
             yield key, self._split(bucket, key, children)
@@ -88,13 +89,13 @@ class Octree(NamedTuple):
                 each.close()
 
     def _split(self, bucket: Bucket, key: NodeKey, children: list[Bucket]) -> np.ndarray:
-        """The node's own points. The others go to `children`."""
+        """Returns the node's own points, and adds the others to `children`."""
         if bucket.count <= _SMALL_NODE_POINTS:
             return np.concatenate(list(bucket.blocks()))
         winners = self._sample(bucket, key)
         if winners is not None and bucket.count <= min(2 * len(winners), MAX_NODE_POINTS):
             return np.concatenate(list(bucket.blocks()))
-        if winners is None:  # all that a grid could tell apart is taken above
+        if winners is None:  # The levels above have taken all that a grid can tell apart.
             stride = max(bucket.count / MAX_NODE_POINTS, 1)
             winners = (np.arange(min(bucket.count, MAX_NODE_POINTS)) * stride).astype(np.int64)
 
@@ -114,7 +115,7 @@ class Octree(NamedTuple):
         return np.concatenate(own)
 
     def _sample(self, bucket: Bucket, key: NodeKey) -> np.ndarray | None:
-        """The sorted rows of an even sample, or None where the points are duplicates."""
+        """Returns the sorted rows of an even sample, or None if the points are duplicates."""
         cell_side = self.side / 2 ** key[0] / GRID
         if cell_side < np.abs(self.scales).min() / 2 or key[0] >= _SPREADING_LEVEL:
             return None
@@ -137,7 +138,7 @@ class Octree(NamedTuple):
         return None if is_pile else np.sort(rows)
 
     def _cells(self, block: np.ndarray, key: NodeKey, grid: int) -> np.ndarray:
-        """Each point's cell among `grid`³ in the node."""
+        """Returns each point's cell among `grid`³ in the node."""
         per_unit = grid * 2 ** key[0] / self.side
         cells = np.zeros(len(block), np.intp)
         for axis, steps in enumerate(block[:, :12].view("<i4").T):
@@ -149,7 +150,7 @@ class Octree(NamedTuple):
 
 
 def _hashes(block: np.ndarray, salts: np.ndarray) -> np.ndarray:
-    """A random number for each position, whose high bits are the best."""
+    """Returns a random number for each position. Its high bits are the best mixed."""
     mixed = np.zeros(len(block), np.uint64)
     for steps, salt in zip(block[:, :12].view("<u4").T, salts, strict=True):
         mixed ^= steps

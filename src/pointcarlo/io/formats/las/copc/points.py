@@ -1,18 +1,19 @@
-"""A file's points in one of COPC's point formats, 6 to 8."""
+"""Converts a file's points to one of COPC's point formats, 6 to 8."""
 
 import laspy
 import numpy as np
 
 from pointcarlo.io.errors import FormatError
-from pointcarlo.io.formats.las.copying import Points, as_bytes, own_points
+from pointcarlo.io.formats.las.copying import PointStream, as_bytes, own_points
 from pointcarlo.io.formats.las.header import TIME_OFFSET_BIT, WAVEFORM_FORMATS
 from pointcarlo.io.formats.las.source import LasSource
 from pointcarlo.io.limits import check_count
 
 _DEGREES_PER_STEP = 0.006
+_UNCLASSIFIED, _OVERLAP = 1, 12
 
 
-def copc_points(source: LasSource) -> Points:
+def copc_points(source: LasSource) -> PointStream:
     number, header = source.point_format.id, source.layout.header
     check_count(source.layout.point_count)
     if number in WAVEFORM_FORMATS:
@@ -26,7 +27,7 @@ def copc_points(source: LasSource) -> Points:
     if taken := sorted(source.extra_fields.keys() & set(new.dimension_names)):
         raise FormatError(f"COPC has its own field named {taken[0]!r}; write .laz")
     blocks = (_converted(block, old, new) for block in points.blocks)
-    return Points(blocks, new.id, points.size - old.size + new.size)
+    return PointStream(blocks, new.id, points.size - old.size + new.size)
 
 
 def _converted(block: np.ndarray, old: laspy.PointFormat, new: laspy.PointFormat) -> np.ndarray:
@@ -37,4 +38,7 @@ def _converted(block: np.ndarray, old: laspy.PointFormat, new: laspy.PointFormat
             after["scan_angle"] = np.rint(before[name] / _DEGREES_PER_STEP).astype(np.int16)
         else:
             after[name] = np.asarray(before[name])
+    # From format 6 on, class 12 is reserved and a flag marks the overlap.
+    after["overlap"] = is_overlap = np.asarray(before["classification"]) == _OVERLAP
+    after.array["classification"][is_overlap] = _UNCLASSIFIED
     return np.hstack([as_bytes(after.array), block[:, old.size :]])

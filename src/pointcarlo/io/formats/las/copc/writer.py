@@ -1,4 +1,4 @@
-"""A copy of a LAS file as COPC."""
+"""Writes a copy of a LAS file as COPC."""
 
 import zlib
 from collections.abc import Iterator
@@ -21,19 +21,19 @@ from pointcarlo.io.formats.las.copc.index import (
     read_index,
 )
 from pointcarlo.io.formats.las.copc.octree import GRID, ROOT, Bucket, Node, Octree
-from pointcarlo.io.formats.las.copying import Points, compressing, copy_record, verify
+from pointcarlo.io.formats.las.copying import PointStream, compressing, copy_record, verify
 from pointcarlo.io.formats.las.crs import KEY_RECORDS, TEXT_RECORDS, WKT, read_crs, record_text
 from pointcarlo.io.formats.las.header import COMPRESSED_BIT, HEADER_SIZES, WKT_BIT, RawHeader
 from pointcarlo.io.formats.las.layout import Key, new_record
 from pointcarlo.io.formats.las.source import LasSource
 
 _BATCH_BYTES = 1 << 25
-# Of the global encoding: the kind of GPS time, and synthetic return numbers.
+# These bits of the global encoding give the kind of GPS time, and mark synthetic return numbers.
 _KEPT_BITS = 0b1001
 
 
-def write_copc(source: LasSource, path: Path, points: Points) -> list[str]:
-    """`points` are in point format 6, 7 or 8."""
+def write_copc(source: LasSource, path: Path, points: PointStream) -> list[str]:
+    """Writes `points`, which are in point format 6, 7 or 8, and returns notes."""
     totals = _Totals(source, points.point_format)
     blocks = map(totals.add, points.blocks)
     if index := read_index(source):
@@ -54,7 +54,7 @@ def write_copc(source: LasSource, path: Path, points: Points) -> list[str]:
 
 
 class _Totals:
-    """What the header and the index say of all points."""
+    """Collects the bounds, times and return counts that the header and the index state."""
 
     def __init__(self, source: LasSource, point_format: int) -> None:
         self._source, self._shape = source, laspy.PointFormat(point_format)
@@ -93,7 +93,7 @@ def _regrouped(blocks: Iterator[np.ndarray], counts: Counts) -> Iterator[Node]:
 def _write(
     source: LasSource,
     path: Path,
-    points: Points,
+    points: PointStream,
     info: Info,
     nodes: Iterator[Node],
     totals: _Totals,
@@ -128,7 +128,7 @@ def _write(
     return notes
 
 
-def _header(source: LasSource, points: Points) -> RawHeader:
+def _header(source: LasSource, points: PointStream) -> RawHeader:
     old = source.layout.header
     header = RawHeader(old.data[: HEADER_SIZES[0]].ljust(HEADER_SIZES[4], b"\0"))
     encoding = old["global_encoding"] if old["minor_version"] >= 2 else 0
@@ -141,7 +141,10 @@ def _header(source: LasSource, points: Points) -> RawHeader:
 
 
 def _crs_record(source: LasSource, notes: list[str]) -> tuple[list[bytes], tuple[Key, ...]]:
-    """COPC has only WKT: a new record where the source's says less, and those that it replaces."""
+    """Returns a new WKT record if one is needed, and the keys of the records to drop.
+
+    COPC allows only WKT, and the source may give all or part of its CRS in another way.
+    """
     crs = read_crs(source, [])
     horizontal = Parts.of(crs).horizontal
     has_keys = bool(source.payloads(KEY_RECORDS[0]))
@@ -155,7 +158,7 @@ def _crs_record(source: LasSource, notes: list[str]) -> tuple[list[bytes], tuple
 
 
 def _compress(nodes: Iterator[Node], compressor: Any) -> tuple[Counts, int]:
-    """One chunk for each node that has points. Also returns a checksum of those."""
+    """Writes a chunk for each node that has points. Returns their counts and a checksum."""
     counts: Counts = {}
     batch, checksum, is_first = [], 0, True
     for key, block in nodes:
@@ -165,7 +168,7 @@ def _compress(nodes: Iterator[Node], compressor: Any) -> tuple[Counts, int]:
         data = block.ravel().data
         checksum = zlib.crc32(data, checksum)
         if isinstance(compressor, lazrs.LasZipCompressor):
-            if not is_first:  # the last chunk is finished by `done`
+            if not is_first:  # `done` finishes the last chunk.
                 compressor.finish_current_chunk()
             compressor.compress_many(data)
             is_first = False
