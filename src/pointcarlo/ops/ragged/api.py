@@ -31,16 +31,22 @@ def reduce_subarrays(values: Array, row_splits: Array, reduce: str = "sum") -> T
         [M, ...] in the type of `values`. An empty row gives 0.
     """
     check_reduction(reduce)
+    if reduce in ("max", "min"):
+        return extremes_of_subarrays(values, row_splits, reduce == "max")[0]
     types = check.FLOATS if reduce == "mean" else check.INDICES + check.FLOATS
     flat, splits, trailing = _flattened(values, row_splits, types)
-    if reduce in ("max", "min"):
-        out = _run(_Extreme, _registered_extreme, flat, splits, reduce == "max")[0]
-    else:
-        dtype = summing_type(flat.dtype) if reduce == "mean" else flat.dtype
-        out = _run(_Sum, _registered_sum, flat, splits, dtype)
+    dtype = summing_type(flat.dtype) if reduce == "mean" else flat.dtype
+    out = _run(_Sum, _registered_sum, flat, splits, dtype)
     if reduce == "mean":
         out = row_means(out, splits, flat.dtype)
     return out.view(out.shape[0], *trailing)
+
+
+def extremes_of_subarrays(values: Array, row_splits: Array, largest: bool) -> tuple[Tensor, Tensor]:
+    """Each row's extremes, and the first item that holds each. An empty row gives 0 and E."""
+    flat, splits, trailing = _flattened(values, row_splits, check.INDICES + check.FLOATS)
+    best, items = _run(_Extreme, _registered_extreme, flat, splits, largest)
+    return best.view(best.shape[0], *trailing), items.view(best.shape[0], *trailing)
 
 
 def reduce_subarrays_sum(values: Array, row_splits: Array) -> Tensor:
