@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from pointcarlo import upgrade  # noqa: F401 (lets older pickles find what has moved)
 
 if TYPE_CHECKING:
-    from pointcarlo import data, io, mccnn, models, nn, ops, pyg
+    from pointcarlo import data, dropin, io, mccnn, models, nn, ops, pyg
     from pointcarlo.hierarchy import Hierarchy
     from pointcarlo.model_file import Model, load
     from pointcarlo.pipeline.evaluate import evaluate
@@ -34,6 +34,7 @@ __all__ = [
     "RegressionScores",
     "Scores",
     "data",
+    "dropin",
     "evaluate",
     "io",
     "load",

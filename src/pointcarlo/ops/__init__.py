@@ -3,6 +3,7 @@
 from pointcarlo.ops.aggregation.api import aggregate
 from pointcarlo.ops.attention.api import attend
 from pointcarlo.ops.boxes.api import bounding_boxes
+from pointcarlo.ops.chamfer import chamfer_distance
 from pointcarlo.ops.cross_product import cross
 from pointcarlo.ops.density.api import neighbor_density, pair_weights
 from pointcarlo.ops.farthest.api import farthest_sample
@@ -27,6 +28,7 @@ __all__ = [
     "aggregate",
     "attend",
     "bounding_boxes",
+    "chamfer_distance",
     "cross",
     "farthest_sample",
     "grid_pool",
