@@ -113,3 +113,10 @@ def test_bad_arguments():
     points = torch.rand(9, 3)
     with pytest.raises(ValueError, match="a cloud in itself, but has 4 queries and 9 sources"):
         pc.nn.NeighborAttention(4)(torch.ones(9, 4), pc.ops.knn_search(points, 3, points[:4]))
+
+
+def test_another_cloud_of_the_same_size_is_refused(real_device):
+    points, layer = torch.rand(9, 3, device=real_device), pc.nn.NeighborAttention(4).to(real_device)
+    assert layer(points.new_ones(9, 4), pc.ops.knn_search(points, 3, points.clone())).shape[0] == 9
+    with pytest.raises(ValueError, match="its queries are other points than its sources"):
+        layer(points.new_ones(9, 4), pc.ops.knn_search(points, 3, points + 1))

@@ -49,11 +49,7 @@ class NeighborAttention(nn.Module):
     def forward(self, features: Tensor, neighbors: Neighbors) -> Tensor:
         """[points, channels] to the same. A point with no neighbours gives 0."""
         features = checked_features(features, neighbors, self.channels, self.position)
-        if len(neighbors.query) != len(neighbors.source):
-            raise ValueError(
-                f"neighbors must come from a search of a cloud in itself, but has "
-                f"{len(neighbors.query)} queries and {len(neighbors.source)} sources"
-            )
+        _check_one_cloud(neighbors)
         dtype, device = features.dtype, features.device.type
         if not torch.is_autocast_enabled(device):
             features = features.to(self.position.dtype)
@@ -69,3 +65,18 @@ class NeighborAttention(nn.Module):
 
     def extra_repr(self) -> str:
         return f"{self.channels}, heads={self.heads}"
+
+
+def _check_one_cloud(neighbors: Neighbors) -> None:
+    sources, queries = neighbors.source.points, neighbors.query.points
+    if queries is sources:
+        return
+    problem = "neighbors must come from a search of a cloud in itself, but"
+    if len(queries) != len(sources):
+        raise ValueError(f"{problem} has {len(queries)} queries and {len(sources)} sources")
+    problem += " its queries are other points than its sources"
+    same = (queries == sources).all()
+    if torch.compiler.is_compiling() or (same.is_cuda and torch.cuda.is_current_stream_capturing()):
+        torch._assert_async(same, problem)  # a graph cannot wait for the answer
+    elif not same:
+        raise ValueError(problem)
