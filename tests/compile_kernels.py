@@ -108,6 +108,8 @@ def tour(coordinates, features):
     pc.ops.knn_search(clouds, 3)
     wide = torch.rand(50, 5, dtype=coordinates)
     pyg.knn(wide, wide, 3)
+    for rows in (wide, wide[:, :3]):
+        pyg.radius(rows, rows, 0.1, max_num_neighbors=3)
     pyg.fps(wide)
     near = pc.ops.radius_search(clouds, 0.3)
     pc.ops.transpose_neighbors(pc.ops.radius_search(clouds, 0.3, clouds.points.detach()))
