@@ -19,7 +19,8 @@ Sets = Mapping[int, Iterable[int]]
 LABEL_FIELDS = ("classification", "label")
 # What `predict` gives a point that it did not label, and what many data sets do.
 UNLABELLED = -1
-GROUND, VEGETATION, BUILDING = 2, 5, 6
+UNCLASSIFIED, GROUND, VEGETATION, BUILDING, LOW_NOISE = 1, 2, 5, 6, 7
+WATER, WIRE, TOWER, BRIDGE, HIGH_NOISE = 9, 14, 15, 17, 18
 _MAX_CODES_IN_RANGE = 65_536
 
 STANDARD_NAMES = {
