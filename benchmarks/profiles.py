@@ -19,10 +19,10 @@ import pointcarlo as pc
 from benchmarks import inputs, networks
 from benchmarks.measure import seconds, wait
 from pointcarlo.catalogue.entry import Entry
-from pointcarlo.progress import silent
 from pointcarlo.tasks import task_named
-from pointcarlo.tasks.base import Plan
-from pointcarlo.training.job import default_workers
+from pointcarlo.training.data import DataRequest, loss_for
+from pointcarlo.training.defaults import with_defaults
+from pointcarlo.training.job import default_workers, prepare
 from pointcarlo.training.simulate import simulate_scan
 from pointcarlo.training.step import graphed_if_able, make_optimizer, train_step
 from pointcarlo.training.world import World
@@ -63,11 +63,11 @@ def training(device: torch.device) -> Figures:
     with tempfile.TemporaryDirectory() as folder:
         pc.io.write(file := Path(folder, "scan.laz"), scan)
         task, given = task_named("segment"), {"spacing": 0.4, "inputs": [], "batch_points": budget}
-        options = task.with_defaults(given, device)
-        data = task.prepare(Plan([Entry(file)], [], options, None, False, silent))
+        options = with_defaults(task, given, device)
+        data = prepare(task, DataRequest([Entry(file)], [], options))
     loader = iter(data.batches(itertools.count(), device, workers))
     network = graphed_if_able(data.config.build_network().to(device), device)
-    optimizer, loss_of = make_optimizer(network), task.loss(data, device)
+    optimizer, loss_of = make_optimizer(network), loss_for(data, device)
 
     def step(batch: Any) -> None:
         train_step(network, optimizer, batch, loss_of, device=device)

@@ -35,6 +35,8 @@ class Block(nn.Module):
 class AttentionUNet(nn.Module):
     """`train` passes `spacings` and `width`. `--argument heads=8` sets the number of heads."""
 
+    offsets_only = True
+
     def __init__(self, in_channels, num_classes, *, spacings, width=32, heads=4):
         super().__init__()
         self.spacings = spacings

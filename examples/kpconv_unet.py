@@ -32,6 +32,7 @@ class Convolution(nn.Module):
 class KPConvUNet(nn.Module):
     """`train` passes `spacings` and `width`. `--argument depth=2` gives each level two blocks."""
 
+    offsets_only = True
     cuda_graphs = True  # it does the same for every batch, so training may replay it
 
     def __init__(self, in_channels, num_classes, *, spacings, width=32, depth=1):

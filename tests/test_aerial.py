@@ -1,7 +1,5 @@
 """The shipped model, on shapes whose labels are beyond doubt."""
 
-import logging
-
 import numpy as np
 import pytest
 from pyproj import CRS
@@ -73,16 +71,6 @@ def test_its_sets_mean_nothing_in_a_users_files(tmp_path):
     scan.fields["classification"][scan.fields["classification"] == 5] = 100
     scores = pc.evaluate(village.write(tmp_path / "a.laz", scan), model=AERIAL)
     assert (scores.either, scores.iou[100]) == ((), 0)
-
-
-def test_outputs_of_the_first_aerial_are_skipped_until_they_are_overwritten(tmp_path, caplog):
-    caplog.set_level(logging.INFO, "pointcarlo")
-    file, out = village.write(tmp_path / "a.laz", village.scan(side=20)), tmp_path / "out"
-    pc.predict_files([file], out=out, model="aerial-1")
-    assert pc.predict_files([file], out=out)[0].skipped
-    assert "now named aerial-1, labelled it; --overwrite redoes it" in caplog.text
-    redone = [pc.predict_files([file], out=out, overwrite=True)[0].skipped for _ in range(2)]
-    assert redone == [False, True]
 
 
 @pytest.mark.parametrize("count", [1, 2, 30])

@@ -22,7 +22,7 @@ def follow_the_page():
     script = "".join(re.findall(r"```sh\n(.*?)```", PAGE, re.S))
     for part in re.split(r"^(pointcarlo .*)", script, flags=re.M):
         if part.startswith("pointcarlo"):
-            with pytest.raises(SystemExit, match="0"):
+            with pytest.raises(SystemExit, match=r"^0$"):
                 main(shlex.split(part)[1:])
         else:
             subprocess.run(["sh", "-ec", part], check=True)

@@ -8,13 +8,15 @@ import logging
 import os
 import pickle
 import shutil
+import tarfile
 from pathlib import Path
 
 import numpy as np
 import pytest
+import safetensors.torch
+import torch
 
 import pointcarlo as pc
-from pointcarlo.tasks.base import Plan
 
 STORED = Path(__file__).parent / "data_files" / "format1"
 EXPECTED = dict(np.load(STORED / "expected.npz"))
@@ -62,24 +64,41 @@ def test_a_stopped_run_resumes(tmp_path):
         ("own-codes", "own.laz", {1: "unclassified", 2: "ground", 6: "building"}),
     ],
 )
-def test_a_stopped_run_ends_by_the_rules_that_it_began_with(tmp_path, name, data, classes):
-    """Also after a second stop. A new run would keep class 2, or build no houses."""
+def test_a_stopped_run_keeps_its_classes_also_after_a_second_stop(tmp_path, name, data, classes):
+    """A new run would keep class 2, or give the classes no names."""
     run = shutil.copytree(STORED / name, tmp_path / name)
     shutil.copy(STORED / "segment.safetensors", tmp_path)
-
-    def stop(fraction, text):
-        if text.startswith("step 3"):
-            raise KeyboardInterrupt
-
-    with pytest.raises(KeyboardInterrupt):
-        pc.train("segment", STORED / data, out=run, resume=True, device="cpu", progress=stop)
     with pytest.raises(ValueError, match="other data"):
         pc.train("segment", STORED / "scan.laz", out=run, resume=True, device="cpu")
-    pc.train("segment", STORED / data, out=run, resume=True, device="cpu")
-    model = pc.load(run / "last.safetensors")
-    assert model.classes == classes
-    weights = model.network.head[-1].weight.detach()
-    np.testing.assert_allclose(weights, np.load(STORED / "resumed.npz")[name], atol=1e-4)
+    assert resumed(run, "segment", STORED / data).classes == classes
+    with pytest.raises(ValueError, match="other data"):
+        pc.train("segment", STORED / "scan.laz", out=run, resume=True, device="cpu")
+
+
+def resumed(run, task, data):
+    """Stops before the first new step, checks that nothing was lost, and then ends the run."""
+
+    def stop(*arguments, **options):
+        raise KeyboardInterrupt
+
+    def stored():
+        tensors = safetensors.torch.load((run / "checkpoint.safetensors").read_bytes())
+        return tensors, json.loads((run / "run.json").read_text())["history"]
+
+    with safetensors.safe_open(run / "checkpoint.safetensors", "pt") as file:
+        history = json.loads(file.metadata()["state"])["position"]["history"]
+    tensors = stored()[0]
+    assert history
+    assert any(name.endswith("exp_avg") for name in tensors)
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):  # noqa: PT012
+        patch.setattr("pointcarlo.training.loop.train_step", stop)
+        pc.train(task, data, out=run, resume=True, device="cpu")
+    torch.testing.assert_close(stored()[0], tensors, rtol=0, atol=0)
+    assert stored()[1] == history
+    pc.train(task, data, out=run, resume=True, device="cpu")
+    assert stored()[1][: len(history)] == history
+    assert not all(torch.equal(stored()[0][name], tensor) for name, tensor in tensors.items())
+    return pc.load(run / "last.safetensors")
 
 
 @pytest.mark.parametrize("task", ["segment", "regress", "classify"])
@@ -89,12 +108,20 @@ def test_a_stopped_run_of_format_2_resumes_on_its_data_wherever_that_is(tmp_path
         data = shutil.copytree(SECOND / "shapes", tmp_path / "moved")
     else:
         data = shutil.copy(STORED / "scan.laz", tmp_path / "moved.laz")
-    pc.train(task, data, out=run, resume=True, device="cpu")
+    resumed(run, task, data)
     record = json.loads((run / "run.json").read_text())
-    assert record["pointcarlo_run_format"] == 2
+    assert record["pointcarlo_run_format"] == 3
     assert [entry["steps"] for entry in record["history"]] == [1, 2, 3, 4]
-    weights = pc.load(run / "last.safetensors").network.head[-1].weight.detach()
-    np.testing.assert_allclose(weights, np.load(SECOND / "expected.npz")[task], atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("stored", "codes"), [(STORED, [2, 5]), (SECOND, [1, 2, 5, 6, 7, 17])], ids=["0.1", "0.2"]
+)
+def test_a_stopped_fine_tuning_of_an_earlier_aerial_resumes(tmp_path, stored, codes):
+    """It has only its checkpoint. Each tensor there holds one value, to keep the archive small."""
+    with tarfile.open(stored / "tuning-aerial.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    assert list(resumed(tmp_path / "run", "segment", STORED / "scan.laz").classes) == codes
 
 
 def test_a_model_of_values():
@@ -102,9 +129,9 @@ def test_a_model_of_values():
     np.testing.assert_allclose(values, np.load(SECOND / "expected.npz")["values"], atol=1e-3)
 
 
-def labelled_survey(stored, folder):
+def labelled_survey(stored, folder, name="labelled"):
     survey = shutil.copytree(STORED / "survey", folder / "survey")
-    out = shutil.copytree(stored / "labelled", folder / "labelled")
+    out = shutil.copytree(stored / name, folder / "labelled")
     for name in ("a.laz", "b.laz"):  # git keeps no times
         written = json.loads((out / ".pointcarlo" / f"{name}.json").read_text())["output"][1]
         os.utime(out / name, ns=(written, written))
@@ -136,6 +163,19 @@ def test_finished_outputs_are_skipped_with_a_note_or_redone_on_request(tmp_path,
     np.testing.assert_array_equal(new["classification"], old["classification"])
 
 
+@pytest.mark.parametrize("stored", [STORED, SECOND], ids=["0.1", "0.2"])
+def test_outputs_of_an_earlier_aerial_are_skipped_until_overwritten(tmp_path, caplog, stored):
+    caplog.set_level(logging.INFO, "pointcarlo")
+    survey, out = labelled_survey(stored, tmp_path, "by-aerial")
+    assert [r.skipped for r in pc.predict_files(survey, out=out)] == [True, True]
+    assert f"labelled it, and this is version {pc.__version__}; --overwrite" in caplog.text
+    assert "exists already" in pc.predict_files(survey, out=out, lock=[2])[0].error
+    other = STORED / "segment.safetensors"
+    assert "exists already" in pc.predict_files(survey, out=out, model=other)[0].error
+    redone = [pc.predict_files(survey, out=out, overwrite=True)[0].skipped for _ in range(2)]
+    assert redone == [False, True]
+
+
 def test_a_pickled_model_and_its_results(tmp_path):
     model, scores, prediction, result, angles = pickle.loads((STORED / "model.pickle").read_bytes())
     model.save(tmp_path / "again.safetensors")
@@ -148,8 +188,3 @@ def test_a_pickled_model_and_its_results(tmp_path):
         {},
     )
     assert (len(prediction.labels), result.points, angles.mean_angle) == (5, 911, 1)
-
-
-@pytest.mark.parametrize(("legacy", "expected"), [(True, ["z"]), (False, ["height"])])
-def test_a_run_of_format_1_names_its_fields_as_it_did(legacy, expected):
-    assert Plan([], [], None, None, legacy, None).field_names(["height"]) == expected

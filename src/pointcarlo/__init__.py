@@ -10,17 +10,16 @@ if TYPE_CHECKING:
     from pointcarlo.hierarchy import Hierarchy
     from pointcarlo.model_file import Model, load
     from pointcarlo.pipeline.evaluate import evaluate
-    from pointcarlo.pipeline.loop import FileResult
     from pointcarlo.pipeline.predict import predict, predict_files
+    from pointcarlo.pipeline.results import FileResult, Prediction
     from pointcarlo.structures import Clouds, Grid, Neighbors
     from pointcarlo.tasks.normals import NormalScores
     from pointcarlo.tasks.parts import PartScores
-    from pointcarlo.tasks.prediction import Prediction
     from pointcarlo.tasks.regress import RegressionScores
     from pointcarlo.tasks.scores import Scores
     from pointcarlo.training.train import train
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "Clouds",
     "FileResult",
@@ -56,10 +55,10 @@ _HOMES = {
     "Hierarchy": "hierarchy",
     "Model": "model_file",
     "load": "model_file",
-    "FileResult": "pipeline.loop",
+    "FileResult": "pipeline.results",
     "NormalScores": "tasks.normals",
     "PartScores": "tasks.parts",
-    "Prediction": "tasks.prediction",
+    "Prediction": "pipeline.results",
     "RegressionScores": "tasks.regress",
     "Scores": "tasks.scores",
     "evaluate": "pipeline.evaluate",

@@ -11,11 +11,13 @@ from torch import Tensor
 from pointcarlo.catalogue.source import Paths
 from pointcarlo.catalogue.splits import entries_to_train_on
 from pointcarlo.models.batch import IGNORED
-from pointcarlo.progress import silent
+from pointcarlo.options import checked
 from pointcarlo.structures import Clouds
-from pointcarlo.tasks.base import Plan
-from pointcarlo.tasks.options import checked
 from pointcarlo.tasks.segment import TASK, membership
+from pointcarlo.training.data import DataRequest
+from pointcarlo.training.defaults import with_defaults
+from pointcarlo.training.options import OPTIONS
+from pointcarlo.training.scenes import prepare_scenes
 
 __all__ = ["SceneCrops"]
 
@@ -77,9 +79,9 @@ class SceneCrops(torch.utils.data.Dataset[Crops]):
     ) -> None:
         given = {name: value for name, value in locals().items() if name not in ("self", "data")}
         given["augment"] = None if augment is True else augment or "none"
-        options = TASK.with_defaults(checked(given), torch.device("cpu"))
-        plan = Plan(entries_to_train_on(data, None)[0], [], options, None, False, silent)
-        prepared = TASK.prepare(replace(plan, validates=False))
+        options = with_defaults(TASK, checked(OPTIONS, given), torch.device("cpu"))
+        request = DataRequest(entries_to_train_on(data, None)[0], [], options, validates=False)
+        prepared = prepare_scenes(TASK, request)
         self._batches, config = prepared.crops(), prepared.config
         self._length = math.ceil(sum(map(len, prepared.training)) / batch_points)
         self._members = membership(config) if config.relabelling.either else None

@@ -7,17 +7,20 @@ from typing import Any
 from torch import Tensor
 
 from pointcarlo import checks as check
+from pointcarlo import upgrade
 from pointcarlo.interop import Array, outside_graphs
 from pointcarlo.ops.grid.api import sort_points
 from pointcarlo.ops.grid.keys import KeyLayout, SortedPoints
 from pointcarlo.ops.grid.scale import LengthScale
 from pointcarlo.ops.poisson.api import sample_sorted
 from pointcarlo.ops.search.api import search_sorted
+from pointcarlo.public import public
 from pointcarlo.structures import Clouds, Neighbors, as_clouds
 
 __all__ = ["Hierarchy"]
 
 
+@public()
 class Hierarchy:
     """Poisson-disk levels: `levels[0]` is `clouds`, and level i + 1 is sampled from level i.
 
@@ -57,10 +60,10 @@ class Hierarchy:
             self._levels.append(finer._with(points, batch))
             self._indices.append(kept)
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        if "_ruler" in state:  # its name in version 0.1
-            state["_scale"] = state.pop("_ruler")
-        vars(self).update(state)
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_layouts": {}, "_sorted": {}}
+
+    __setstate__ = upgrade.restore
 
     def __len__(self) -> int:
         return len(self._levels)

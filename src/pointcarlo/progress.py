@@ -14,7 +14,7 @@ def silent(fraction: float, text: str) -> None:
 
 
 def share_of(progress: Progress, number: int, count: int) -> Progress:
-    """The progress of item `number`, from 0, of `count`."""
+    """Scales the progress of one of `count` items, which are numbered from 0."""
     return lambda fraction, text: progress((number + fraction) / count, text)
 
 

@@ -8,23 +8,35 @@ import hashlib
 import json
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Any
 
+from pointcarlo import upgrade
 from pointcarlo.io.atomic import replacing
 
 _FOLDER = ".pointcarlo"
 
 
-@dataclass(frozen=True)
-class Record:
-    job: str
-    """A digest of the model, the options and the input."""
+@dataclass(frozen=True, kw_only=True)
+class CompletionRecord:
+    """What was done to make one output.
+
+    Attributes:
+        work: All that decides the output: the `model`, the `options` and the `input`.
+        context: A digest of the files around the input.
+        output: The output's size and time.
+        version: The version of pointcarlo that made the output.
+    """
+
+    work: dict[str, Any]
     context: str
-    """A digest of the files around the input."""
     output: list[int]
     points: int
     labelled: int
-    version: str = "0.1.0"
-    """Of the pointcarlo that made the output. The first one did not name itself."""
+    version: str
+
+    def counts(self) -> dict[str, Any]:
+        """Returns what a `FileResult` tells of the points."""
+        return {"points": self.points, "labelled": self.labelled}
 
 
 def stamp(file: Path) -> list[int]:
@@ -36,17 +48,21 @@ def digest(*facts: object) -> str:
     return hashlib.sha256(json.dumps(facts).encode()).hexdigest()
 
 
-def write_record(output: Path, record: Record) -> None:
+def write_record(output: Path, record: CompletionRecord) -> None:
     with replacing(_place(output)) as temporary:
         temporary.write_text(json.dumps(asdict(record)))
 
 
-def read_record(output: Path) -> Record | None:
-    """None unless `output` is still the file that a run wrote."""
+def read_record(output: Path, planned: dict[str, Any] | None = None) -> CompletionRecord | None:
+    """Returns None unless `output` is still the file that a run wrote.
+
+    `planned` is the work that is about to be done, which an older record is checked against.
+    """
     try:
-        stored = json.loads(_place(output).read_text())
+        stored = upgrade.record(json.loads(_place(output).read_text()), planned)
         # A later version may add to a record.
-        record = Record(**{key: stored[key] for key in stored if key in Record.__annotations__})
+        known = stored.keys() & CompletionRecord.__annotations__
+        record = CompletionRecord(**{key: stored[key] for key in known})
         return record if record.output == stamp(output) else None
     except (OSError, ValueError, TypeError):
         return None

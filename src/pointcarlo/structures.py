@@ -11,8 +11,9 @@ import torch
 from torch import Tensor
 
 from pointcarlo import checks as check
-from pointcarlo import upgrade  # noqa: F401
+from pointcarlo import upgrade
 from pointcarlo.interop import Array, as_tensor, outside_graphs
+from pointcarlo.public import public
 
 __all__ = ["Clouds", "Grid", "Neighbors"]
 
@@ -22,6 +23,7 @@ _FAR_OUTSIDE = 2.0  # radii
 _PAIRS_AT_ONCE = 2**22
 
 
+@public()
 class Clouds:
     """A batch of point clouds: all the points in one tensor, and the cloud of each.
 
@@ -185,6 +187,7 @@ def _fold_extremes(points: Tensor, fold: int = 64) -> Tensor:
     return torch.cat([wide.amin(0).view(-1, 3), wide.amax(0).view(-1, 3), points[whole:]])
 
 
+@public()
 @dataclass(frozen=True, eq=False)
 class Grid:
     """Points sorted into a sparse uniform grid, as `ops.grid_sort` returns them.
@@ -215,6 +218,7 @@ class RadiusPer:
     SOURCE = 2
 
 
+@public()
 class Neighbors:
     """For each query point, the source points near it: what a search returns and a layer takes.
 
@@ -381,6 +385,11 @@ class Neighbors:
         self._source_order, self._query_order = source_order, query_order
         # Pair weights and the transposed list, computed once for all the layers that share these.
         self._derived: dict[Hashable, Any] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_derived": {}}
+
+    __setstate__ = upgrade.restore
 
     @property
     def row_splits(self) -> Tensor:

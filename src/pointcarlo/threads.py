@@ -19,7 +19,7 @@ def usable_cores() -> int:
 
 
 def ahead(items: Iterable[Item], count: int) -> Iterator[Item]:
-    """The same items, each once `count` further ones have been drawn."""
+    """Yields each item once `count` further ones have been drawn."""
     waiting: deque[Item] = deque()
     for item in items:
         waiting.append(item)
@@ -32,7 +32,7 @@ def ahead(items: Iterable[Item], count: int) -> Iterator[Item]:
 def map_ahead(
     function: Callable[[Item], Result], items: Iterable[Item], threads: int | None = None
 ) -> Iterator[Result]:
-    """Results in order. Unlike `Executor.map`, it is never more than `threads` items ahead.
+    """Yields results in order. Unlike `Executor.map`, it is at most `threads` items ahead.
 
     With 0, the caller's thread does the work, which suits items that take a millisecond.
     """
@@ -64,7 +64,7 @@ class Frontier:
         self.advance(self._reached)
 
     def wait_for(self, place: float) -> None:
-        """Raises CancelledError if the leader ends short of it."""
+        """Raises CancelledError if the other thread ends before it gets there."""
         with self._moved:
             self._moved.wait_for(lambda: self._reached >= place or self._has_ended)
         if self._reached < place:

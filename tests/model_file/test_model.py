@@ -42,7 +42,7 @@ def test_a_saved_model_predicts_the_same(saved):
 def test_the_metadata_describes_the_model(saved):
     metadata = metadata_of(saved)
     description = json.loads(metadata["description"])
-    assert metadata["pointcarlo_format"] == "1"
+    assert metadata["pointcarlo_format"] == "2"
     assert description["network"] == "UNet"
     assert description["setup"]["units"] == "metre"
     assert description["codes"] == [2, 5, 64]
@@ -82,7 +82,7 @@ def test_a_damaged_file_is_refused(saved, damage):
 
 
 @pytest.mark.parametrize(
-    ("version", "cause"), [("2", "format 2.*upgrade"), ("", "not a pointcarlo model")]
+    ("version", "cause"), [("3", "format 3.*upgrade"), ("", "not a pointcarlo model")]
 )
 def test_a_newer_or_foreign_file_is_refused(tmp_path, version, cause):
     path = tmp_path / "other.safetensors"
@@ -117,8 +117,9 @@ def test_a_converted_or_compiled_network_is_saved_and_applied(saved, convert):
         assert np.mean(pc.predict(village.scan(), model=each).labels == expected) > 0.999
 
 
-def test_the_first_aerial_is_built_in_unless_the_user_has_that_name(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    assert list(pc.load("aerial-1").classes) == [1, 2, 5, 6]
-    village.model().save("aerial-1")
-    assert 64 in pc.load("aerial-1").classes
+def test_the_shipped_model_is_the_same_by_name_by_path_and_as_a_copy(tmp_path):
+    named = pc.load("aerial")
+    named.save(tmp_path / "copy")
+    for path in (tmp_path / "copy", Path(pc.model_file.__file__).with_name("aerial.safetensors")):
+        assert pc.load(path)._config == named._config
+    assert (named._config.scenes.airborne, named._config.relabelling.either) == (True, ())

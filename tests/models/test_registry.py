@@ -11,7 +11,6 @@ import torch
 import pointcarlo as pc
 from pointcarlo.cli import main
 from pointcarlo.models import registry
-from pointcarlo.pipeline.frames import needs_local_coordinates
 from pointcarlo.training.step import make_optimizer
 from tests import figures, village
 
@@ -42,6 +41,8 @@ class Plain(nn.Module):
 
 @pc.models.register
 class Sampled(nn.Module):
+    offsets_only = True
+
     def __init__(self, in_channels, num_classes, *, spacings, width=4):
         super().__init__()
         self.inner = pc.models.UNet(in_channels, num_classes, spacings=spacings[:2], width=width)
@@ -66,9 +67,6 @@ class Quirky(nn.Module):
         x = self.first(features) @ self.turned.real
         if self.quirk == "keeps":
             self.seen = x
-        if self.quirk == "rounds":
-            rounded = clouds.points.float()
-            x = x + 1e-4 * (rounded - rounded[0]).sum(dim=1, keepdim=True).to(x)
         x = torch.cat([head(x) for head in self.heads], dim=1)
         if self.quirk == "pair" and self.training:
             return x, x
@@ -116,14 +114,22 @@ def test_any_module_trains_resumes_is_tuned_and_labels_in_a_new_process():
     np.testing.assert_array_equal(pc.io.read("b.laz").fields["classification"], labels)
 
 
-def test_only_a_network_that_reads_positions_gets_local_ones():
-    choices = {"Plain": None, "Sampled": None, "Quirky": {"quirk": "rounds"}}
+def test_a_network_gets_local_coordinates_unless_it_sees_only_offsets():
     models = [
-        pc.train("segment", "a.laz", out=name, **QUICK | {"network": name, "arguments": arguments})
-        for name, arguments in choices.items()
+        pc.train("segment", "a.laz", out=name, **QUICK | {"network": name})
+        for name in ("Plain", "Sampled")
     ]
-    found = [needs_local_coordinates(m.network, m._config, torch.device("cpu")) for m in models]
-    assert found == [True, False, True]
+    seen = []
+    for model in models:
+        hook = model.network.register_forward_pre_hook(
+            lambda _, given: seen.append(given[1].points)
+        )
+        pc.predict(pc.io.Scan(village.scan().points[:500] + 8e6), model=model)
+        hook.remove()
+    assert [(p.dtype, bool(p.abs().max() < 100)) for p in seen] == [
+        (torch.float32, True),
+        (torch.float64, False),
+    ]
     scan = village.scan()
     near, far = (
         pc.predict(pc.io.Scan(scan.points + shift), model=models[0]).confidence

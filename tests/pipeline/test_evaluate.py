@@ -1,17 +1,20 @@
+import json
+
 import numpy as np
 import pytest
 
 import pointcarlo as pc
-from pointcarlo.pipeline import runner
-from pointcarlo.tasks.scores import Tally
-from tests import village
+from pointcarlo.cli import main
+from pointcarlo.pipeline.steps import tiled_network
+from pointcarlo.tasks.scores import ConfusionMatrix
+from tests import figures, village
 
 
 def test_iou_is_pooled_over_files_with_different_classes():
-    tally = Tally()
-    tally.add(np.array([2, 2, 2, 6]), np.array([2, 2, 6, 6]))
-    tally.add(np.array([2, 64, 64]), np.array([2, 64, 2]))
-    scores = tally.scores(str)
+    matrix = ConfusionMatrix()
+    matrix.add(np.array([2, 2, 2, 6]), np.array([2, 2, 6, 6]))
+    matrix.add(np.array([2, 64, 64]), np.array([2, 64, 2]))
+    scores = matrix.scores(str)
     assert scores.confusion.tolist() == [[3, 1, 0], [0, 1, 0], [1, 0, 1]]
     assert scores.iou == {2: 3 / 5, 6: 1 / 2, 64: 1 / 2}
     assert scores.mean_iou == pytest.approx(1.6 / 3)
@@ -19,9 +22,9 @@ def test_iou_is_pooled_over_files_with_different_classes():
 
 
 def test_named_classes_are_scored_on_their_own_points_and_other_predictions_miss():
-    tally = Tally(only={2, 6})
-    tally.add(truth=np.array([2, 2, 6, 1, 1]), predicted=np.array([2, 1, 6, 6, 2]))
-    assert tally.scores(str).iou == {2: 1 / 2, 6: 1}
+    matrix = ConfusionMatrix(only={2, 6})
+    matrix.add(truth=np.array([2, 2, 6, 1, 1]), predicted=np.array([2, 1, 6, 6, 2]))
+    assert matrix.scores(str).iou == {2: 1 / 2, 6: 1}
 
 
 def test_files_are_scored_as_the_model_was_trained(tmp_path):
@@ -51,9 +54,9 @@ def test_files_are_scored_as_the_model_was_trained(tmp_path):
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.uint32, np.int32])
 def test_points_without_a_class_are_counted_apart_whatever_the_type_of_the_codes(dtype):
-    tally, codes = Tally(), np.array([2, 2, 255, 6], dtype)
-    tally.add(codes, codes, np.array([True, False, True, False]))
-    scores = tally.scores(str)
+    matrix, codes = ConfusionMatrix(), np.array([2, 2, 255, 6], dtype)
+    matrix.add(codes, codes, np.array([True, False, True, False]))
+    scores = matrix.scores(str)
     assert scores.left_out == {-1: 2}
     assert scores.counts == {2: 1, 255: 1}
 
@@ -61,8 +64,10 @@ def test_points_without_a_class_are_counted_apart_whatever_the_type_of_the_codes
 def test_a_file_of_several_blocks_gets_the_labels_of_predict(tmp_path, monkeypatch):
     scan = village.strip(12)
     scan.fields["classification"] = pc.predict(scan, model=village.model()).labels
-    monkeypatch.setattr(runner, "_TILE_POINTS", dict.fromkeys(["cpu", "cuda"], 0.9 * len(scan)))
-    monkeypatch.setattr(runner, "_LARGE_GPU_BYTES", np.inf)
+    monkeypatch.setattr(
+        tiled_network, "_TILE_POINTS", dict.fromkeys(["cpu", "cuda"], 0.9 * len(scan))
+    )
+    monkeypatch.setattr(tiled_network, "_LARGE_GPU_BYTES", np.inf)
     texts = []
     file = village.write(tmp_path / "a.npz", scan)
     scores = pc.evaluate(file, model=village.model(), progress=lambda _, text: texts.append(text))
@@ -97,3 +102,31 @@ def test_points_that_are_left_out_are_counted_by_class(tmp_path):
     scores = pc.evaluate(village.write(tmp_path / "a.ply", scan), model=village.model(), ignore=[5])
     assert scores.left_out == {-1: 5, 3: 20, 5: np.sum(codes == 5), 7: 30}
     assert sum(scores.left_out.values()) + scores.confusion.sum() == len(scan)
+
+
+@pytest.mark.parametrize("kind", ["scenes", "reference", "shapes"])
+def test_the_command_goes_on_past_a_bad_file_and_the_function_raises(tmp_path, capsys, kind):
+    data, options = tmp_path / "data", {"model": tmp_path / "model"}
+    if kind == "shapes":
+        figures.write_folder(data)
+        figures.model("classify").save(options["model"])
+        bad = data / "box/test/0-bad.ply"
+    else:
+        village.write(data / "b.laz")
+        village.model().save(options["model"])
+        bad, options = data / "a.laz", {"reference": data} if kind == "reference" else options
+    expected = pc.evaluate(data, **options).accuracy
+    bad.write_text("no points")
+    with pytest.raises(pc.io.FileError, match=bad.name):
+        pc.evaluate(data, **options)
+    for flags in (["--json"], []):
+        with pytest.raises(SystemExit, match=r"^1$"):
+            main(["evaluate", str(data), *(f"--{k}={v}" for k, v in options.items()), *flags])
+    printed = capsys.readouterr()
+    result = json.loads(printed.out.splitlines()[0])
+    assert (result["accuracy"], [each["input"] for each in result["failed"]]) == (
+        expected,
+        [str(bad)],
+    )
+    assert printed.out.splitlines()[1].startswith("class")
+    assert printed.err.splitlines()[-1].startswith(f"error: {bad}")

@@ -7,8 +7,8 @@ import pytest
 
 import pointcarlo as pc
 from pointcarlo.io.formats.las import chunks
-from pointcarlo.pipeline import network
 from pointcarlo.pipeline.paths import claimed
+from pointcarlo.pipeline.steps import tiled_network
 from pointcarlo.survey import groups
 from tests import village
 from tests.io.test_coders import running
@@ -86,13 +86,20 @@ def test_outputs_that_exist_or_that_another_run_is_writing_are_refused(parts):
 
 
 def test_a_group_that_fails_is_labelled_file_by_file(parts, monkeypatch):
-    expected, run = pc.predict(strip(), model=village.model()), network.TileNetwork._run
+    expected, run = pc.predict(strip(), model=village.model()), tiled_network.TiledNetwork.run_tile
 
     def in_little_memory(self, points, *others):
         if len(points) == len(strip()):
             raise MemoryError
         return run(self, points, *others)
 
-    monkeypatch.setattr(network.TileNetwork, "_run", in_little_memory)
+    monkeypatch.setattr(tiled_network.TiledNetwork, "run_tile", in_little_memory)
     assert not label(confidence="trust")
     np.testing.assert_allclose(joined(parts, "trust"), expected.confidence, atol=0.02)
+
+
+def test_they_are_scored_as_a_group_and_each_gets_its_own_scores(parts, tiles):  # noqa: F811
+    scores = pc.evaluate("in", model=village.model(), per_file=True, device="cpu")
+    assert tiles == [len(strip())]
+    sizes = {file.name: each.confusion.sum() for file, each in scores.files.items()}
+    assert sizes == {name: rows.sum() for name, rows in parts.items()}

@@ -14,7 +14,7 @@ import pytest
 import pointcarlo as pc
 from pointcarlo.io import chunks, fields
 from pointcarlo.io.formats.las import coders, source
-from pointcarlo.pipeline import network, runner
+from pointcarlo.pipeline.steps import tiled_network
 from tests import village
 from tests.io.test_coders import running
 from tests.pipeline.test_survey import field, files_limited_to, outputs, strip, write
@@ -31,7 +31,7 @@ def survey(tmp_path, monkeypatch):
     monkeypatch.setattr(coders, "_FEWEST_POINTS", 1)
     monkeypatch.setattr(chunks, "_SMALL_BYTES", 0)
     monkeypatch.setattr(source, "_CHUNK_POINTS", 1000)
-    monkeypatch.setattr(runner, "_TILE_POINTS", {"cpu": 1.4 * len(strip())})
+    monkeypatch.setattr(tiled_network, "_TILE_POINTS", {"cpu": 1.4 * len(strip())})
     yield
     assert not running()
 
@@ -41,7 +41,7 @@ def label(**options):
 
 
 def at_the_second_tile(monkeypatch, action):
-    run, calls = network.TileNetwork._run, []
+    run, calls = tiled_network.TiledNetwork.run_tile, []
 
     def running_a_tile(*arguments):
         calls.append(1)
@@ -49,7 +49,7 @@ def at_the_second_tile(monkeypatch, action):
             action()
         return run(*arguments)
 
-    monkeypatch.setattr(network.TileNetwork, "_run", running_a_tile)
+    monkeypatch.setattr(tiled_network.TiledNetwork, "run_tile", running_a_tile)
 
 
 def test_writing_begins_before_the_network_ends_and_uses_no_unfinished_row(monkeypatch):

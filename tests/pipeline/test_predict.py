@@ -167,10 +167,12 @@ def test_outputs_mirror_folders_and_never_collide(tmp_path):
     second.parent.mkdir(parents=True)
     first.touch()
     second.touch()
+    (other := tmp_path / "other" / "a.laz").parent.mkdir()
+    other.touch()
     out = tmp_path / "out"
     assert plan_outputs([first.parent], out) == {first: out / "a.laz", second: out / "deep/a.laz"}
     for inputs, destination, cause in [
-        ([first, second], out, "both"),
+        ([second.parent, other.parent], out, "both"),
         ([first.parent], second.parent, "never overwritten"),
         ([first.parent], tmp_path / "one.laz", "name a folder"),
     ]:

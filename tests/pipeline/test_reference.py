@@ -94,7 +94,7 @@ def test_folders_pair_by_name_and_the_report_has_every_figure(tmp_path, capsys):
     command = f"evaluate {tmp_path}/ours --reference {tmp_path}/truth --field guess"
     command += " --merge 3=5 --ignore 6 --per-file"
     for flags in ("", " --json"):
-        with pytest.raises(SystemExit, match="0"):
+        with pytest.raises(SystemExit, match=r"^0$"):
             main((command + flags).split())
     printed = capsys.readouterr()
     assert "alone.laz: no labelled file" in printed.err

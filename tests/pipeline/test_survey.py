@@ -15,7 +15,7 @@ from pyproj import CRS
 import pointcarlo as pc
 from pointcarlo.cli import main
 from pointcarlo.io.formats.las import source
-from pointcarlo.pipeline import network, runner
+from pointcarlo.pipeline.steps import tiled_network
 from pointcarlo.survey import disk_array, groups, store
 from tests import village
 from tests.io import samples
@@ -76,13 +76,13 @@ def predict(capsys, tmp_path, monkeypatch):
 @pytest.fixture
 def tiles(monkeypatch):
     """The size of each tile that reaches the network."""
-    sizes, run = [], network.TileNetwork._run
+    sizes, run = [], tiled_network.TiledNetwork.run_tile
 
     def counting(self, points, *others):
         sizes.append(len(points))
         return run(self, points, *others)
 
-    monkeypatch.setattr(network.TileNetwork, "_run", counting)
+    monkeypatch.setattr(tiled_network.TiledNetwork, "run_tile", counting)
     return sizes
 
 
@@ -139,8 +139,8 @@ def test_a_shuffled_file_streams_in_small_chunks_and_tiles(predict, tiles, monke
     monkeypatch.setattr(source, "CHUNK_BYTES", 50_000)
     monkeypatch.setattr(store, "_RUN_POINTS", 1000)
     monkeypatch.setattr(disk_array, "_BYTES_KEPT_IN_MEMORY", 1)
-    monkeypatch.setattr(runner, "_TILE_POINTS", {"cpu": limit, "cuda": limit})
-    monkeypatch.setattr(runner, "_LARGE_GPU_BYTES", np.inf)
+    monkeypatch.setattr(tiled_network, "_TILE_POINTS", {"cpu": limit, "cuda": limit})
+    monkeypatch.setattr(tiled_network, "_LARGE_GPU_BYTES", np.inf)
     tiles.clear()
     (result,) = predict("--confidence trust")["results"]
     assert result["labelled"] == result["points"] == len(order)
@@ -150,7 +150,7 @@ def test_a_shuffled_file_streams_in_small_chunks_and_tiles(predict, tiles, monke
 
 
 def test_a_sparse_scan_gets_tiles_of_half_as_many_points(tiles, monkeypatch):
-    monkeypatch.setattr(runner, "_TILE_POINTS", {"cpu": 2000})
+    monkeypatch.setattr(tiled_network, "_TILE_POINTS", {"cpu": 2000})
     points = np.random.default_rng(0).uniform(0, [1000, 30, 1], (2000, 3))
     assert pc.predict(pc.io.Scan(points), model=village.model(), device="cpu").labelled.all()
     assert 500 < max(tiles) <= 1000
@@ -272,13 +272,13 @@ def test_outputs_inside_the_input_folder_are_not_taken_for_inputs(predict):
 
 def test_an_input_that_changes_meanwhile_gets_no_output(predict, monkeypatch):
     write("a.laz", slice(500))
-    label = runner.SceneRunner.blocks
+    label = tiled_network.TiledNetwork.run
 
     def replacing_the_input(*arguments, **options):
         write("a.laz", slice(500, 1000))
         return label(*arguments, **options)
 
-    monkeypatch.setattr(runner.SceneRunner, "blocks", replacing_the_input)
+    monkeypatch.setattr(tiled_network.TiledNetwork, "run", replacing_the_input)
     assert "changed while" in predict()["failed"][0]["error"]
     assert outputs() == {}
 
@@ -330,16 +330,16 @@ def test_a_killed_run_and_shards_end_as_one_run_does(predict):
 
 
 def test_an_output_that_another_run_is_writing_is_refused(predict, monkeypatch):
-    source, blocks, errors = write("a.laz", slice(500)), runner.SceneRunner.blocks, []
+    source, blocks, errors = write("a.laz", slice(500)), tiled_network.TiledNetwork.run, []
 
     def with_a_rival(*arguments):
-        monkeypatch.setattr(runner.SceneRunner, "blocks", blocks)
+        monkeypatch.setattr(tiled_network.TiledNetwork, "run", blocks)
         errors.append(pc.predict_files("in", out="out", model="model", field="rival")[0].error)
         with pytest.raises(ValueError, match="another run is writing it"):
             pc.predict(source, out="out/a.laz", model="model", overwrite=True)
         return blocks(*arguments)
 
-    monkeypatch.setattr(runner.SceneRunner, "blocks", with_a_rival)
+    monkeypatch.setattr(tiled_network.TiledNetwork, "run", with_a_rival)
     assert predict("--field first")["done"] == ["a.laz"]
     assert "another run is writing it" in errors[0]
     assert pc.io.read("out/a.laz").fields.keys() & {"first", "rival"} == {"first"}

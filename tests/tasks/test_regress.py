@@ -39,7 +39,7 @@ def test_values_are_learnt_written_and_scored_in_their_own_unit(tmp_path, capsys
     assert scores.rmse**2 == pytest.approx(np.nanmean(errors**2))
     assert 0.5 < scores.r2 == pytest.approx(1 - scores.rmse**2 / np.nanvar(written["mass"]))
     for flags in (["--per-file"], ["--json"]):
-        with pytest.raises(SystemExit, match="0"):
+        with pytest.raises(SystemExit, match=r"^0$"):
             main(["evaluate", str(other), "--model", str(tmp_path / "run"), *flags])
     assert json.loads(capsys.readouterr().out.splitlines()[-1])["rmse"] == scores.rmse
 

@@ -8,11 +8,11 @@ import pytest
 import torch
 
 import pointcarlo as pc
+from pointcarlo.survey.evidence import examine
 from pointcarlo.survey.scene import Scene
-from pointcarlo.tasks import scene_task
 from pointcarlo.tasks.segment import set_loss
+from pointcarlo.training import scenes
 from pointcarlo.training.augment import KINDS
-from pointcarlo.training.evidence import examine
 from pointcarlo.training.simulate import simulate_scan
 from tests import village
 from tests.figures import same_weights
@@ -59,7 +59,9 @@ def test_codes_are_judged_by_the_points(codes, contradicts, has_houses, slope, s
 
 
 def test_real_surveys_bear_out_their_codes(real_data):
-    for path in sorted(real_data.glob("aerial/dev/[fn][irl]_*")):
+    paths = sorted(real_data.glob("aerial/dev/[fn][irl]_*"))
+    assert paths
+    for path in paths:
         scan = pc.io.read(path)
         codes = scan.fields["classification"]
         evidence = examine([Scene(scan.points, np.empty((0, 0)), codes)], spacing=0.5)
@@ -80,7 +82,7 @@ def test_houses_and_names_follow_the_data_and_not_the_fields_name(train, caplog)
 
 
 def test_augmentation_is_chosen_by_name(train, monkeypatch):
-    changed, augment = [], scene_task.augment
+    changed, augment = [], scenes.augment
 
     def watch(crop, *others):
         before = crop.points.copy()
@@ -88,7 +90,7 @@ def test_augmentation_is_chosen_by_name(train, monkeypatch):
         changed.append([not np.array_equal(before[:, i], after.points[:, i]) for i in (0, 2)])
         return after
 
-    monkeypatch.setattr(scene_task, "augment", watch)
+    monkeypatch.setattr(scenes, "augment", watch)
     for kinds, expected in {
         "None": [False, False],
         "turn": [True, False],
@@ -125,8 +127,13 @@ def test_minus_one_is_neither_learnt_nor_scored(train, tmp_path):
         ((2, 30, 40), {"field": "species"}, {2: "", 30: "", 40: ""}),
     ],
 )
-def test_fine_tuning_on_standard_codes_keeps_what_the_data_lacks(train, codes, options, expected):
-    assert train("run", recoded(*codes), start_from="aerial-1", **options).classes == expected
+def test_fine_tuning_on_standard_codes_keeps_what_the_data_lacks(
+    train, tmp_path, codes, options, expected
+):
+    known = np.where(np.arange(len(STANDARD)) % 50, STANDARD, 1)
+    train("start", known, merge={3: 5, 4: 5}, ignore=[0], levels=1)
+    tuned = train("run", recoded(*codes), start_from=tmp_path / "start", **options)
+    assert tuned.classes == expected
 
 
 def test_a_checked_ground_is_inherited_and_needs_a_ground(train):

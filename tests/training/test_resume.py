@@ -168,9 +168,9 @@ def test_a_run_from_cuda_graphs_resumes_to_the_same_bits(tmp_path, monkeypatch):
     monkeypatch.setattr(loop, "_ROUNDS", 1)
     monkeypatch.setattr(loop, "_SECONDS_BETWEEN_CHECKPOINTS", 0)
     monkeypatch.setattr(
-        run_folder.Run,
+        run_folder.RunFolder,
         "save",
-        lambda self, state, save=run_folder.Run.save: (
+        lambda self, state, save=run_folder.RunFolder.save: (
             sizes.append(state.position.capacities),
             save(self, state),
         ),
@@ -182,3 +182,14 @@ def test_a_run_from_cuda_graphs_resumes_to_the_same_bits(tmp_path, monkeypatch):
             pc.train("segment", data, out=tmp_path / f"{stop}", overwrite=True, **options)
         pc.train("segment", data, out=tmp_path / f"{stop}", resume=True, device="cuda", workers=0)
         assert_same_runs(tmp_path / f"{stop}", tmp_path / "whole")
+
+
+def test_a_run_goes_on_with_its_own_config_whatever_a_new_run_would_get(tmp_path, monkeypatch):
+    data, options = village.write(tmp_path / "a.laz"), village.QUICK | {"levels": 1}
+    pc.train("segment", data, out=tmp_path / "whole", **options)
+    with interrupted(loop, "train_step", 1):
+        pc.train("segment", data, out=tmp_path / "run", **options)
+    monkeypatch.setattr("pointcarlo.training.scene_config._MARGIN", 25)
+    pc.train("segment", data, out=tmp_path / "run", resume=True, device="cpu")
+    assert_same_runs(tmp_path / "run", tmp_path / "whole")
+    assert pc.load(tmp_path / "run")._config == pc.load(tmp_path / "whole")._config

@@ -8,10 +8,13 @@ from typer import Argument, Option
 
 from pointcarlo.cli import options
 from pointcarlo.cli.console import working
-from pointcarlo.cli.paths import expanded
 from pointcarlo.cli.tables import print_table
+from pointcarlo.training.options import OPTIONS
+
+_FLAGS = ("network", "width", "steps", "batch_points")
 
 
+@options.flags({name: OPTIONS[name] for name in _FLAGS}, after="config")
 def compare(
     task: Annotated[str, Argument(metavar="TASK", help="A task on shapes, as in train.")],
     data: options.Data,
@@ -38,7 +41,7 @@ def compare(
     with working(device) as work:
         result = compare_weightings(
             task,
-            expanded(data),
+            data,
             out,
             given_options(flags, config),
             weightings=weightings.replace(",", " ").split(),
@@ -56,6 +59,3 @@ def compare(
         for name, row in table.items()
     ]
     print_table([["weighting", *next(iter(table.values()))], *rows])
-
-
-options.add_training_flags(compare, ["network", "width", "steps", "batch_points"], after="config")

@@ -6,6 +6,10 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, NamedTuple, TextIO
 
+import typer
+
+from pointcarlo.terminal import printable
+
 if TYPE_CHECKING:
     import torch
 
@@ -15,11 +19,6 @@ USER_ERRORS = (ValueError, OSError, ImportError, MemoryError, FloatingPointError
 class Work(NamedTuple):
     device: "torch.device"
     progress: Callable[[float, str], None]
-
-
-def printable(text: str) -> str:
-    """File, field and class names may hold anything, and must not steer the terminal."""
-    return "".join(c if c.isprintable() else " " for c in text)
 
 
 def print_note(text: str) -> None:
@@ -38,6 +37,13 @@ def error_text(error: BaseException | str) -> str:
 
 def print_error(error: BaseException | str) -> None:
     print_note(f"error: {error_text(error)}")
+
+
+def exit_if_any_failed(failed: list[dict[str, str]]) -> None:
+    for failure in failed:
+        print_error(failure["error"])
+    if failed:
+        raise typer.Exit(1)
 
 
 @contextmanager

@@ -2,19 +2,20 @@
 
 import json
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
 from pointcarlo.cli import options
-from pointcarlo.cli.console import working
-from pointcarlo.cli.paths import expanded
+from pointcarlo.cli.console import exit_if_any_failed, working
 from pointcarlo.cli.tables import print_protocols, print_scores
+from pointcarlo.pipeline.options import EVALUATE
 
 
+@options.flags(EVALUATE, after="seed")
 def evaluate(
     data: options.Data,
-    model: options.ModelName = "aerial",
+    model: options.ModelName = None,
     reference: Annotated[
         list[Path] | None,
         Option(
@@ -33,49 +34,37 @@ def evaluate(
         bool, Option("--protocols", help="Print the score under each sampling protocol.")
     ] = False,
     seed: options.Seed = 0,
-    classes: Annotated[
-        list[str] | None,
-        Option(metavar="CODES", help="Score only the points of these true classes, as 2,5,6."),
-    ] = None,
-    merge: options.Merge = None,
-    ignore: options.Ignore = None,
-    either: Annotated[
-        list[str] | None,
-        Option(metavar="CODE=CODES", help="A label that means one of these, as 100=1,5,6."),
-    ] = None,
-    per_file: Annotated[bool, Option("--per-file", help="Also give each file's scores.")] = False,
-    label_field: options.LabelField = None,
-    separate: options.Separate = False,
-    units: options.Units = None,
-    tile_size: options.TileSize = None,
-    columns: options.Columns = None,
     device: options.Device = None,
     as_json: options.Json = False,
+    **flags: Any,
 ) -> None:
     """Print a model's scores over all the files, or those of their classes against a reference.
 
-    Classes are merged and ignored as in training; --merge and --ignore add to that.
+    Classes are merged and ignored as in training; --merge and --ignore add to that. A file that
+    cannot be scored is named at the end, and does not stop the others.
     """
-    codes = {
-        "classes": options.codes(classes, "classes") or None,
-        "ignore": options.codes(ignore, "ignore"),
-    }
-    arguments = locals() | codes | {"merge": options.merges(merge), "either": options.sets(either)}
-    from pointcarlo.pipeline.evaluate import score
-    from pointcarlo.tasks.prediction import Request
+    given, failed = options.as_keywords(EVALUATE, flags), list[dict[str, str]]()
+    from pointcarlo.pipeline.evaluate import Evaluation
+    from pointcarlo.pipeline.loop import describe_failure
 
-    paths, truth, names = (
-        expanded(data),
-        expanded(reference or ()) or None,
-        None if protocols else ["uniform"],
-    )
-    with working("cpu" if truth else device, names_device=not truth) as work:
-        task, found = score(
-            paths, model, truth, split, names, Request.of(arguments), work.device, work.progress
-        )
+    def on_failure(file: Path, error: BaseException) -> None:
+        failed.append({"input": str(file), "error": describe_failure(file, error)})
+
+    names = None if protocols else ["uniform"]
+    try:
+        with working("cpu" if reference else device, names_device=not reference) as work:
+            evaluation = Evaluation(given, work.device, work.progress, on_failure)
+            task, found = evaluation.run(data, model, reference or None, field, split, names, seed)
+    except ValueError:
+        if not failed:
+            raise
+        found = {}  # the files' own errors say why there is nothing to score
     scores = {name: each._as_json() for name, each in found.items()}
-    result = scores if protocols else scores["uniform"]
+    result = scores if protocols else scores.get("uniform", {})
+    failed = list({failure["input"]: failure for failure in failed}.values())
     if as_json:
-        print(json.dumps(result))
-    else:
+        lone = {} if result else {"error": failed[-1]["error"]}
+        print(json.dumps(result | lone | ({"failed": failed} if failed else {})))
+    elif result:
         (print_protocols if protocols else print_scores)(task, result)
+    exit_if_any_failed(failed)

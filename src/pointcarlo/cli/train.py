@@ -9,12 +9,12 @@ from typer import Argument, Option
 import pointcarlo as pc
 from pointcarlo.cli import options
 from pointcarlo.cli.console import print_note, working
-from pointcarlo.cli.paths import expanded
 from pointcarlo.cli.tables import print_scores
 from pointcarlo.tasks import TASKS_HELP, task_named
-from pointcarlo.tasks.options import OPTIONS
+from pointcarlo.training.options import OPTIONS
 
 
+@options.flags(OPTIONS, after="overwrite")
 def train(
     task: Annotated[str, Argument(metavar="TASK", help=TASKS_HELP)],
     data: options.Data,
@@ -29,7 +29,7 @@ def train(
     ] = False,
     workers: Annotated[
         int | None,
-        Option(metavar="N", help="Scenes: loader processes. Default: 0; up to 8 for a GPU."),
+        Option(metavar="N", help="Scenes: loader processes. Default: 0; up to 12 for a GPU."),
     ] = None,
     device: options.Device = None,
     as_json: options.Json = False,
@@ -39,25 +39,22 @@ def train(
 
     Defaults depend on the task; RUN/options.toml shows those that were used.
     """
-    arguments = {name: v for name, v in locals().items() if name not in ("as_json", "flags")}
-    for name, value in flags.items():
-        kind = OPTIONS[name].kind
-        arguments[name] = options.parsed(kind.parse, value, name, kind.flag)
-    arguments.update(data=expanded(data), validation=expanded(flags["validation"] or ()) or None)
+    given = options.as_keywords(OPTIONS, flags)
     from pointcarlo.model_file.model import FILE_IN_RUN
-    from pointcarlo.training.run_folder import Run
-    from pointcarlo.training.world import is_leader
+    from pointcarlo.training.run_folder import RunFolder
+    from pointcarlo.training.world import is_main_process
 
-    run = Run(out, task_named(task))
+    run = RunFolder(out, task_named(task))
     try:
-        with working(device, quiet=not is_leader()) as work:
-            arguments.update(device=work.device, progress=work.progress)
-            pc.train(**arguments)
+        with working(device, quiet=not is_main_process()) as work:
+            given |= {"config": config, "tensorboard": tensorboard, "workers": workers}
+            given |= {"device": work.device, "progress": work.progress}
+            pc.train(task, data, out=out, resume=resume, overwrite=overwrite, **given)
     except KeyboardInterrupt:
-        if is_leader() and run.checkpoint.exists():
+        if is_main_process() and run.checkpoint.exists():
             print_note("interrupted; --resume goes on from the last checkpoint")
         raise
-    if not is_leader():
+    if not is_main_process():
         return
     best = run.record()["best"]
     if as_json:
@@ -66,6 +63,3 @@ def train(
     print(f"Best in validation, at step {best['steps']:,}:")
     print_scores(task_named(task), best["validation"])
     print(f"model: {out / FILE_IN_RUN}")
-
-
-options.add_training_flags(train, OPTIONS, after="overwrite")

@@ -3,5 +3,7 @@
 from pointcarlo.io.errors import FileError
 from pointcarlo.io.registry import read, write
 from pointcarlo.io.scan import Scan
+from pointcarlo.public import publish
 
 __all__ = ["FileError", "Scan", "read", "write"]
+publish(globals())

@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import safetensors
 import safetensors.torch
@@ -13,9 +14,16 @@ from torch import Tensor
 from pointcarlo.io.atomic import replacing
 
 
+class Contents(NamedTuple):
+    text: str
+    tensors: dict[str, Tensor]
+    version: int
+    checksum: str
+
+
 @dataclass(frozen=True)
 class ChecksummedFormat:
-    """Tensors, and one text under the metadata key `text_key`."""
+    """A kind of file that holds tensors, and one text under the metadata key `text_key`."""
 
     noun: str
     version_key: str
@@ -32,12 +40,12 @@ class ChecksummedFormat:
         with replacing(path) as temporary:
             temporary.write_bytes(safetensors.torch.save(stored, metadata))
 
-    def read(self, path: Path) -> tuple[str, dict[str, Tensor]]:
+    def read(self, path: Path) -> Contents:
         try:
             with safetensors.safe_open(path, framework="pt") as opened:
                 metadata = opened.metadata() or {}
                 self._check_version(path, metadata.get(self.version_key, ""))
-                # Copies, so that the file can be replaced.
+                # The tensors are copied, so that the file can be replaced.
                 tensors = {name: opened.get_tensor(name).clone() for name in opened.keys()}  # noqa: SIM118
         except safetensors.SafetensorError as error:
             raise ValueError(f"{path}: damaged, or not a {self.noun} file ({error})") from error
@@ -46,7 +54,7 @@ class ChecksummedFormat:
             raise ValueError(
                 f"{path}: the {self.noun} file is damaged (its checksum does not match)"
             )
-        return text, tensors
+        return Contents(text, tensors, int(metadata[self.version_key]), metadata["sha256"])
 
     def _check_version(self, path: Path, version: str) -> None:
         if not version.isdecimal():
@@ -59,7 +67,7 @@ class ChecksummedFormat:
 
 
 def unshared(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    """Copies, since safetensors refuses tied weights."""
+    """Copies the tensors, since safetensors refuses tied weights."""
     return {
         name: t.detach().cpu().clone(memory_format=torch.contiguous_format)
         for name, t in tensors.items()

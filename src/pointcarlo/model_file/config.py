@@ -7,11 +7,12 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
+from pointcarlo import upgrade
 from pointcarlo.classes import AS_THEY_ARE, Relabelling
 from pointcarlo.model_file.inputs import InputField, Inputs
 from pointcarlo.models.registry import build, parameters_of
 
-_LATER_KEYS = ("either", "outputs", "settings", "context", "checked_ground")
+_RELABELLING = ("merge", "ignore", "either")
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,8 @@ class SceneSetup:
     context: float = 0.0
     """How far a context branch sees. Beyond the margin, it needs only its own sample."""
     checked_ground: bool = False
+    airborne: bool = False
+    """Whether the model is for airborne surveys alone, so that other scans are reported."""
 
     @property
     def cell(self) -> float:
@@ -32,7 +35,10 @@ class SceneSetup:
         return max(self.margin, 10 * self.spacing)
 
     def reach(self, inputs: Inputs) -> float:
-        """A point in the margin takes its heights from up to two cells farther out."""
+        """Returns how far the points that are read for a block must extend beyond it.
+
+        A point in the margin takes its heights from up to two cells farther out.
+        """
         return self.margin + 2 * max(inputs.height_cells, default=0)
 
 
@@ -53,7 +59,7 @@ class ShapeSetup:
         return torch.cat([*parts, normals] if self.takes_normals else parts, dim=1)
 
     def category_index(self, category: str) -> int:
-        """0 for a model without categories."""
+        """Returns 0 for a model without categories."""
         return self.categories.index(category) if self.categories else 0
 
     def outputs_of(self, category: str) -> list[int]:
@@ -73,12 +79,13 @@ class Config:
     names: tuple[str, ...] = ()
     relabelling: Relabelling = AS_THEY_ARE
     outputs: int = 0
-    """How many, for a network without classes."""
+    """The number of outputs of a network without classes."""
     settings: dict[str, Any] = field(default_factory=dict)
-    """The task's own."""
+    """What the task needs to remember, such as the scaling of a regression's values."""
+    name: str = ""
+    """The name under which the model comes with the package, if it does."""
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update({"settings": {}} | state)  # version 0.1.0 pickled none
+    __setstate__ = upgrade.restore
 
     @property
     def scenes(self) -> SceneSetup:
@@ -105,12 +112,11 @@ class Config:
 
     @property
     def num_outputs(self) -> int:
-        """A config that tells neither is of a direction."""
-        return len(self.codes) or self.outputs or 3
+        return len(self.codes) or self.outputs
 
     @property
     def takes_categories(self) -> bool:
-        """Only for parts: to a classifier, a shape's category is the answer."""
+        """Only a network for parts is told the category, which is a classifier's answer."""
         has_parts = isinstance(self.setup, ShapeSetup) and bool(self.setup.owners)
         return has_parts and "num_categories" in parameters_of(self.network)
 
@@ -121,30 +127,22 @@ class Config:
         told = {"num_categories": len(self.shapes.categories)} if self.takes_categories else {}
         return build(self.network, channels, self.num_outputs, self.arguments | told)
 
-    def to_json(self) -> str:
-        """Records and checkpoints hold its digest, so later keys are left out unless in use."""
-
-        def without_unused(items: list[tuple[str, Any]]) -> dict[str, Any]:
-            return {key: value for key, value in items if value or key not in _LATER_KEYS}
-
-        return json.dumps(asdict(self, dict_factory=without_unused))
+    def as_dict(self) -> dict[str, Any]:
+        """Returns the config as JSON holds it."""
+        return json.loads(json.dumps(asdict(self)))
 
     @classmethod
-    def from_json(cls, text: str) -> Self:
-        entries = json.loads(text)
-        inputs, relabelling, setup = entries["inputs"], entries["relabelling"], entries["setup"]
+    def from_dict(cls, entries: dict[str, Any]) -> Self:
+        def with_tuples(values: dict[str, Any]) -> dict[str, Any]:
+            return {key: tuple(v) if isinstance(v, list) else v for key, v in values.items()}
+
+        entries = with_tuples(entries)
+        inputs, setup = with_tuples(entries["inputs"]), with_tuples(entries["setup"])
         inputs["fields"] = tuple(InputField(**each) for each in inputs["fields"])
-        inputs["height_cells"] = tuple(inputs["height_cells"])
-        setup = {key: tuple(v) if isinstance(v, list) else v for key, v in setup.items()}
+        merge, ignore, either = (entries["relabelling"].get(key, ()) for key in _RELABELLING)
         entries.update(
             setup=(SceneSetup if "margin" in setup else ShapeSetup)(**setup),
             inputs=Inputs(**inputs),
-            codes=tuple(entries["codes"]),
-            names=tuple(entries["names"]),
-            relabelling=Relabelling.of(
-                dict(relabelling["merge"]),
-                relabelling["ignore"],
-                dict(relabelling.get("either", ())),
-            ),
+            relabelling=Relabelling.of(dict(merge), ignore, dict(either)),
         )
         return cls(**entries)

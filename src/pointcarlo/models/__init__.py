@@ -10,6 +10,7 @@ from pointcarlo.models.normals import MCNorm, MCNormS
 from pointcarlo.models.registry import register
 from pointcarlo.models.segmentation import MCSeg, MCSegScanNet
 from pointcarlo.models.unet import UNet
+from pointcarlo.public import publish
 
 __all__ = [
     "Encoder",
@@ -23,3 +24,4 @@ __all__ = [
     "UNet",
     "register",
 ]
+publish(globals())

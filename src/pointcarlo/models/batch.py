@@ -23,7 +23,7 @@ class Batch(NamedTuple):
     categories: Tensor | None = None
     """One per cloud, for a network that takes them."""
 
-    def through(self, network: nn.Module, device: torch.device) -> Tensor:
+    def forward(self, network: nn.Module, device: torch.device) -> Tensor:
         with _beside_queued_work(self.points, device) as moved:
             points, cloud_ids, features = (t.to(device, non_blocking=True) for t in self[:3])
             moved += points, cloud_ids, features

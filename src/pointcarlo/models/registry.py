@@ -88,12 +88,12 @@ def parameters_of(name: str) -> Mapping[str, Parameter]:
 
 
 def build(name: str, in_channels: int, outputs: int, arguments: Mapping[str, Any]) -> nn.Module:
-    with blaming_network(name, "cannot be built"):
+    with wrap_network_errors(name, "cannot be built"):
         return network_class(name)(*_sizes(name, in_channels, outputs), **arguments)
 
 
 @contextmanager
-def blaming_network(name: str, fault: str) -> Iterator[None]:
+def wrap_network_errors(name: str, fault: str) -> Iterator[None]:
     """Names a user's network in whatever it raises. Ours raise messages that stand alone."""
     is_ours = is_built_in(network_class(name))
     try:

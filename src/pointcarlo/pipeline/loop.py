@@ -1,165 +1,122 @@
-"""Writing labelled copies of files, one or many: reading, the network and writing overlap."""
+"""The one loop: each file's blocks go through the steps, and then to the outputs.
 
-import hashlib
+Four things overlap. One thread reads the next file, and others the next blocks. The caller's
+thread runs the steps on the device. A third runs those on the host and feeds the outputs, and the
+last ones write.
+"""
+
 import math
+import operator
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
-from contextlib import ExitStack, suppress
-from dataclasses import dataclass, field
-from functools import cached_property, partial
-from itertools import groupby
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import groupby, starmap, takewhile
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-import safetensors.torch
+import numpy as np
 import torch
 
-import pointcarlo
 from pointcarlo.device import Device, check_device, describe_device, pick_device
-from pointcarlo.io import FileError
-from pointcarlo.io.chunks import decoded_once
-from pointcarlo.io.labels import check_label_output, write_labels
-from pointcarlo.model_file.checksummed import unshared
-from pointcarlo.model_file.model import FIRST_AERIAL, Model, first_aerial
-from pointcarlo.pipeline.paths import claimed
-from pointcarlo.progress import Progress, log, log_notes, share_of
-from pointcarlo.records import Record, digest, read_record, stamp, write_record
-from pointcarlo.survey.groups import MANY_FILES
-from pointcarlo.tasks.prediction import Prediction, Predictor
-from pointcarlo.threads import Frontier
+from pointcarlo.models import UNet
+from pointcarlo.ops import bounding_boxes
+from pointcarlo.pipeline.job import Job
+from pointcarlo.pipeline.outputs.base import Sink
+from pointcarlo.pipeline.steps.base import Step, WholeFileStep
+from pointcarlo.progress import Progress, log, share_of, silent
+from pointcarlo.survey.blocks import ReadBlock
+from pointcarlo.survey.files import MANY_FILES, Sites
+from pointcarlo.survey.site import Block, Consume
+from pointcarlo.tasks import SCENES
+from pointcarlo.threads import Frontier, map_ahead
 
-_FILE_ERRORS = (ValueError, OSError, ImportError, MemoryError, torch.OutOfMemoryError)
-# For small files, whose writing is mostly waiting.
+SinkType = TypeVar("SinkType", bound=Sink)
+
+FILE_ERRORS = (ValueError, OSError, ImportError, MemoryError, torch.OutOfMemoryError)
+# Each holds a block in memory. This many keep ahead of the network.
+_BLOCK_READERS = {"cpu": 1, "cuda": 2}
+# These are for small files, whose writing is mostly waiting.
 _WRITERS = 4
-# Seconds. A file that takes longer to open is large, and is not being skipped.
+# In seconds. A file that takes longer to open is large, and is not being skipped.
 _PATIENCE = 0.1
+_WARM_UP_POINTS = 50_000
+# The columns that come from the store.
+_STORED = {"row", "file_label", "fields"}
 
 
-@dataclass(frozen=True, kw_only=True)
-class FileResult:
-    """What became of one file.
-
-    Attributes:
-        labelled: How many of its `points` got a label: all but those that have no finite
-            position or are withheld.
-        skipped: Whether an earlier run had finished it.
-        error: Why this run wrote no `output`, or None.
-    """
-
-    input: Path
-    output: Path
-    points: int = 0
-    labelled: int = 0
-    skipped: bool = False
-    error: str | None = None
-
-
-@dataclass
+@dataclass(eq=False)
 class Outcome:
-    """One file on its way through the stages. It has ended once it is skipped or has an error."""
+    """One file on its way through the loop. It has ended once it is skipped or has an error."""
 
-    input: Path
-    output: Path | None
-    stamp: list[int] | None = None
-    context: str = ""
-    opened: Any = None
-    codes: Sequence[int] = ()
-    prediction: Prediction | None = None
+    file: Path
+    sinks: list[Sink] = field(default_factory=list)
+    site: Any = None
     rows: Frontier = field(default_factory=Frontier)
-    """Those of the prediction that are final. Writing follows them."""
-    skipped: Record | None = None
+    """How many of the file's first rows the sinks have been given."""
     error: BaseException | None = None
 
-    def result(self) -> FileResult:
-        facts: dict[str, Any] = {}
-        if self.error:
-            cause = str(self.error) or type(self.error).__name__
-            if isinstance(self.error, torch.OutOfMemoryError):
-                cause = "the GPU is out of memory; choose a smaller --tile-size"
-            facts["error"] = cause if str(self.input) in cause else f"{self.input}: {cause}"
-        elif record := self.skipped:
-            facts = {"points": record.points, "labelled": record.labelled, "skipped": True}
-        elif self.prediction:
-            labelled = self.prediction.labelled
-            facts = {"points": len(labelled), "labelled": int(labelled.sum())}
-        return FileResult(input=self.input, output=self.output or self.input, **facts)
+    @property
+    def is_skipped(self) -> bool:
+        return any(sink.is_done for sink in self.sinks)
+
+    def sink(self, kind: type[SinkType]) -> SinkType:
+        return next(sink for sink in self.sinks if type(sink) is kind)
+
+    def attempt(self, stage: Callable[["Outcome"], None]) -> None:
+        try:
+            if not self.error and not self.is_skipped:
+                stage(self)
+        except FILE_ERRORS as error:
+            self.error = self.error or error
+
+    def close(self) -> None:
+        for sink in self.sinks:
+            sink.close()
 
 
-@dataclass(frozen=True)
-class Job:
-    """`plan` maps every file to its output, if any, also those that other processes will label."""
-
-    predictor: Predictor
-    plan: Mapping[Path, Path | None]
-    overwrite: bool
-    keeps_records: bool
-
-    def identity(self, outcome: Outcome) -> str:
-        return digest(self._settings, outcome.input.name, outcome.stamp)
-
-    def is_by_first_aerial(self, outcome: Outcome, record: Record) -> bool:
-        """Whether the default model of version 0.1.0 did the same work, and ours is today's."""
-        facts = outcome.input.name, outcome.stamp
-        return self.predictor.model._is_aerial and record.job == digest(
-            self._earlier_settings, *facts
-        )
-
-    @cached_property
-    def _settings(self) -> str:
-        return self._digest(self.predictor.model)
-
-    @cached_property
-    def _earlier_settings(self) -> str:
-        return self._digest(first_aerial())
-
-    def _digest(self, model: Model) -> str:
-        """Records of every version depend on its form, so later options join only when in use."""
-        request = self.predictor.request
-        later = {
-            name: v for name in ("lock", "height", "vegetation") if (v := getattr(request, name))
-        }
-        return digest(
-            hashlib.sha256(safetensors.torch.save(unshared(model._weights()))).hexdigest(),
-            model._config.to_json(),
-            [request.columns, request.units, request.keep],
-            [self.predictor.field or request.field, request.confidence],
-            *[later] * bool(later),
-        )
+def describe_failure(file: Path, error: BaseException) -> str:
+    """Returns one line that names the file and the cause."""
+    cause = str(error) or type(error).__name__
+    if isinstance(error, torch.OutOfMemoryError):
+        cause = "the GPU is out of memory; choose a smaller --tile-size"
+    return cause if str(file) in cause else f"{file}: {cause}"
 
 
-class Labeller:
+class Loop:
     """One process's part in a job."""
 
-    def __init__(self, job: Job, device: Device, names_device: bool = False) -> None:
+    def __init__(self, job: Job, files: Sites, device: Device, names_device: bool = False) -> None:
         check_device(device)
-        self._names_device = names_device
-        self._job, self._predictor, self._device = job, job.predictor, device
-        self._stopped, self._has_started = threading.Event(), False
-        self._claims: dict[Path, ExitStack] = {}
+        self._job, self._files, self._names_device = job, files, names_device
+        self._wanted_device, self._has_started = device, False
+        self._stopped, self._open_files = threading.Event(), set[Outcome]()
+        self._first_pass = [*takewhile(lambda s: not isinstance(s, WholeFileStep), job.steps)]
+        self._second_pass = job.steps[len(self._first_pass) :]
+        self._gatherers = [step for step in job.steps if isinstance(step, WholeFileStep)]
+        self._uses_device = any(type(step).on_device is not Step.on_device for step in job.steps)
         if str(device) == "cpu" or not torch.cuda.device_count():
             self.start()
 
     def start(self) -> None:
-        """Readies the device. A GPU takes seconds, so `label` does it while a file is read."""
-        if not self._has_started:
-            device = pick_device(self._device)
-            if self._names_device:
-                log.info("device: %s", describe_device(device))
-            self._predictor.start(device)
-            self._has_started = True
+        """Readies the device. A GPU takes seconds, so `run` does this while a file is read."""
+        if self._has_started:
+            return
+        self._device = pick_device(self._wanted_device)
+        if self._names_device:
+            log.info("device: %s", describe_device(self._device))
+        for step in self._job.steps:
+            step.start(self._job.plan, self._device)
+        self._files.start(self._job.plan.tiling, self._device)
+        self._has_started = True
 
-    def _prepare_during(self, opening: Future[Outcome]) -> None:
-        self.start()
-        if wait([opening], _PATIENCE).not_done:
-            with suppress(torch.OutOfMemoryError):  # each file will tell of it
-                self._predictor.warm_up()
-
-    def label(
-        self, files: Sequence[Path], progress: Progress, is_last: bool = True
+    def run(
+        self, files: Sequence[Path], progress: Progress = silent, is_last: bool = True
     ) -> Iterator[Outcome]:
-        """One outcome for each of `files`, in order. Unless it `is_last`, more calls follow."""
+        """Yields one outcome for each file, in order. Unless it `is_last`, more calls follow."""
         self._stopped.clear()
         reader = ThreadPoolExecutor(1)
         writing: deque[Future[Outcome]] = deque()
@@ -169,22 +126,20 @@ class Labeller:
                     advance = share_of(progress, number, len(files))
                     advance(0, f"{files[number]}: reading")
                     if number == 0:
-                        self._prepare_during(opening)
+                        self._warm_up_during(opening)
                     outcome = opening.result()
-                    is_small = self._is_small(outcome.input)
+                    is_small = self._is_small(outcome.file)
                     try:
                         pool = writers if is_small else writer
                         writing.append(pool.submit(self._finish, outcome))
-                        _attempt(partial(self._predict, advance), outcome)
+                        outcome.attempt(partial(self._feed_outputs, advance))
                     finally:
                         outcome.rows.end()
-                        outcome.opened = None
+                        outcome.site = None
                     while len(writing) > (_WRITERS if is_small else 1):
                         yield writing.popleft().result()
-                if writing:
-                    progress(1, f"{outcome.output or outcome.input}: writing")
-                    if is_last:  # removing a large store takes as long as the rest of the writing
-                        self._predictor.forget()
+                if is_last:  # removing a large store takes as long as the rest of the writing
+                    self._files.forget()
                 while writing:
                     yield writing.popleft().result()
         finally:
@@ -192,165 +147,164 @@ class Labeller:
             reader.shutdown(wait=False, cancel_futures=True)
             self._release()
 
+    # A file's way through the threads.
+
     def _openings(
         self, files: Sequence[Path], reader: ThreadPoolExecutor
     ) -> Iterator[Future[Outcome]]:
-        """One file ahead, or all of a group of small ones, which the network then runs beside."""
+        """Keeps one file ahead, or a whole group of small ones."""
         openings: deque[Future[Outcome]] = deque()
-        batches = groupby(
-            files, lambda f: self._predictor.together(f)[0] if self._is_small(f) else f
-        )
-        for _, batch in batches:
+        together = self._files.together
+        for _, batch in groupby(files, lambda f: together(f)[0] if self._is_small(f) else f):
             while len(openings) > 1:
                 yield openings.popleft()
-            openings += [reader.submit(self._begin, Outcome(f, self._job.plan[f])) for f in batch]
+            openings += [reader.submit(self._open, Outcome(file)) for file in batch]
         while openings:
             yield openings.popleft()
 
     def _is_small(self, file: Path) -> bool:
-        return len(self._predictor.together(file)) >= MANY_FILES
+        return len(self._files.together(file)) >= MANY_FILES
 
-    def _release(self) -> None:
-        for claim in list(self._claims.values()):
-            claim.close()
-        self._predictor.close()
-
-    def _begin(self, outcome: Outcome) -> Outcome:
+    def _open(self, outcome: Outcome) -> Outcome:
+        self._open_files.add(outcome)
         try:
-            return _attempt(self._open, outcome)
+            outcome.attempt(self._read)
+            return outcome
         finally:
             if self._stopped.is_set():  # nobody has waited for this thread
+                outcome.close()
                 self._release()
 
-    def _open(self, outcome: Outcome) -> None:
-        file, output, job, predictor = outcome.input, outcome.output, self._job, self._predictor
-        if output is None:
-            outcome.opened = predictor.open(file, self._check_stopped)
-            return
-        if not file.exists():
-            raise FileError(file, "no such file or directory")
-        outcome.stamp = stamp(file)
-        outcome.context = digest(sorted(_stamps(predictor.around(file))))
-        if job.keeps_records and (record := self._finished(outcome, output)):
-            outcome.skipped = record
-            return
+    def _read(self, outcome: Outcome) -> None:
+        for output in self._job.outputs:
+            outcome.sinks.append(output.open(outcome.file, self._job.plan, self._files))
+        if not outcome.is_skipped:
+            outcome.site = self._files.open(outcome.file, self._stopped)
+            for sink in outcome.sinks:
+                sink.begin(outcome.site)
 
-        check = partial(
-            check_label_output, file, output, field=predictor.field, extra=predictor.extra
-        )
-        notes = check(codes=predictor.codes())
-        self._claims[file] = claim = ExitStack()
-        if self._is_small(file):  # claimed when it is written: a lock takes an open file
-            self._check_free(output)
-        else:
-            self._claim(output, claim)
-            claim.enter_context(decoded_once(file))
-        outcome.opened = predictor.open(file, self._check_stopped)
-        outcome.codes = predictor.codes(outcome.opened)
-        if outcome.codes != predictor.codes():
-            check(codes=outcome.codes)
-        log_notes(file, notes)
-
-    def _claim(self, output: Path, claim: ExitStack) -> None:
-        claim.enter_context(claimed(output))
-        self._check_stopped()
-        self._check_free(output)
-
-    def _check_free(self, output: Path) -> None:
-        if output.exists() and not self._job.overwrite:
-            other = ", and not from this model, input and options" * self._job.keeps_records
-            raise FileError(
-                output, f"it exists already{other}; choose another name, or --overwrite it"
-            )
-
-    def _finished(self, outcome: Outcome, output: Path) -> Record | None:
-        """The record of an output that needs no redoing."""
-        file, record = outcome.input, read_record(output)
-        if record is None:
-            return None
-        doubts = []
-        if record.job != self._job.identity(outcome):
-            if not self._job.is_by_first_aerial(outcome, record):
-                return None
-            doubts.append(f"the earlier default model, now named {FIRST_AERIAL}, labelled it")
-        if record.context != outcome.context:
-            doubts.append("the files around it have changed")
-        if record.version != pointcarlo.__version__:
-            versions = record.version, pointcarlo.__version__
-            doubts.append("pointcarlo {} labelled it, and this is version {}".format(*versions))
-        if doubts and self._job.overwrite:
-            return None
-        log_notes(file, [f"{doubt}; --overwrite redoes it" for doubt in doubts])
-        return record
-
-    def _check_stopped(self) -> None:
-        if self._stopped.is_set():
-            raise CancelledError
-
-    def _predict(self, progress: Progress, outcome: Outcome) -> None:
-        def on_rows(prediction: Prediction, count: float) -> None:
+    def _feed_outputs(self, progress: Progress, outcome: Outcome) -> None:
+        def add(block: Block) -> None:
             if outcome.error:  # it cannot be written, so the rest would be in vain
                 raise outcome.error
-            outcome.prediction = prediction
-            outcome.rows.advance(count)
+            for sink in outcome.sinks:
+                sink.add(block)
+            outcome.rows.advance(block.finished)
 
-        on_rows(self._predictor.stream(outcome.opened, progress, on_rows), math.inf)
+        self._files.process(outcome.site, partial(self._process, progress), add)
+        outcome.rows.advance(math.inf)
 
     def _finish(self, outcome: Outcome) -> Outcome:
-        with self._claims.pop(outcome.input, ExitStack()) as claim, suppress(CancelledError):
-            outcome.rows.wait_for(1)
-            _attempt(partial(self._write, claim), outcome)
+        def finish(outcome: Outcome) -> None:
+            for sink in outcome.sinks:
+                sink.finish(outcome.rows.wait_for)
+
+        try:
+            with suppress(CancelledError):
+                outcome.rows.wait_for(1)
+                outcome.attempt(finish)
+        finally:
+            outcome.close()
+            self._open_files.discard(outcome)
         return outcome
 
-    def _write(self, claim: ExitStack, outcome: Outcome) -> None:
-        file, output, prediction = outcome.input, outcome.output, outcome.prediction
-        predictor = self._predictor
-        if output is None or prediction is None:
+    def _release(self) -> None:
+        for outcome in list(self._open_files):
+            outcome.close()
+        self._open_files.clear()
+        self._files.close()
+
+    # A site's blocks on their way through the steps.
+
+    def _process(self, progress: Progress, site: Any, consume: Consume) -> None:
+        for step in self._job.steps:
+            step.begin(site)
+        if not self._gatherers:
+            self._run_first_pass(site, progress, consume)
             return
-        if self._is_small(file):
-            self._claim(output, claim)
+        waiting: deque[dict[str, np.ndarray]] = deque()
 
-        def sign(written: Path) -> None:
-            outcome.rows.wait_for(math.inf)
-            if stamp(file) != outcome.stamp:
-                raise FileError(file, "it changed while it was being labelled")
-            if self._job.keeps_records:
-                job, done = self._job.identity(outcome), outcome.result()
-                record = Record(
-                    job,
-                    outcome.context,
-                    stamp(written),
-                    done.points,
-                    done.labelled,
-                    pointcarlo.__version__,
-                )
-                write_record(output, record)
+        def set_aside(block: Block) -> None:
+            """Only the new columns wait in memory. The points are read again."""
+            waiting.append({name: block[name] for name in block.columns.keys() - _STORED})
 
-        notes = write_labels(
-            file,
-            output,
-            prediction.labels,
-            field=predictor.field,
-            labelled=prediction.labelled,
-            codes=outcome.codes,
-            extra=dict(zip(predictor.extra, predictor.extra_values(prediction), strict=True)),
-            columns=predictor.request.columns,
-            before_rename=sign,
-            wait_for=outcome.rows.wait_for,
-        )
-        log_notes(file, notes)
+        def second_pass(item: tuple[ReadBlock, dict[str, np.ndarray]]) -> Block:
+            block = item[0]()[0]
+            block.columns |= item[1]
+            for step in self._second_pass:
+                step.on_host(block)
+            return block
 
+        self._run_first_pass(site, progress, set_aside)
+        # The adjacent strips go through the steps again, so that no file waits for another.
+        masks = [[step.wanted_from(scene) for step in self._gatherers] for scene in site.around]
+        for scene, wanted in zip(site.around, masks, strict=True):
+            others = [site.own, *(other for other in site.around if other is not scene)]
+            strip = replace(site, own=scene, around=others)
+            self._run_first_pass(strip, silent, lambda block: None, np.any(wanted, axis=0))
+        for step in self._gatherers:
+            step.solve()
+        reads = self._files.blocks(site, None, to_device=False)
+        for block in map_ahead(second_pass, ((read, waiting.popleft()) for read in reads)):
+            consume(block)
 
-def _stamps(files: Sequence[Path]) -> Iterator[list[int]]:
-    for file in files:
-        with suppress(FileNotFoundError):
-            yield stamp(file)
+    def _run_first_pass(
+        self, site: Any, progress: Progress, consume: Consume, only: np.ndarray | None = None
+    ) -> None:
+        done, total = 0, len(site.own)
 
+        def report(count: int) -> None:
+            nonlocal done
+            done += count
+            progress(done / total if total else 1, f"{site.name}: {done:,} of {total:,} points")
 
-def _attempt(stage: Callable[[Outcome], None], outcome: Outcome) -> Outcome:
-    try:
-        if not outcome.error and not outcome.skipped:
-            stage(outcome)
-    except _FILE_ERRORS as error:
-        outcome.error = outcome.error or error
-    return outcome
+        def on_device(block: Block, with_margin: Block | None) -> Block:
+            end = done + block.own
+            if with_margin:
+                with_margin.report = report
+                self._run_on_device(with_margin, block)
+            if done < end:
+                report(end - done)
+            return block
+
+        def on_host(block: Block) -> None:
+            for step in self._first_pass:
+                step.on_host(block)
+            for step in self._gatherers:
+                step.gather(block)
+            consume(block)
+
+        report(0)
+        reads = self._files.blocks(site, only, self._uses_device)
+        pairs = map_ahead(operator.call, reads, _BLOCK_READERS[self._device.type])
+        for _ in map_ahead(on_host, starmap(on_device, pairs), 1):
+            pass
+
+    @torch.no_grad()
+    def _run_on_device(self, with_margin: Block, block: Block) -> None:
+        """Copies the columns that are needed to `block`, with zeros for its hidden points."""
+        for step in self._job.steps:
+            step.on_device(with_margin)
+        block.whole |= with_margin.whole
+        for name in self._job.plan.needed & (with_margin.columns.keys() - _STORED):
+            found = torch.as_tensor(with_margin[name][: with_margin.own]).cpu().numpy()
+            if hidden := block.own - len(found):
+                found = np.r_[found, np.zeros_like(found, shape=(hidden, *found.shape[1:]))]
+            block[name] = found
+
+    def _warm_up_during(self, opening: Future[Outcome]) -> None:
+        """Warms up the kernels while the first file is read."""
+        self.start()
+        if not self._uses_device or wait([opening], _PATIENCE).done:
+            return
+        plan, device = self._job.plan, self._device
+        if device.type == "cpu":  # this loads Numba
+            bounding_boxes(torch.zeros(1, 3, dtype=torch.float64, device="cpu"))
+        elif SCENES in plan.task.scopes and type(plan.model.network) is UNet:
+            sides = plan.tiling.spacing * np.array([100, 100, 2])
+            points = np.random.default_rng(0).random((_WARM_UP_POINTS, 3)) * sides
+            fields = torch.zeros(len(points), len(plan.reading.fields), dtype=torch.float32)
+            with suppress(torch.OutOfMemoryError):  # each file will report it
+                columns = {"fields": fields.to(device)}
+                sample = Block(torch.from_numpy(points).to(device), columns, len(points))
+                self._run_on_device(sample, Block(points, {}, len(points)))

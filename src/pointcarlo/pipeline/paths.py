@@ -3,13 +3,14 @@
 import os
 import re
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import filelock
 
-from pointcarlo.catalogue.splits import input_files
+from pointcarlo.catalogue.inputs import InputFile, find_inputs
+from pointcarlo.catalogue.source import Paths
 from pointcarlo.io import FileError
 from pointcarlo.io.atomic import discard_leftovers
 from pointcarlo.io.registry import FORMATS, format_of, output_format_of
@@ -24,14 +25,9 @@ _OTHER_FILES = re.compile(
 )
 
 
-def plan_outputs(inputs: Sequence[Path], out: Path | None) -> Mapping[Path, Path | None]:
+def plan_outputs(inputs: Paths, out: Path | None) -> Mapping[Path, Path | None]:
     """Map each input file to its output: `out` itself if it names a file, else a place under it."""
-    names = {
-        file: file.relative_to(path) if path.is_dir() else Path(file.name)
-        for path in inputs
-        for file in input_files(path)
-        if not _is_earlier_output(file, path, out)
-    }
+    names = {f.path: f.name for f in find_inputs(inputs) if not _is_earlier_output(f, out)}
     if out is None:
         return dict.fromkeys(names)
     if out.suffix.lower() in FORMATS and not out.is_dir():
@@ -55,17 +51,15 @@ def plan_outputs(inputs: Sequence[Path], out: Path | None) -> Mapping[Path, Path
     return {file: output for output, file in plan.items()}
 
 
-def _is_earlier_output(file: Path, folder: Path, out: Path | None) -> bool:
+def _is_earlier_output(found: InputFile, out: Path | None) -> bool:
     """Whether a run put this file in an output folder that lies inside the input folder."""
-    if out is None or folder.resolve() not in out.resolve().parents:
+    if out is None or found.is_named or found.root.resolve() not in out.resolve().parents:
         return False
-    return file.resolve().is_relative_to(out.resolve()) and read_record(file) is not None
+    return found.path.resolve().is_relative_to(out.resolve()) and bool(read_record(found.path))
 
 
 def files_of_shard(files: list[Path], number: int, count: int) -> list[Path]:
-    """Part `number`, from 1, of `count`. Files that follow each other tend to be adjacent."""
-    if not 1 <= number <= count:
-        raise ValueError(f"shard must be (i, n) with i from 1 to n, not {(number, count)}")
+    """Returns part `number`, from 1, of `count`. Consecutive files tend to be adjacent."""
     return files[len(files) * (number - 1) // count : len(files) * number // count]
 
 

@@ -1,118 +1,83 @@
 """`predict` and `predict_files`. A single file is a survey of one."""
 
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-
-import numpy as np
+from typing import Any
 
 from pointcarlo.catalogue.entry import Entry
-from pointcarlo.catalogue.source import Columns, Paths
-from pointcarlo.catalogue.splits import listed_paths
-from pointcarlo.classes import UNLABELLED
+from pointcarlo.catalogue.source import Paths
 from pointcarlo.device import Device
 from pointcarlo.io import Scan
 from pointcarlo.io.errors import PathName
-from pointcarlo.model_file.model import AERIAL, Model, as_model
-from pointcarlo.pipeline.loop import FileResult, Job, Labeller
+from pointcarlo.model_file.model import Model, as_model
+from pointcarlo.options import configured, keywords
+from pointcarlo.pipeline import options as declared
+from pointcarlo.pipeline.job import Job, given_options, make_job
+from pointcarlo.pipeline.loop import Loop, Outcome, describe_failure
+from pointcarlo.pipeline.outputs.arrays import Arrays, ArraySink
+from pointcarlo.pipeline.outputs.base import Output
+from pointcarlo.pipeline.outputs.labelled_copy import CopySink, LabelledCopy
 from pointcarlo.pipeline.paths import files_of_shard, plan_outputs
-from pointcarlo.pipeline.ray import label_on_ray
+from pointcarlo.pipeline.ray import run_on_ray
+from pointcarlo.pipeline.reruns import Reruns
+from pointcarlo.pipeline.results import FileResult, Prediction
 from pointcarlo.progress import Progress, log, silent
-from pointcarlo.tasks import task_named
-from pointcarlo.tasks.prediction import Prediction, Request
+from pointcarlo.survey.files import Sites
+from pointcarlo.tasks import SCENES, task_named
 
 
+@keywords(declared.PREDICT, after="out")
 def predict(
     source: PathName | Scan,
     *,
-    model: Model | PathName = AERIAL,
+    model: Model | PathName | None = None,
     out: PathName | None = None,
-    field: str | None = None,
-    confidence: str | None = None,
-    keep: Iterable[int] = (),
-    lock: Iterable[int] = (),
-    height: str | bool | None = None,
-    vegetation: tuple[float, float] | None = None,
-    embeddings: bool = False,
-    overwrite: bool = False,
-    category: str | None = None,
-    units: str | None = None,
-    tile_size: float | None = None,
-    columns: Columns = None,
     device: Device = None,
     progress: Progress | None = None,
+    **options: Any,
 ) -> Prediction:
-    """Give every point of a file or a scan a label, a number or a normal, or all a class.
+    """Give every point of a file or a scan a label, a number or a normal, or give it a class.
+
+    `height=True` returns the heights, and writes no field.
 
     Args:
-        model: A model, its file, its run folder, or "aerial", which comes with the package.
+        model: A model, its file or its run folder. The default is "aerial", which comes with the
+            package.
         out: Where to write a copy of the source file, with the results.
-        field: The field that receives labels: by default "classification", "label" for parts,
-            and "predicted_" with the learnt field's name for "regress".
-        confidence: For "segment": a field of `out` that receives each label's probability.
-        keep: For "segment": points that have one of these classes keep it. Noise and artefacts
-            that are kept (7, 18, and 64 upwards) are no context for the others.
-        lock: As `keep`, and no other point gets these classes, but its best other one.
-        height: For "segment": a field of `out` that receives each point's height above the
-            result's class 2, in metres. True gives the heights and writes no field.
-        vegetation: For "segment": two heights in metres, at which vegetation is split into the
-            classes 3, 4 and 5.
-        embeddings: Whether the result has the input of the network's last linear layer.
-        overwrite: Whether an existing `out` is replaced. The source never is.
-        category: For "parts": the kind of shape. By default, a folder round the file names it.
-        units: For scenes: "m", "cm", "mm", "ft" or "us-ft", or a horizontal and a vertical
-            one as in "ft,m". By default, the coordinate system's, or else metres.
-        tile_size: For scenes: the longest side of a tile in metres. By default, the point
-            count decides.
-        columns: Column names for a file without a header, as in `io.read`.
+        {options}
         device: "cpu", "cuda" or "cuda:N". The default is the GPU where there is one.
         progress: Called now and then with the fraction done and a line of text.
     """
-    model = as_model(model)
-    task = task_named(model.task)
-    request = task.check(Request.of(locals(), arrays=True))
-    if isinstance(source, Scan) and out is not None:
-        raise TypeError("out needs a file as the source; io.write saves a scan")
-    for name, value in {"confidence": confidence, "height": height}.items():
-        if out is None and isinstance(value, str):
-            raise ValueError(f"{name} names a field of out, which is not given")
+    loaded = as_model(model)
+    given = given_options(declared.PREDICT, options, loaded.task)
     entry = Entry(Path("the scan" if isinstance(source, Scan) else source))
     entry = entry.holding(source) if isinstance(source, Scan) else entry
-    job = Job(task.predictor(model, request, [entry]), {entry.path: request.out}, overwrite, False)
-    (outcome,) = Labeller(job, device).label([entry.path], progress or silent)
+    outputs: list[Output] = [configured(Arrays, given)]
+    if out is not None:
+        outputs.append(_copy_to({entry.path: Path(out)}, given, loaded))
+        if isinstance(source, Scan):
+            raise TypeError("out needs a file as the source; io.write saves a scan")
+    job = make_job(loaded, given, outputs, is_default=model is None)
+    for column, name in job.plan.extra_fields.items():
+        if out is None and name:
+            raise ValueError(f"{column} names a field of out, which is not given")
+    (outcome,) = Loop(job, job.files([entry]), device).run([entry.path], progress or silent)
     if outcome.error:
         raise outcome.error
-    result = outcome.prediction
-    assert result
-    if result.labels is not None:
-        labels = np.where(result.labelled, result.labels, np.int32(UNLABELLED))
-        result = replace(result, labels=labels)
-    if result.confidence is not None:
-        result = replace(result, confidence=result.confidence.astype(np.float32))
-    return result
+    return outcome.sink(ArraySink).prediction()
 
 
+@keywords(declared.PREDICT_FILES, after="model")
 def predict_files(
     inputs: Paths,
     *,
     out: PathName,
-    model: Model | PathName = AERIAL,
-    field: str = "classification",
-    confidence: str | None = None,
-    keep: Iterable[int] = (),
-    lock: Iterable[int] = (),
-    height: str | None = None,
-    vegetation: tuple[float, float] | None = None,
-    overwrite: bool = False,
-    separate: bool = False,
-    shard: tuple[int, int] = (1, 1),
-    ray: str | None = None,
-    units: str | None = None,
-    tile_size: float | None = None,
-    columns: Columns = None,
+    model: Model | PathName | None = None,
     device: Device = None,
     progress: Progress | None = None,
     on_result: Callable[[FileResult], object] | None = None,
+    **options: Any,
 ) -> list[FileResult]:
     """Write a labelled copy of each file of a survey, with no seams between the files.
 
@@ -123,56 +88,97 @@ def predict_files(
         inputs: Point files, or folders of them.
         out: A folder or, for one input, a file.
         model: A model of scenes, as in `predict`.
-        field: As in `predict`. For "regress", the default stands for that task's.
-        separate: Whether each file is labelled alone, with no margin from the others.
-        shard: (i, n) does only part i, from 1, of n parts of the files.
-        ray: The address of a Ray cluster to spread the files over, or "local" to start one.
+        {options}
+        device: As in `predict`.
+        progress: As in `predict`.
         on_result: Called as each file ends. Without it, a failure is logged as a warning.
-
-    The other arguments are those of `predict`.
     """
-    # The default field stands for each task's own.
-    request = Request.of(locals(), field=None if field == "classification" else field)
-    model, progress = as_model(model), progress or silent
-    if "separate" not in task_named(model.task).takes:
-        raise ValueError(f"predict_files is for models of scenes; this one is for {model.task}")
-    job, files = plan_job(listed_paths(inputs), model, request, overwrite, shard, progress)
+    loaded, progress = as_model(model), progress or silent
+    if SCENES not in task_named(loaded.task).scopes:
+        raise ValueError(f"predict_files is for models of scenes; this one is for {loaded.task}")
+    labelling = plan_labelling(inputs, Path(out), loaded, model is None, options, progress)
     results = {}
-    for result, _ in run_job(job, files, device, progress):
+    for result, _ in labelling.run(device, progress):
         if on_result:
             on_result(result)
         elif result.error:
             log.warning("%s", result.error)
         results[result.input] = result
-    return [results[file] for file in files]
+    return [results[file] for file in labelling.todo]
 
 
-def plan_job(
-    inputs: list[Path],
+@dataclass(frozen=True)
+class Labelling:
+    """A job on many files. It can be sent to another process.
+
+    Attributes:
+        outputs: The place of every file's output, also of those that other shards will label.
+        todo: The files of this shard.
+    """
+
+    job: Job
+    files: Sites
+    outputs: Mapping[Path, Path]
+    todo: Sequence[Path]
+    ray: str | None
+
+    def run(
+        self, device: Device, progress: Progress, names_device: bool = False
+    ) -> Iterator[tuple[FileResult, Prediction | None]]:
+        """Yields each file's result as it ends, and for a classifier, its prediction too."""
+        if self.todo and self.ray is not None:
+            yield from ((result, None) for result in run_on_ray(self.ray, self, device, progress))
+        elif self.todo:
+            for outcome in self.loop(device, names_device).run(self.todo, progress):
+                is_kept = not outcome.error and not self.job.plan.task.columns
+                prediction = outcome.sink(ArraySink).prediction() if is_kept else None
+                yield self.result(outcome), prediction
+
+    def loop(self, device: Device, names_device: bool = False) -> Loop:
+        return Loop(self.job, self.files, device, names_device)
+
+    def result(self, outcome: Outcome) -> FileResult:
+        file = outcome.file
+        if outcome.error:
+            error = describe_failure(file, outcome.error)
+            return FileResult(input=file, output=self.outputs.get(file, file), error=error)
+        if not self.outputs:
+            return FileResult(input=file, output=file)
+        return outcome.sink(CopySink).result()
+
+
+def plan_labelling(
+    inputs: Paths,
+    out: Path | None,
     model: Model,
-    request: Request,
-    overwrite: bool,
-    shard: tuple[int, int],
+    is_default: bool,
+    options: Mapping[str, Any],
     progress: Progress,
-) -> tuple[Job, list[Path]]:
-    """The job, and this shard's files."""
-    task = task_named(model.task)
-    if task.check(request).out is None and "out" in task.takes:
+) -> Labelling:
+    task, given = task_named(model.task), given_options(declared.PREDICT_FLAGS, options, model.task)
+    if out is None and task.columns:
         raise ValueError("--out must name the file or folder that receives the results")
-    plan = plan_outputs(inputs, request.out)
-    files = files_of_shard(list(plan), *shard)
+    if given.get("height") is True:
+        raise ValueError("height must name the field that receives the heights, not True")
+    places = plan_outputs(inputs, out)
+    outputs = {file: place for file, place in places.items() if place}
+    copy = None if out is None else _copy_to(outputs, given, model)
+    job = make_job(model, given, [copy or Arrays()], is_default)
+    if copy and SCENES in task.scopes:
+        copy.reruns = Reruns(job.plan)
+    distribution = configured(declared.Distribution, given)
+    todo = files_of_shard(list(places), *distribution.shard)
     progress(0, "finding adjacent files")
-    predictor = task.predictor(model, request, [Entry(file) for file in plan if files])
-    return Job(predictor, plan, overwrite, predictor.keeps_records), files
+    files = job.files([Entry(file) for file in places if todo])
+    return Labelling(job, files, outputs, todo, distribution.ray)
 
 
-def run_job(
-    job: Job, files: list[Path], device: Device, progress: Progress, names_device: bool = False
-) -> Iterator[tuple[FileResult, Prediction | None]]:
-    """As each file ends. Predictions do not come back from Ray."""
-    if files and (address := job.predictor.request.ray) is not None:
-        for result in label_on_ray(address, job, files, device, progress):
-            yield result, None
-    elif files:
-        for outcome in Labeller(job, device, names_device).label(files, progress):
-            yield outcome.result(), outcome.prediction
+def _copy_to(paths: Mapping[Path, Path], given: Mapping[str, Any], model: Model) -> LabelledCopy:
+    if not task_named(model.task).columns:
+        raise ValueError(
+            f"out does not apply to this model, whose task is {model.task}: it gives no result "
+            "for each point"
+        )
+    copy = configured(LabelledCopy, given)
+    copy.paths = paths
+    return copy

@@ -11,13 +11,17 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from logging.handlers import QueueHandler
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pointcarlo.device import Device
 from pointcarlo.models.registry import is_built_in
 from pointcarlo.pipeline.cluster import connected
-from pointcarlo.pipeline.loop import FileResult, Job, Labeller, Outcome
+from pointcarlo.pipeline.loop import Outcome
+from pointcarlo.pipeline.results import FileResult
 from pointcarlo.progress import Progress, log, silent
+
+if TYPE_CHECKING:
+    from pointcarlo.pipeline.predict import Labelling
 
 # A worker needs up to 3 GB, which most machines have for every four cores.
 _CORES_PER_WORKER = 4
@@ -31,21 +35,23 @@ class _Worker:
         sys.path += [path for path in paths if path not in sys.path]
         if folder:
             os.chdir(folder)
-        self._labeller = Labeller(pickle.loads(packed), device)
-        self._labeller.start()
+        self._labelling = pickle.loads(packed)
+        self._loop = self._labelling.loop(device)
+        self._loop.start()
         self._notes: queue.SimpleQueue[logging.LogRecord] = queue.SimpleQueue()
         log.setLevel(logging.INFO)
         log.addHandler(QueueHandler(self._notes))
 
     def label(self, files: Sequence[Path]) -> tuple[list[FileResult], list[str]]:
-        results = [each.result() for each in self._labeller.label(files, silent, is_last=False)]
+        results = [*map(self._labelling.result, self._loop.run(files, silent, is_last=False))]
         return results, [self._notes.get().getMessage() for _ in range(self._notes.qsize())]
 
 
-def label_on_ray(
-    address: str, job: Job, files: Sequence[Path], device: Device, progress: Progress
+def run_on_ray(
+    address: str, labelling: "Labelling", device: Device, progress: Progress
 ) -> Iterator[FileResult]:
-    """One result for each of `files`, as they end."""
+    """Yields one result for each of the job's files, as they end."""
+    files = labelling.todo
     if device is not None and str(device) not in ("cpu", "cuda"):
         raise ValueError(f"Ray assigns the GPUs, so device must be cpu or cuda, not {device}")
     progress(0, "connecting to Ray")
@@ -59,13 +65,13 @@ def label_on_ray(
         log.info("device: %s (Ray workers: %d, cores each: %d)", kind, count, cores)
         progress(0, "waiting for Ray to start a worker")
         actor = ray.remote(_Worker).options(num_cpus=cores, num_gpus=gpus)
-        for done, result in enumerate(_dispatch(actor, count, job, files, kind), 1):
+        for done, result in enumerate(_dispatch(actor, count, labelling, files, kind), 1):
             progress(done / len(files), f"{done:,} of {len(files):,} files")
             yield result
 
 
 def plan_workers(nodes: Sequence[dict[str, float]], device: Device) -> tuple[int, int, int]:
-    """The number of workers, and the cores and GPUs of each, from each node's resources."""
+    """Returns the number of workers, and the cores and GPUs of each, from the nodes' resources."""
     with_gpus = [node for node in nodes if node.get("GPU", 0) >= 1]
     if with_gpus and str(device) != "cpu":
         cores = min(node.get("CPU", 0) // node["GPU"] for node in with_gpus)
@@ -77,27 +83,27 @@ def plan_workers(nodes: Sequence[dict[str, float]], device: Device) -> tuple[int
     return sum(size // cores for size in sizes), cores, 0
 
 
-def _packed(job: Job) -> bytes:
-    """With the code of a user's own network, which the workers may have no way to import."""
+def _packed(labelling: "Labelling") -> bytes:
+    """Pickles the job with the code of a user's network, which the workers may not have."""
     from ray import cloudpickle
 
-    kind = type(job.predictor.model._plain())
+    kind = type(labelling.job.plan.model._plain())
     with ExitStack() as stack:
         if not is_built_in(kind) and (module := sys.modules.get(kind.__module__)):
             cloudpickle.register_pickle_by_value(module)
             stack.callback(cloudpickle.unregister_pickle_by_value, module)
-        return cloudpickle.dumps(job)
+        return cloudpickle.dumps(labelling)
 
 
 def _dispatch(
-    actor: Any, count: int, job: Job, files: Sequence[Path], device: str
+    actor: Any, count: int, labelling: "Labelling", files: Sequence[Path], device: str
 ) -> Iterator[FileResult]:
     """Only a worker that has started gets files, so one that Ray cannot place holds up none."""
     import ray
     from ray import exceptions
 
-    is_relative = any(p and not p.is_absolute() for pair in job.plan.items() for p in pair)
-    start = ray.put(_packed(job)), sys.path, device, str(Path.cwd()) if is_relative else None
+    is_relative = any(p and not p.is_absolute() for pair in labelling.outputs.items() for p in pair)
+    start = ray.put(_packed(labelling)), sys.path, device, str(Path.cwd()) if is_relative else None
     fresh, again = deque(files), deque[Path]()
     deaths: Counter[Path] = Counter()
     failed_starts = 0
@@ -129,12 +135,12 @@ def _dispatch(
                         again.append(file)
                     else:
                         failure = OSError(f"{_ATTEMPTS} workers died on it: {cause}")
-                        yield Outcome(file, job.plan[file], error=failure).result()
+                        yield labelling.result(Outcome(file, error=failure))
                 hire()
                 continue
             # Alone the second time, so that a file which kills its worker takes no other along.
             size = min(_MOST_FILES_AT_ONCE, math.ceil(len(fresh) / (2 * count)))
-            if batch := [again.popleft()] if again else _taken(fresh, size, job):
+            if batch := [again.popleft()] if again else _taken(fresh, size, labelling):
                 calls[worker.label.remote(batch)] = worker, batch
             else:
                 ray.kill(worker)
@@ -146,9 +152,9 @@ def _dispatch(
             ray.kill(worker)
 
 
-def _taken(files: deque[Path], count: int, job: Job) -> list[Path]:
-    """The first `count`, and those that are labelled together with the last of them."""
+def _taken(files: deque[Path], count: int, labelling: "Labelling") -> list[Path]:
+    """Takes the first `count` files, and those that are labelled together with the last one."""
     batch = [files.popleft() for _ in range(count)]
-    while batch and files and files[0] in job.predictor.together(batch[-1]):
+    while batch and files and files[0] in labelling.files.together(batch[-1]):
         batch.append(files.popleft())
     return batch

@@ -1,6 +1,6 @@
 """Whole objects in memory, each scaled to size 1."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -54,12 +54,15 @@ class ShapeReader:
     def read_all(
         self, entries: Sequence[Entry], columns: Columns, progress: Progress
     ) -> list[Shape]:
-        shapes = []
+        return [self.read(e.open(columns), e.category) for e in self.reported(entries, progress)]
+
+    @staticmethod
+    def reported(entries: Sequence[Entry], progress: Progress) -> Iterator[Entry]:
+        """Yields the entries, and reports now and then how many have been read."""
         for done, entry in enumerate(entries):
             if done % _FILES_BETWEEN_REPORTS == 0:
                 progress(done / len(entries), f"read {done:,} of {len(entries):,} files")
-            shapes.append(self.read(entry.open(columns), entry.category))
-        return shapes
+            yield entry
 
     def read(self, source: Source, category: str) -> Shape:
         if not source.usable.any():
@@ -94,13 +97,11 @@ class ShapeReader:
         return self.relabelling.merged(codes), known & self.relabelling.kept(codes)
 
 
-def at_points_of(source: Source, shape: Shape, results: np.ndarray, missing: float) -> np.ndarray:
-    """A shape's results, in its file's rows. A mesh's vertex takes that of the nearest sample."""
+def at_usable_points(source: Source, shape: Shape, results: np.ndarray) -> np.ndarray:
+    """Returns the results for a file's points. A mesh's vertex takes the nearest sample's."""
     if source.faces() is not None:
         surface = torch.from_numpy(shape.points)
         vertices = torch.from_numpy(in_unit_box(source.points()))
         blocks = vertices.float().split(max(1, _DISTANCES_AT_ONCE // len(surface)))
         results = results[torch.cat([torch.cdist(part, surface).argmin(dim=1) for part in blocks])]
-    whole = np.full((len(source.usable), *results.shape[1:]), missing, results.dtype)
-    whole[source.usable] = results
-    return whole
+    return results

@@ -63,7 +63,7 @@ class ShapeRunner:
 
     @torch.no_grad()
     def _run(self, clouds: Sequence[Shape]) -> list[np.ndarray]:
-        outputs = self._batch(clouds).through(self._network, self._device).float().cpu()
+        outputs = self._batch(clouds).forward(self._network, self._device).float().cpu()
         parts = outputs.split([len(cloud.points) if self._per_point else 1 for cloud in clouds])
         return [self._decode(c.category, part) for c, part in zip(clouds, parts, strict=True)]
 

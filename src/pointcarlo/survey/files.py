@@ -1,169 +1,138 @@
-"""A survey: files that lend each other a margin, and the stores of those read lately."""
+"""The files that the pipeline's loop goes through, and a survey as the usual kind."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import nullcontext
+import threading
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
+import torch
 
 from pointcarlo.catalogue.entry import Entry
-from pointcarlo.io import FileError
 from pointcarlo.io.chunks import decoded_once
-from pointcarlo.model_file.config import SceneSetup
+from pointcarlo.io.formats.las import coders
 from pointcarlo.progress import log_notes
 from pointcarlo.records import stamp
-from pointcarlo.survey.reader import Reading, Scale, SceneReader
+from pointcarlo.survey.adjacent import Adjacency
+from pointcarlo.survey.blocks import BlockReader, ReadBlock, Tiling
+from pointcarlo.survey.cache import SiteCache
+from pointcarlo.survey.groups import Group, Member, plan_groups
+from pointcarlo.survey.reader import Reading
+from pointcarlo.survey.site import Consume, Process, Site
 from pointcarlo.survey.spacing import check_unit
-from pointcarlo.survey.store import Store, StoredScene
 
-# Files that were read for one neighbour stay in the temporary folder for the next, up to these.
-# A small store is in memory, and counts as a share of one.
-_SPARE_STORES, _SPARE_BYTES = 64, 4 << 30
-_SMALL_STORE_BYTES, _LEAST_SHARE = 1 << 22, 1 / 64
-_FEW_POINTS = 100_000
+# A group of this many files is worth decoding in other processes, and writing several at a time.
+MANY_FILES = 8
 
 
-class Site(NamedTuple):
-    """A file that has been read, and the files around it. A cell is at least a margin wide."""
+class Sites:
+    """Sites that are stored already, such as the areas of a validation.
 
-    file: SceneReader
-    own: StoredScene
-    around: Sequence[StoredScene] = ()
+    Until `start`, an instance of this class or a subclass can be sent to another process.
+    """
+
+    def __init__(self, sites: Mapping[Path, Site]) -> None:
+        self._sites = sites
+
+    def start(self, tiling: Tiling, device: torch.device) -> None:
+        self._reader = BlockReader(tiling, device)
+
+    def open(self, file: Path, stopped: threading.Event) -> Any:
+        """Reads all that the file's blocks need, unless it is `stopped` on the way."""
+        return self._sites[file]
+
+    def blocks(self, site: Any, only: np.ndarray | None, to_device: bool) -> list[ReadBlock]:
+        return self._reader.blocks(site, only, to_device)
+
+    def process(self, site: Any, process: Process, consume: Consume) -> None:
+        process(site, consume)
+
+    def together(self, file: Path) -> Sequence[Path]:
+        """Returns the files that are processed at once with this one, itself included."""
+        return [file]
+
+    def around(self, file: Path) -> Sequence[Path]:
+        """Returns the other files that this one's results depend on."""
+        return ()
+
+    def forget(self) -> None:
+        """Lets go of what was kept for processing further files."""
+
+    def close(self) -> None:
+        """Lets go of what was kept for writing the files that have been opened."""
 
 
-class Survey:
-    """Files within `reach` metres of each other are adjacent, unless they are to be `separate`."""
+class Survey(Sites):
+    """Files within `reach` metres give each other a margin, unless they are to be `separate`."""
 
     def __init__(
         self,
         entries: Sequence[Entry],
         reading: Reading,
-        setup: SceneSetup,
+        tiling: Tiling,
         reach: float,
-        *,
         separate: bool,
     ) -> None:
-        self._entries = {entry.path: entry for entry in entries}
-        self._reading, self._setup, self._reach = reading, setup, reach
-        self._sites: dict[tuple[object, ...], Site] = {}
-        self._numbers: dict[Path, int] = {}
-        self._counts: list[int] = []
-        boxes: list[np.ndarray] = []
-        systems: list[int] = []
-        known: list[object] = [None]
-        for entry in () if separate or len(entries) == 1 else entries:
-            try:
-                if entry.layout.indoors:
-                    continue
-                corners, count = entry.corners(reading.columns)
-                if not len(corners):
-                    continue
-                boxes.append(corners.points[:, :2] * reading.unit_lengths(corners)[:2])
-            except (ValueError, OSError, ImportError):  # it is named when its own turn comes
-                continue
-            if corners.crs not in known:  # equivalent systems are equal, however they are spelled
-                known.append(corners.crs)
-            self._numbers[entry.path] = len(systems)
-            self._counts.append(count)
-            systems.append(known.index(corners.crs))
-        self._files = list(self._numbers)
-        self._boxes, self._systems = np.reshape(boxes, (-1, 2, 2)), np.array(systems)
+        self._units, self._spacing = reading.units, tiling.spacing
+        self._adjacency = Adjacency(() if separate else entries, reading, tiling.spacing, reach)
+        self._cache = SiteCache(entries, reading, tiling.cell, self._adjacency.counts)
+        groups = plan_groups(self._adjacency, tiling.cell)
+        self._groups = {file: files for files in groups for file in files}
+        self._latest: tuple[object, Group] | None = None
+        self._decoded = ExitStack()
+        self._coders: coders.Coders | None = None
 
-    def extents(self) -> Iterator[tuple[Path, np.ndarray, int]]:
-        """The box [2, 2] in plan and the number of points of each file that may have neighbours."""
-        return zip(self._files, self._boxes, self._counts, strict=True)
-
-    def around(self, file: Path) -> list[Path]:
-        """The adjacent files, by the headers."""
-        return self.near(file)[0]
-
-    def near(self, file: Path, site: Site | None = None) -> tuple[list[Path], int]:
-        """The adjacent files, and how many others are within reach but may be unrelated."""
-        if (number := self._numbers.get(file)) is None:
-            return [], 0
-        system, scale = self._systems[number], _scale_of(site)
-        box = site.own.box() / scale if site else self._boxes[number]
-        lowers, uppers = self._boxes[:, 0], self._boxes[:, 1]
-        overlap = (np.minimum(uppers, box[1]) - np.maximum(lowers, box[0])).min(axis=1)
-        near = overlap >= -self._reach / min(scale)
-        near[number] = False
-        # Without a coordinate system, files that overlap may be unrelated scenes at one origin.
-        is_placed = (self._systems != 0) & (system != 0)
-        joins = np.where(is_placed, self._systems == system, overlap <= self._setup.spacing)
-        return [self._files[n] for n in np.flatnonzero(near & joins)], int((near & ~joins).sum())
-
-    def open(self, file: Path, on_chunk: Callable[[], None] = lambda: None) -> Site:
-        """`on_chunk` may raise, to stop the reading."""
-        return self.with_neighbours(file, self.open_alone(file, on_chunk), on_chunk)
-
-    def open_alone(self, file: Path, on_chunk: Callable[[], None]) -> Site:
-        """As `read`, with its notes logged."""
-        site = self.read(file, None, on_chunk)
-        log_notes(file, site.file.notes)
-        if self._reading.units is None:
-            check_unit(file, site.own.spacing(), self._setup.spacing)
-        if unrelated := self.near(file, site)[1]:
-            why = "since no shared coordinate system says that they are one survey"
-            log_notes(
-                file, [f"takes no margin from {unrelated} files at the same coordinates, {why}"]
-            )
-        if (number := self._numbers.get(file)) is not None:
-            stated, box = self._boxes[number], site.own.box() / _scale_of(site)
-            if max((stated[0] - box[0]).max(), (box[1] - stated[1]).max()) > self._setup.spacing:
-                log_notes(file, ["its header's bounds are wrong, so other files may miss it"])
-        return site
-
-    def with_neighbours(self, file: Path, site: Site, on_chunk: Callable[[], None]) -> Site:
-        around, errors = self.lenders(self.near(file, site)[0], site.file.scale, on_chunk)
+    def open(self, file: Path, stopped: threading.Event) -> Site:
+        self._cache.stopped = stopped
+        site = self._cache.read(file)
+        log_notes(file, site.notes)
+        if self._units is None:
+            check_unit(file, site.own.spacing(), self._spacing)
+        log_notes(file, self._adjacency.notes(file, site))
+        group = self._group_of(file, site)
+        if group and (member := group.members.get((file, *stamp(file)))):
+            near = self.around(file) if group.errors else ()
+            errors = {other: group.errors[other] for other in near if other in group.errors}
+            site = Member(**vars(site), group=group, first_row=member[1])
+        else:
+            around, errors = self._cache.read_at(self._adjacency.near(file, site)[0], site.scale)
+            self._cache.trim(1 + len(around))
+            site = replace(site, around=[*around.values()])
         log_notes(file, [f"takes no margin from {error}" for error in errors.values()])
-        self.forget_all_but(1 + len(around))
-        return site._replace(around=around)
-
-    def lenders(
-        self, files: Sequence[Path], scale: Scale | None, on_chunk: Callable[[], None]
-    ) -> tuple[list[StoredScene], dict[Path, str]]:
-        """Those that can be read, at the borrower's scale, and what is wrong with the others."""
-        scenes, errors = [], {}
-        for file in files:
-            try:
-                # Nearly always a neighbour has that scale, and its own store serves.
-                site = self.read(file, None, on_chunk)
-                scenes.append(
-                    (site if site.file.scale == scale else self.read(file, scale, on_chunk)).own
-                )
-            except (FileError, FileNotFoundError) as error:
-                errors[file] = str(error)
-        return scenes, errors
-
-    def read(self, file: Path, scale: Scale | None, on_chunk: Callable[[], None]) -> Site:
-        """Without its neighbours."""
-        entry, reading = self._entries[file], self._reading
-        key = (file, scale, *([] if entry.layout.read else stamp(file)))
-        if (site := self._sites.pop(key, None)) is None:
-            reader, runs = SceneReader(entry, reading, scale), []
-            store = Store(len(reading.fields), self._setup.cell, has_classes=reading.has_classes)
-            is_tiny = file in self._numbers and self._counts[self._numbers[file]] < _FEW_POINTS
-            with nullcontext() if entry.layout.read else decoded_once(file):
-                for part in reader.map(store.add, 0 if is_tiny else None):
-                    on_chunk()
-                    runs += part
-            site = Site(reader, StoredScene(store, runs))
-        self._sites[key] = site
         return site
+
+    def process(self, site: Site, process: Process, consume: Consume) -> None:
+        if isinstance(site, Member):
+            site.group.process(site, process, consume)
+        else:
+            process(site, consume)
+
+    def together(self, file: Path) -> Sequence[Path]:
+        return self._groups.get(file, [file])
+
+    def around(self, file: Path) -> Sequence[Path]:
+        return self._adjacency.near(file)[0]
 
     def forget(self) -> None:
-        self._sites.clear()
+        self._cache.clear()
 
-    def forget_all_but(self, needed: int) -> None:
-        """Keeps the stores that were used last, and some spare ones."""
-        size, stores = 0, 0.0
-        for key, site in reversed(list(self._sites.items())[:-needed]):
-            size += (own := site.own.store.nbytes)
-            stores += min(max(own / _SMALL_STORE_BYTES, _LEAST_SHARE), 1)
-            if stores > _SPARE_STORES or size > _SPARE_BYTES:
-                del self._sites[key]
+    def close(self) -> None:
+        self._decoded.close()
+        if self._coders:
+            self._coders.close()
+        self._coders = None
 
-
-def _scale_of(site: Site | None) -> Scale:
-    return (site and site.file.scale) or (1.0, 1.0)
+    def _group_of(self, file: Path, site: Site) -> Group | None:
+        if len(files := self.together(file)) == 1:
+            return None
+        key = files[0], site.scale
+        if self._latest is None or self._latest[0] != key:
+            self._decoded.close()
+            if len(files) >= MANY_FILES and coders.are_available():
+                self._coders = self._coders or coders.Coders()
+                for each in files:
+                    self._decoded.enter_context(decoded_once(each, self._coders))
+            self._latest = key, Group(files, site.scale, self._adjacency, self._cache)
+        return self._latest[1]

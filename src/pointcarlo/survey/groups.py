@@ -1,128 +1,34 @@
-"""Small adjacent files, labelled as one. Alone, each would be mostly margin.
+"""Small adjacent files, which are labelled as one. Alone, each would be mostly margin.
 
 Groups follow from the files' order and headers, so that every shard and rerun finds the same.
 """
 
-import copy
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
+import torch
 
 from pointcarlo.io import FileError
-from pointcarlo.io.chunks import decoded_once
-from pointcarlo.io.formats.las import coders
-from pointcarlo.progress import log_notes
 from pointcarlo.records import stamp
-from pointcarlo.survey.files import Site, Survey
+from pointcarlo.survey.adjacent import Adjacency
+from pointcarlo.survey.cache import SiteCache
+from pointcarlo.survey.reader import Scale
+from pointcarlo.survey.site import Block, Consume, Process, Site
 from pointcarlo.survey.store import Store, StoredScene
 
 _SMALL_FILE_POINTS, _GROUP_POINTS = 500_000, 2_000_000
-# So many are worth coding in other processes, and writing several at a time.
-MANY_FILES = 8
 # In cells of the store. Files that lie far apart would share no work.
 _GROUP_SIDE = 100
 
 
-@dataclass
-class Group:
-    """`site` has its files as one, with their rows in turn."""
-
-    site: Site
-    members: dict[tuple[object, ...], tuple[StoredScene, slice]]
-    """By each file's path and stamp."""
-    errors: dict[Path, str]
-    """The files around it that cannot be read."""
-    is_judged: bool = False
-    is_labelled: bool = False
-    result: Any = None
-
-    def around(self, rows: slice) -> list[StoredScene]:
-        """For a member that has to be labelled alone after all."""
-        others = [scene for scene, own in self.members.values() if own != rows]
-        return [*others, *self.site.around]
-
-
-class Groups:
-    def __init__(self, survey: Survey, cell: float) -> None:
-        self._survey = survey
-        self._files = {file: files for files in _planned(survey, cell) for file in files}
-        self._latest: tuple[object, Group | None] | None = None
-        self._decoded = ExitStack()
-        self._coders: coders.Coders | None = None
-
-    def close(self) -> None:
-        self._decoded.close()
-        if self._coders:
-            self._coders.close()
-        self._coders = None
-
-    def files_with(self, file: Path) -> Sequence[Path]:
-        return self._files.get(file, [file])
-
-    def open(
-        self, file: Path, site: Site, on_chunk: Callable[[], None]
-    ) -> tuple[Group, slice] | None:
-        """The group of a file that has been read, and its rows there, unless it stays alone."""
-        if len(files := self.files_with(file)) == 1:
-            return None
-        key = files[0], site.file.scale
-        if self._latest is None or self._latest[0] != key:
-            self._decoded.close()
-            self._latest = key, self._read(files, site, on_chunk)
-        group = self._latest[1]
-        if group is None or (member := group.members.get((file, *stamp(file)))) is None:
-            return None
-        missing = (
-            [f for f in self._survey.around(file) if f in group.errors] if group.errors else []
-        )
-        log_notes(file, [f"takes no margin from {group.errors[other]}" for other in missing])
-        return group, member[1]
-
-    def _read(
-        self, files: Sequence[Path], like: Site, on_chunk: Callable[[], None]
-    ) -> Group | None:
-        survey, scale = self._survey, like.file.scale
-        members: dict[tuple[object, ...], tuple[StoredScene, slice]] = {}
-        near: dict[Path, None] = {}
-        paths, count = [], 0
-        if len(files) >= MANY_FILES and coders.are_available():
-            self._coders = self._coders or coders.Coders()
-            for file in files:
-                self._decoded.enter_context(decoded_once(file, self._coders))
-        for file in files:
-            try:
-                key = (file, *stamp(file))
-                site = survey.read(file, None, on_chunk)
-            except (FileError, FileNotFoundError):  # it is named when its own turn comes
-                continue
-            adjacent, unrelated = survey.near(file, site)
-            if site.file.scale == scale and adjacent and not unrelated:
-                members[key] = site.own, slice(count, count := count + site.file.count)
-                paths.append(file)
-                near |= dict.fromkeys(adjacent)
-        if len(members) < 2:
-            return None
-        inside = set(paths)
-        around, errors = survey.lenders([f for f in near if f not in inside], scale, on_chunk)
-        survey.forget_all_but(len(members) + len(around))
-        small = [scene for scene in around if len(scene) <= _SMALL_FILE_POINTS]
-        around = [scene for scene in around if len(scene) > _SMALL_FILE_POINTS]
-        around += [_joined([(scene, 0) for scene in small])] if small else []
-        reader = copy.copy(like.file)
-        reader.name, reader.count = f"{paths[0]} and {len(members) - 1} more", count
-        own = _joined([(scene, rows.start) for scene, rows in members.values()])
-        return Group(Site(reader, own, around), members, errors)
-
-
-def _planned(survey: Survey, cell: float) -> Iterator[list[Path]]:
-    """Runs of consecutive files."""
+def plan_groups(adjacency: Adjacency, cell: float) -> Iterator[list[Path]]:
+    """Yields lists of small files that follow each other."""
     files: list[Path] = []
     total, whole = 0, np.empty((0, 2))
-    for file, box, count in survey.extents():
+    for file, box, count in adjacency.extents():
         if count > _SMALL_FILE_POINTS:
             continue
         corners = np.r_[whole, box]
@@ -134,15 +40,90 @@ def _planned(survey: Survey, cell: float) -> Iterator[list[Path]]:
     yield files
 
 
-def _joined(scenes: Sequence[tuple[StoredScene, int]]) -> StoredScene:
-    """Each comes with what is added to its rows."""
-    store, runs, waiting, size = Store.like(scenes[0][0].store), [], [], 0
+class Group:
+    """Those of the planned files that can be read, have one scale, and are surely one survey.
+
+    Attributes:
+        members: The site of each, and its first row in the group, by the file's path and stamp.
+        errors: What is wrong with the files around the group that cannot be read.
+    """
+
+    def __init__(
+        self, files: Sequence[Path], scale: Scale, adjacency: Adjacency, cache: SiteCache
+    ) -> None:
+        self.members: dict[tuple[object, ...], tuple[Site, int]] = {}
+        self.errors: dict[Path, str] = {}
+        near: dict[Path, None] = {}
+        count = 0
+        for file in files:
+            with suppress(FileError, FileNotFoundError):  # it is named when its own turn comes
+                key, site = (file, *stamp(file)), cache.read(file)
+                adjacent, unrelated = adjacency.near(file, site)
+                if site.scale == scale and adjacent and not unrelated:
+                    self.members[key], count = (site, count), count + site.count
+                    near |= dict.fromkeys(adjacent)
+        if len(self.members) < 2:
+            self.members.clear()
+            return
+        inside = dict.fromkeys(key[0] for key in self.members)
+        around, self.errors = cache.read_at([f for f in near if f not in inside], scale)
+        cache.trim(len(inside) + len(around))
+        small = [(scene, 0) for scene in around.values() if len(scene) <= _SMALL_FILE_POINTS]
+        large = [scene for scene in around.values() if len(scene) > _SMALL_FILE_POINTS]
+        own = _concatenated([(site.own, first) for site, first in self.members.values()])
+        name = f"{next(iter(inside))} and {len(inside) - 1} more"
+        self._site = Site(name, count, own, [*large, _concatenated(small)] if small else large)
+        self._results: tuple[Block, np.ndarray] | None = None
+        self._is_processed = False
+
+    def process(self, member: "Member", process: Process, consume: Consume) -> None:
+        """Hands on a member's share of the results. The first call processes the whole group."""
+        if not self._is_processed:
+            self._is_processed = True
+            # One file may be at fault. Processed alone, that one fails and the others do not.
+            with suppress(ValueError, MemoryError, torch.OutOfMemoryError):
+                blocks: list[Block] = []
+                process(self._site, blocks.append)
+                self._results = _merged(blocks, self._site.count)
+        if self._results is None:
+            others = [
+                site.own for site, first in self.members.values() if first != member.first_row
+            ]
+            process(replace(member, around=[*others, *self._site.around]), consume)
+            return
+        merged, places = self._results
+        own = places[member.first_row : member.first_row + member.count]
+        block = merged.take(own[own >= 0])
+        block["row"], block.finished = block["row"] - member.first_row, member.count
+        consume(block)
+
+
+@dataclass(frozen=True)
+class Member(Site):
+    """A file that is processed with its group."""
+
+    group: Group = field(kw_only=True)
+    first_row: int = field(kw_only=True)
+
+
+def _merged(blocks: Sequence[Block], count: int) -> tuple[Block, np.ndarray]:
+    """Returns the blocks as one, and the place in it of each of the `count` rows, or -1."""
+    points = np.concatenate([block.points for block in blocks])
+    columns = {name: np.concatenate([b[name] for b in blocks]) for name in blocks[0].columns}
+    places = np.full(count, -1)
+    places[columns["row"]] = np.arange(len(points))
+    return Block(points, columns, len(points)), places
+
+
+def _concatenated(scenes: Sequence[tuple[StoredScene, int]]) -> StoredScene:
+    """Copies the scenes into one store. Each comes with the offset that is added to its rows."""
+    store, parts, waiting, size = Store.like(scenes[0][0].store), [], [], 0
     for number, (scene, first) in enumerate(scenes, 1):
         waiting.append(records := scene.read_all())
         records["row"] += first
         size += len(records)
         if size and (size >= _SMALL_FILE_POINTS or number == len(scenes)):
             records = np.concatenate(waiting, dtype=records.dtype)
-            runs.append(store.write(records, records["point"]))
+            parts.append(store.write(records, records["point"]))
             waiting, size = [], 0
-    return StoredScene(store, runs)
+    return StoredScene(store, parts)

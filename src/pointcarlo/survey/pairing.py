@@ -12,7 +12,7 @@ from pointcarlo.catalogue.source import Source
 from pointcarlo.io.formats.las.source import open_las
 from pointcarlo.io.registry import LAS, format_of
 from pointcarlo.survey.reader import Chunk, Reading, SceneReader
-from pointcarlo.survey.store import Run, Store, StoredScene
+from pointcarlo.survey.store import SortedPart, Store, StoredScene
 from pointcarlo.survey.tiles import cut_into_tiles
 
 _BLOCK_POINTS = 2_000_000
@@ -55,7 +55,7 @@ class Pairs:
         self._cell = max(np.ceil(width / _CELLS_A_SIDE), _LEAST_CELL_STEPS)
 
         def stored(reader: SceneReader) -> StoredScene:
-            def add(chunk: Chunk) -> list[Run]:
+            def add(chunk: Chunk) -> list[SortedPart]:
                 places = (exact := (chunk.points - origin) / step).round()
                 return store.add(chunk._replace(points=places, values=exact - places))
 

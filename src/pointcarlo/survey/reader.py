@@ -15,6 +15,7 @@ from pointcarlo.catalogue.source import Columns, Source, check_colour
 from pointcarlo.classes import AS_THEY_ARE, Relabelling
 from pointcarlo.io import FileError, Scan
 from pointcarlo.io.fields import common_name
+from pointcarlo.io.strays import typical_point
 from pointcarlo.io.units import ground_scale, look_like_degrees, parse_units, unit_lengths
 from pointcarlo.survey.scene import NO_LABEL, WITHHELD
 from pointcarlo.threads import map_ahead
@@ -40,7 +41,6 @@ class Reading:
         has_classes: Whether labels are class codes, and not any numbers.
         keeps_withheld: Withheld points come too, labelled WITHHELD.
         in_metres: If not, coordinates stay as the file has them.
-        legacy: Points are taken as by version 0.1.0, so that its stopped runs go on unchanged.
     """
 
     fields: Mapping[str, float | None] = field(default_factory=dict)
@@ -53,7 +53,6 @@ class Reading:
     relabelling: Relabelling = AS_THEY_ARE
     keeps_withheld: bool = False
     in_metres: bool = True
-    legacy: bool = False
 
     def __post_init__(self) -> None:
         if self.units is not None:
@@ -75,20 +74,20 @@ class Chunk(NamedTuple):
 class SceneReader:
     """Reads one file once. Its attributes then tell what it found.
 
-    `scale` is the metres on the ground per metre of the map. A file that lends a margin must be
-    given that of the file which it lends to; by default, it is the file's own.
+    `scale` is the metres on the ground per metre of the map. By default it is the file's own. A
+    file that is read as the margin of another must be given that one's.
     """
 
     def __init__(self, entry: Entry, reading: Reading, scale: Scale | None = None) -> None:
         self.name, self.count, self.label_field = str(entry.path), 0, ""
         self.notes: list[str] = []
-        self.scale = (1.0, 1.0) if reading.legacy else scale
+        self.scale = scale
         self._entry, self._reading = entry, reading
 
     def map(
         self, function: Callable[[Chunk], Result], threads: int | None = None
     ) -> Iterator[Result]:
-        """`function` of each chunk, in order. It runs on other threads, beside the decoder."""
+        """Yields `function` of each chunk, in order. It runs on threads beside the decoder."""
 
         def work(item: tuple[int, Scan, np.ndarray]) -> tuple[Result, list[int]]:
             chunk, finite, withheld = self._convert(*item)
@@ -106,7 +105,7 @@ class SceneReader:
             check_colour(self.name, self._reading.fields, has_values)
 
     def _scans(self) -> Iterator[tuple[int, Scan, np.ndarray]]:
-        """Each chunk with its first row, and the factors that take it to metres."""
+        """Yields each chunk with its first row, and the factors that take it to metres."""
         reading = self._reading
         factors = None if reading.in_metres else np.ones(3)
         names = {*reading.fields, *reading.label_fields, "withheld"}
@@ -139,7 +138,7 @@ class SceneReader:
 
     def _settle(self, scan: Scan, points: np.ndarray) -> Scale:
         """`--units` overrides a coordinate system, unless the points plainly bear that out."""
-        crs, has_units = scan.crs, self._reading.units is not None
+        crs, has_units, middle = scan.crs, self._reading.units is not None, typical_point(points)
         if (crs.is_geographic if crs else not has_units) and look_like_degrees(points):
             remedy = "" if crs else " or, if they are lengths, name their --units"
             raise FileError(
@@ -147,16 +146,12 @@ class SceneReader:
                 "its coordinates look like degrees of longitude and latitude; reproject it to a "
                 f"projected CRS such as UTM{remedy}",
             )
-        if (
-            crs
-            and crs.is_geocentric
-            and _EARTH_RADII[0] < np.linalg.norm(points[0]) < _EARTH_RADII[1]
-        ):
+        if crs and crs.is_geocentric and _EARTH_RADII[0] < np.linalg.norm(middle) < _EARTH_RADII[1]:
             raise FileError(
                 self.name, "its coordinates are geocentric, so z is not up; reproject it"
             )
         if self.scale is None:
-            self.scale = (1.0, 1.0) if has_units else ground_scale(scan, *points[0, :2])
+            self.scale = (1.0, 1.0) if has_units else ground_scale(scan, *middle[:2])
         if self.scale != (1.0, 1.0):
             self.notes.append(
                 f"a metre of its projection is {self.scale[0]:.3g} m on the ground, and is taken so"
@@ -164,10 +159,10 @@ class SceneReader:
         return self.scale
 
     def _convert(self, first_row: int, scan: Scan, factors: np.ndarray) -> tuple[Chunk, int, int]:
-        """The chunk, and the numbers of its finite points and of the withheld among them."""
+        """Returns the chunk, how many of its points are finite, and how many of those withheld."""
         reading, source = self._reading, Source(scan, self.name)
         finite, flags = int(source.usable.sum()), scan.fields.get("withheld")
-        if flags is None or flags.ndim != 1 or flags.dtype.kind not in "biuf" or reading.legacy:
+        if flags is None or flags.ndim != 1 or flags.dtype.kind not in "biuf":
             flags = np.zeros(len(scan), bool)
         withheld = source.usable & (flags > 0)
         if not reading.keeps_withheld:
@@ -202,7 +197,7 @@ class SceneReader:
         fields = self._reading.fields
         values = source.values(fields)
         columns = [column for column, name in enumerate(fields) if name in RETURNS]
-        if len(columns) == len(RETURNS) and not self._reading.legacy:
+        if len(columns) == len(RETURNS):
             unknown = np.flatnonzero(~((values[:, columns[0]] > 0) & (values[:, columns[1]] > 0)))
             values[unknown[:, None], columns] = 0
         return values

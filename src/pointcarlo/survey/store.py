@@ -21,7 +21,7 @@ _MOST_SAMPLED = 2_000_000
 _FEWEST_TO_JUDGE = 100
 
 
-class Run(NamedTuple):
+class SortedPart(NamedTuple):
     """Consecutive points of a file, sorted by the cell that they lie in."""
 
     start: int
@@ -63,7 +63,7 @@ class Store:
     def nbytes(self) -> int:
         return self.records.length * self.records.dtype.itemsize
 
-    def add(self, chunk: Chunk) -> list[Run]:
+    def add(self, chunk: Chunk) -> list[SortedPart]:
         """May be called from several threads."""
         runs = []
         for start in range(0, len(chunk.points), _RUN_POINTS):
@@ -73,7 +73,9 @@ class Store:
             runs.append(self.write(records, parts[0]))
         return runs
 
-    def write(self, records: np.ndarray, points: np.ndarray, start: int | None = None) -> Run:
+    def write(
+        self, records: np.ndarray, points: np.ndarray, start: int | None = None
+    ) -> SortedPart:
         box = np.transpose([(along.min(), along.max()) for along in points.T[:2]])
         order, keys, firsts = _sorted_into_cells(points, box, self.cell)
         records = records.take(order)
@@ -84,7 +86,9 @@ class Store:
             ranks = groups_of(labels).argsort(kind="stable")
             ranks_start = self.ranks.write(ranks.astype(np.uint32))
         counts, first_row = count_groups(labels), int(records["row"].min())
-        return Run(start, len(order), index_start, len(keys), box, counts, ranks_start, first_row)
+        return SortedPart(
+            start, len(order), index_start, len(keys), box, counts, ranks_start, first_row
+        )
 
     def scene_of(self, records: np.ndarray) -> Scene:
         values = records["values"].take(self.columns, axis=1)
@@ -94,7 +98,7 @@ class Store:
 class StoredScene:
     """One file's points. Its rows are those of the store, and all that it returns are copies."""
 
-    def __init__(self, store: Store, runs: list[Run]) -> None:
+    def __init__(self, store: Store, runs: list[SortedPart]) -> None:
         self.store, self._runs = store, runs
 
     def __len__(self) -> int:
@@ -202,13 +206,13 @@ class StoredScene:
         self._runs = remaining
         return [self._joined(parts) for parts in found]
 
-    def _records(self, run: Run) -> np.ndarray:
+    def _records(self, run: SortedPart) -> np.ndarray:
         return self.store.records.view()[run.start : run.start + run.size]
 
     def _joined(self, parts: list[np.ndarray]) -> Scene:
         return self.store.scene_of(np.concatenate([np.empty(0, self.store.records.dtype), *parts]))
 
-    def _index(self, run: Run) -> tuple[np.ndarray, np.ndarray]:
+    def _index(self, run: SortedPart) -> tuple[np.ndarray, np.ndarray]:
         index = self.store.index.view()[run.index_start : run.index_start + 2 * run.cells + 1]
         return index[: run.cells], index[run.cells :]
 

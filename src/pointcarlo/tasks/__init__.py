@@ -1,10 +1,14 @@
-"""The tasks. Nothing outside this package knows which there are."""
+"""The tasks: their targets, loss, decoding and metric. No other package knows which there are."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from pointcarlo.tasks.base import Task
+
+# An option or a step applies to the tasks that have its scope.
+SCENES, SHAPES, LABELS, CATEGORIES = "scenes", "shapes", "labels", "categories"
+CLASSES, POINT_CLASSES, SCENE_CLASSES = "classes", "classes of points", "classes in scenes"
 
 # Each names a module here with a `TASK`. They are imported at first use, so that help is quick.
 TASKS = {

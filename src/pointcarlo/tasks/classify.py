@@ -7,16 +7,12 @@ from typing import Any, ClassVar
 import numpy as np
 from torch import Tensor
 
-from pointcarlo.catalogue.entry import Entry
-from pointcarlo.catalogue.source import Source
-from pointcarlo.model_file import Model
 from pointcarlo.model_file.config import Config
 from pointcarlo.shapes.reader import Shape
-from pointcarlo.tasks.base import Metric, Plan, Table, percent
-from pointcarlo.tasks.options import CLASSES, SHAPES
-from pointcarlo.tasks.prediction import Prediction, Request
-from pointcarlo.tasks.scores import Scores, Tally
-from pointcarlo.tasks.shape_task import ShapePredictor, ShapeTask
+from pointcarlo.tasks import CLASSES, SHAPES
+from pointcarlo.tasks.base import Metric, Table, percent
+from pointcarlo.tasks.scores import ConfusionMatrix, Scores
+from pointcarlo.tasks.shapes import ShapeTask
 
 
 class Classify(ShapeTask):
@@ -34,12 +30,12 @@ class Classify(ShapeTask):
     defaults: ClassVar = {"learning_rate": 0.004, "jitter": 0.005}
     points = 1024
     spacings = (0.05, 0.1, 0.2)
-    takes = ()
+    columns = ()
     per_point = False
     # Whole shapes are few and soon memorised; softened targets keep their gradients alive.
     label_smoothing = 0.2
 
-    def describe(self, base: Config, training: Sequence[Shape], plan: Plan) -> Config:
+    def describe(self, base: Config, training: Sequence[Shape]) -> Config:
         categories = tuple(sorted({shape.category for shape in training}))
         if len(categories) < 2:
             raise ValueError(
@@ -58,15 +54,15 @@ class Classify(ShapeTask):
     def decode(self, config: Config, category: str, outputs: Tensor) -> np.ndarray:
         return outputs[0].softmax(dim=0).numpy()
 
-    def predictor(self, model: Model, request: Request, entries: Sequence[Entry]) -> "_Predictor":
-        return _Predictor(self, model, request, entries)
-
     def score(
         self, config: Config, shapes: Sequence[Shape], results: Sequence[np.ndarray]
     ) -> Scores:
-        tally, truth = Tally(), np.concatenate([self.targets(config, shape) for shape in shapes])
-        tally.add(truth, np.argmax(results, axis=1))
-        return tally.scores(config.names.__getitem__)
+        matrix, truth = (
+            ConfusionMatrix(),
+            np.concatenate([self.targets(config, shape) for shape in shapes]),
+        )
+        matrix.add(truth, np.argmax(results, axis=1))
+        return matrix.scores(config.names.__getitem__)
 
     def totals(self, scores: Mapping[str, Any]) -> dict[str, str]:
         return {
@@ -78,13 +74,6 @@ class Classify(ShapeTask):
         rows = ([c["name"], f"{c['count']:,}", percent(c["recall"])] for c in scores["classes"])
         totals = ([name, "", figure] for name, figure in self.totals(scores).items())
         return [["class", "shapes", "accuracy"], *rows, *totals]
-
-
-class _Predictor(ShapePredictor):
-    def prediction(self, source: Source, shape: Shape, result: np.ndarray) -> Prediction:
-        names, ranked = self.model._config.names, np.argsort(-result, kind="stable")
-        probabilities = {names[output]: float(result[output]) for output in ranked}
-        return Prediction(labelled=source.usable, probabilities=probabilities)
 
 
 TASK = Classify()

@@ -1,26 +1,22 @@
 """The task "normals": a normal for each point of a shape."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import numpy as np
-import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from pointcarlo.catalogue.entry import Entry
-from pointcarlo.catalogue.source import Source
-from pointcarlo.io.fields import NORMALS
-from pointcarlo.model_file import Model
 from pointcarlo.model_file.config import Config
-from pointcarlo.shapes.reader import Shape, at_points_of
-from pointcarlo.tasks.base import Loss, Metric, TrainingData, weighted_mean
-from pointcarlo.tasks.options import SHAPES
-from pointcarlo.tasks.prediction import Prediction, Request
-from pointcarlo.tasks.shape_task import ShapePredictor, ShapeTask
+from pointcarlo.public import public
+from pointcarlo.shapes.reader import Shape
+from pointcarlo.tasks import SHAPES
+from pointcarlo.tasks.base import Loss, Metric, weighted_mean
+from pointcarlo.tasks.shapes import ShapeTask
 
 
+@public()
 @dataclass(frozen=True)
 class NormalScores:
     """Angles in degrees between the predicted and the true normals, averaged over all points.
@@ -45,17 +41,17 @@ class Normals(ShapeTask):
     scopes = (SHAPES,)
     defaults: ClassVar = {"thinning": 0.15}
     spacings = (0.02, 0.05, 0.12, 0.3)
-    takes = ("out",)
+    columns = ("normal",)
     learns_normals = True
 
-    def loss(self, data: TrainingData, device: torch.device) -> Loss:
+    def describe(self, base: Config, training: Sequence[Shape]) -> Config:
+        return replace(base, outputs=3)
+
+    def loss(self, config: Config, class_weights: Tensor) -> Loss:
         return _direction_loss
 
     def decode(self, config: Config, category: str, outputs: Tensor) -> np.ndarray:
         return normalize(outputs, dim=1).numpy()
-
-    def predictor(self, model: Model, request: Request, entries: Sequence[Entry]) -> "_Predictor":
-        return _Predictor(self, model, request, entries)
 
     def score(
         self, config: Config, shapes: Sequence[Shape], results: Sequence[np.ndarray]
@@ -73,24 +69,13 @@ class Normals(ShapeTask):
 
 
 def _direction_loss(directions: Tensor, normals: Tensor) -> Tensor:
-    """The mean distance between unit vectors, leaving out normals that are zero.
+    """Returns the mean distance between unit vectors, leaving out normals that are zero.
 
     It grows with the angle, as the score does. 1 - cos grows with its square, and so stops caring
     once a normal is roughly right.
     """
     distances = (normalize(directions, dim=1, eps=1e-6) - normals).norm(dim=1)
     return weighted_mean(distances, (normals != 0).any(dim=1).float())
-
-
-class _Predictor(ShapePredictor):
-    extra = NORMALS
-
-    def prediction(self, source: Source, shape: Shape, result: np.ndarray) -> Prediction:
-        normals = at_points_of(source, shape, result, np.nan)
-        return Prediction(labelled=source.usable, normals=normals)
-
-    def extra_values(self, prediction: Prediction) -> Sequence[np.ndarray]:
-        return [*np.asarray(prediction.normals).T]
 
 
 TASK = Normals()

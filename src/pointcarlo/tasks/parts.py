@@ -9,23 +9,20 @@ from typing import Any, ClassVar
 import numpy as np
 from torch import Tensor
 
-from pointcarlo.catalogue.entry import Entry
-from pointcarlo.catalogue.source import Source
-from pointcarlo.catalogue.splits import folders_above
 from pointcarlo.classes import UNLABELLED
-from pointcarlo.model_file import Model
 from pointcarlo.model_file.config import Config
 from pointcarlo.models.batch import IGNORED
-from pointcarlo.shapes.reader import Shape, at_points_of
-from pointcarlo.tasks.base import Metric, Plan, Table, percent
-from pointcarlo.tasks.options import CLASSES, LABELS, POINT_CLASSES, SHAPES
-from pointcarlo.tasks.prediction import Prediction, Request
-from pointcarlo.tasks.scores import NOTHING_TO_SCORE, Scores, Tally
-from pointcarlo.tasks.shape_task import ShapePredictor, ShapeTask
+from pointcarlo.public import public
+from pointcarlo.shapes.reader import Shape
+from pointcarlo.tasks import CATEGORIES, CLASSES, LABELS, POINT_CLASSES, SHAPES
+from pointcarlo.tasks.base import Metric, Table, percent
+from pointcarlo.tasks.scores import NOTHING_TO_SCORE, ConfusionMatrix, Scores
+from pointcarlo.tasks.shapes import ShapeTask
 
 _MAX_PARTS = 4096
 
 
+@public()
 @dataclass(frozen=True, eq=False)
 class PartScores:
     """How well parts were found. Scores are fractions from 0 to 1.
@@ -64,18 +61,18 @@ class Parts(ShapeTask):
     metric = Metric("instance_iou", "instance mIoU (%)")
     networks: ClassVar = {"MCSeg": {"head_dropout": 0.5}, "UNet": {}}
     compared_network = "MCSeg"
-    scopes = (SHAPES, LABELS, POINT_CLASSES, CLASSES)
+    scopes = (SHAPES, LABELS, POINT_CLASSES, CLASSES, CATEGORIES)
     defaults: ClassVar = {"learning_rate": 0.004, "jitter": 0.002}
     spacings = (0.03, 0.06, 0.12, 0.24)
-    takes = ("out", "field", "category")
+    columns = ("label",)
 
-    def describe(self, base: Config, training: Sequence[Shape], plan: Plan) -> Config:
+    def describe(self, base: Config, training: Sequence[Shape]) -> Config:
         categories = tuple(sorted({shape.category for shape in training}))
         parts = {
             (categories.index(shape.category), code)
             for shape in training
             for code in np.unique(shape.labels[shape.labelled]).tolist()
-            if code != UNLABELLED or plan.legacy
+            if code != UNLABELLED
         }
         if not 2 <= len(parts) <= _MAX_PARTS:
             raise ValueError(
@@ -93,6 +90,9 @@ class Parts(ShapeTask):
     def identities(self, config: Config) -> Sequence[Hashable]:
         return [(category, code) for category, codes in config.parts.items() for code in codes]
 
+    def default_field(self, config: Config) -> str:
+        return "label"
+
     def targets(self, config: Config, shape: Shape) -> np.ndarray:
         targets = np.full(len(shape.points), IGNORED)
         for output in config.shapes.outputs_of(shape.category):
@@ -103,26 +103,23 @@ class Parts(ShapeTask):
         allowed = config.shapes.outputs_of(category)
         return np.array(config.codes, np.int32)[allowed][outputs.numpy()[:, allowed].argmax(axis=1)]
 
-    def predictor(self, model: Model, request: Request, entries: Sequence[Entry]) -> "_Predictor":
-        predictor = _Predictor(self, model, request, entries)
-        predictor.field = request.field or "label"
-        return predictor
-
     def score(
         self, config: Config, shapes: Sequence[Shape], results: Sequence[np.ndarray]
     ) -> PartScores:
-        tallies = defaultdict[str, Tally](partial(Tally, None, config.relabelling, config.codes))
+        matrices = defaultdict[str, ConfusionMatrix](
+            partial(ConfusionMatrix, None, config.relabelling, config.codes)
+        )
         shape_iou, learnt = defaultdict(list), config.parts
         for shape, result in zip(shapes, results, strict=True):
             known = shape.labelled | ~config.relabelling.kept(shape.labels)
-            scored = tallies[shape.category].add(shape.labels, result, known)
+            scored = matrices[shape.category].add(shape.labels, result, known)
             if scored.any():
                 iou = _mean_iou(shape.labels[scored], result[scored], learnt[shape.category])
                 shape_iou[shape.category].append(iou)
         if not shape_iou:
             raise ValueError(NOTHING_TO_SCORE)
         return PartScores(
-            {name: tallies[name].scores(lambda _: "") for name in sorted(shape_iou)},
+            {name: matrices[name].scores(lambda _: "") for name in sorted(shape_iou)},
             {name: np.array(shape_iou[name]) for name in sorted(shape_iou)},
         )
 
@@ -146,22 +143,6 @@ def _mean_iou(truth: np.ndarray, predicted: np.ndarray, learnt: Sequence[int]) -
     hits = ((truth == parts) & (predicted == parts)).sum(axis=1)
     unions = ((truth == parts) | (predicted == parts)).sum(axis=1)
     return np.where(unions, hits / unions.clip(min=1), 1).mean()
-
-
-class _Predictor(ShapePredictor):
-    def category(self, entry: Entry) -> str:
-        known, given = list(self.model.parts), self.request.category
-        if given is None and len(known) == 1:
-            return known[0]
-        folders = [] if entry.layout.read else folders_above(entry.path)  # a scan has none
-        for name in folders if given is None else [given]:
-            if name in known:
-                return name
-        raise ValueError(f"--category must name the kind of shape, one of: {', '.join(known)}")
-
-    def prediction(self, source: Source, shape: Shape, result: np.ndarray) -> Prediction:
-        labels = at_points_of(source, shape, result, UNLABELLED)
-        return Prediction(labelled=source.usable, labels=labels)
 
 
 TASK = Parts()

@@ -8,11 +8,14 @@ from typing import Any, Self
 
 import numpy as np
 
+from pointcarlo import upgrade
 from pointcarlo.classes import AS_THEY_ARE, GROUND, UNLABELLED, Relabelling
+from pointcarlo.public import public
 
 NOTHING_TO_SCORE = "no point can be scored: none has a class that is not left out"
 
 
+@public()
 @dataclass(frozen=True, eq=False)
 class Scores:
     """How well predictions match the true classes. Scores are fractions from 0 to 1.
@@ -37,8 +40,7 @@ class Scores:
     unpaired: tuple[int, int] | None = None
     files: dict[Path, "Scores"] = field(default_factory=dict)
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(vars(Scores(**state)))  # an older pickle lacks the later attributes
+    __setstate__ = upgrade.restore
 
     @property
     def counts(self) -> dict[int, int]:
@@ -132,7 +134,7 @@ class Scores:
         }
 
 
-class Tally:
+class ConfusionMatrix:
     """Counts (true code, predicted code) pairs over any number of files.
 
     Args:

@@ -10,13 +10,16 @@ import torch
 from pointcarlo.catalogue.source import Paths
 from pointcarlo.model_file import load
 from pointcarlo.models.registry import parameters_of
+from pointcarlo.options import checked
+from pointcarlo.pipeline.shapes import runner_for, score_shapes
 from pointcarlo.progress import Progress, log
 from pointcarlo.shapes.protocols import NEED_NORMALS, PROTOCOLS
 from pointcarlo.tasks import TASKS, task_named
-from pointcarlo.tasks.options import checked
-from pointcarlo.tasks.shape_task import ShapeData, ShapeTask
-from pointcarlo.training.job import Job
-from pointcarlo.training.run_folder import Run
+from pointcarlo.tasks.shapes import ShapeTask
+from pointcarlo.training.job import TrainingJob
+from pointcarlo.training.options import OPTIONS
+from pointcarlo.training.run_folder import RunFolder
+from pointcarlo.training.shapes import ShapeData
 from pointcarlo.training.world import World
 
 _EVENLY = {"sampling": ["uniform"], "thinning": 0.0}
@@ -43,7 +46,7 @@ def compare_weightings(
         raise ValueError(f"task must be one of {', '.join(tasks)}, not {name!r}")
     task = tasks[name]
     for weighting in weightings or [""]:
-        checked({"weighting": weighting})
+        checked(OPTIONS, {"weighting": weighting})
     options = {"network": task.compared_network, **given, **_EVENLY}
     if "weighting" not in parameters_of(options["network"]):
         raise ValueError(
@@ -53,15 +56,15 @@ def compare_weightings(
     scores: dict[str, dict[str, list[float]]] = {weighting: {} for weighting in weightings}
     for seed in range(seeds):
         for weighting, row in scores.items():
-            run = Run(folder / f"{weighting}-{seed}", task)
+            run = RunFolder(folder / f"{weighting}-{seed}", task)
             log.info("run %s", run.folder)
-            job = Job(task, run, World(device), resume=True, progress=progress)
+            job = TrainingJob(task, run, World(device), resume=True, progress=progress)
             prepared = job.complete(data, {**options, "weighting": weighting, "seed": seed})
             assert isinstance(prepared, ShapeData)
-            runner, shapes = task.runner(load(run.last_model), device), prepared.validation
+            runner, shapes = runner_for(load(run.last_model), device), prepared.validation
             has_normals = all(shape.normals.any() for shape in shapes)
             for protocol in (name for name in PROTOCOLS if has_normals or name not in NEED_NORMALS):
-                score = metric.shown(task.score_under(protocol, runner, shapes)._as_json())
+                score = metric.shown(score_shapes(runner, shapes, protocol)._as_json())
                 row.setdefault(protocol, []).append(score)
     return {
         "metric": metric.label,

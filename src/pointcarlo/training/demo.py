@@ -12,7 +12,7 @@ from pointcarlo.pictures.page import write_picture
 from pointcarlo.pictures.raster import Camera, Raster
 from pointcarlo.pipeline.predict import predict
 from pointcarlo.progress import Progress
-from pointcarlo.tasks.scores import Scores, Tally
+from pointcarlo.tasks.scores import ConfusionMatrix, Scores
 from pointcarlo.tasks.segment import TASK
 from pointcarlo.training.simulate import simulate_scan
 from pointcarlo.training.train import train
@@ -67,6 +67,6 @@ def run_demo(
         unit="m",
         caption=f"A simulated scan of {len(scan):,} points that the model has not seen",
     )
-    tally = Tally()
-    tally.add(truth, labels)
-    return tally.scores(model.classes.__getitem__), files
+    matrix = ConfusionMatrix()
+    matrix.add(truth, labels)
+    return matrix.scores(model.classes.__getitem__), files

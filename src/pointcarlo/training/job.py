@@ -1,30 +1,38 @@
 """One run, from its options to its last checkpoint."""
 
 import hashlib
-import json
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import torch
 
+from pointcarlo import upgrade
 from pointcarlo.catalogue.entry import Entry
 from pointcarlo.catalogue.source import Paths
 from pointcarlo.catalogue.splits import entries_to_train_on
 from pointcarlo.model_file import Model, load
-from pointcarlo.model_file.config import Config
-from pointcarlo.model_file.model import AERIAL, first_aerial, shipped_file
+from pointcarlo.model_file.config import Config, SceneSetup
+from pointcarlo.model_file.model import SHIPPED
 from pointcarlo.models.registry import is_built_in
 from pointcarlo.progress import Progress, log, silent
-from pointcarlo.tasks.base import Plan, Task, TrainingData
+from pointcarlo.records import digest
+from pointcarlo.tasks import CLASSES, SHAPES
+from pointcarlo.tasks.base import Task
+from pointcarlo.tasks.scenes import SceneTask
+from pointcarlo.tasks.shapes import ShapeTask
 from pointcarlo.threads import map_ahead
+from pointcarlo.training.data import DataRequest, TrainingData, loss_for
+from pointcarlo.training.defaults import saved_options, with_defaults
 from pointcarlo.training.loop import seed_torch, train_with_pauses
 from pointcarlo.training.probe import check_network
-from pointcarlo.training.run_folder import Run, best_entry
-from pointcarlo.training.state import State
+from pointcarlo.training.run_folder import RunFolder, best_entry
+from pointcarlo.training.scenes import prepare_scenes
+from pointcarlo.training.shapes import prepare_shapes
+from pointcarlo.training.state import Checkpoint, read_state
 from pointcarlo.training.step import make_optimizer
 from pointcarlo.training.transfer import transfer_weights
 from pointcarlo.training.world import World
@@ -33,9 +41,9 @@ _MAX_WORKERS = 12
 
 
 @dataclass(frozen=True)
-class Job:
+class TrainingJob:
     task: Task
-    run: Run
+    run: RunFolder
     world: World
     resume: bool = False
     overwrite: bool = False
@@ -50,26 +58,32 @@ class Job:
         if resumes:
             given = run.resumed_options(given)
         files = entries_to_train_on(paths, given.get("validation"))
-        options = self.task.with_defaults(given, device)
-        start = self._model_to_start_from(options.start_from)
-        plan = Plan(*files, options, start._config if start else None, run.is_legacy, self.progress)
-        data = self.task.prepare(plan)
-        loss_of = self.task.loss(data, device)
+        request = DataRequest(
+            *files, with_defaults(self.task, given, device), progress=self.progress
+        )
+        start = None if resumes else self._model_to_start_from(request.options.start_from)
+        facts = _facts(self.task, *files)
+        if resumes:
+            request = replace(request, start=self._stored_config(request, facts), is_resumed=True)
+        elif start:
+            request = replace(request, start=_as_users_own(start._config))
+        data = prepare(self.task, request)
+        loss_of = loss_for(data, device)
 
         with ExitStack() as stack:
             gpus = [device] if device.type == "cuda" else []
             stack.enter_context(torch.random.fork_rng(gpus))
-            state = self._first_state(data, start, _fingerprint(plan, data.config))
-            if self.world.leads:
+            state = self._first_state(data, start, digest(*facts))
+            if self.world.is_main:
                 stack.enter_context(run.locked())
                 self._check_folder()  # another process may have used it meanwhile
             if resumes:
                 state.restore(run.checkpoint)
                 log.info(f"resuming after step {state.position.steps:,}")
-            if self.world.leads and resumes:
-                run.publish(state)
-            elif self.world.leads:
-                run.begin(self.task.saved_options(data.options))
+            if self.world.is_main and resumes:
+                run.resume(state)
+            elif self.world.is_main:
+                run.begin(saved_options(self.task, data.options))
             workers = default_workers(self.world) if self.workers is None else self.workers
             for validates in train_with_pauses(
                 state, loss_of, self.task.metric, data, self.world, workers, self.progress
@@ -79,22 +93,42 @@ class Job:
         return data
 
     def _check_folder(self) -> None:
-        if self.world.leads:
+        if self.world.is_main:
             self.run.check_usable(resume=self.resume, overwrite=self.overwrite)
 
     def _model_to_start_from(self, name: str | None) -> Model | None:
         if name is None:
             return None
-        if name == AERIAL and self.run.is_legacy:
-            return first_aerial()
         path = Path(name).resolve()
-        if not shipped_file(name) and self.run.folder.resolve() in (path, path.parent):
+        if name not in SHIPPED and self.run.folder.resolve() in (path, path.parent):
             raise ValueError("the model to start from is in --out, and would be lost")
         if (start := load(name)).task != self.task.name:
             raise ValueError(f"{name}: is a model for the task {start.task}, not {self.task.name}")
         return start
 
-    def _first_state(self, data: TrainingData, start: Model | None, fingerprint: str) -> State:
+    def _stored_config(self, request: DataRequest, facts: list[Any]) -> Config:
+        """Returns the config of the run that is resumed, if the data is still the same."""
+        run, name = self.run, request.options.start_from
+
+        def derive(shipped: dict[str, Any] | None) -> tuple[dict[str, Any], dict[str, Any] | None]:
+            start = Config.from_dict(shipped) if shipped else load(name)._config if name else None
+            config = prepare(self.task, replace(request, start=start)).config
+            return config.as_dict(), start.as_dict() if start else None
+
+        def old_run() -> upgrade.OldRun:
+            paths = [entry.path for entry in (*request.training, *request.validation)]
+            saved = load(run.last_model)._config.as_dict() if run.last_model.exists() else None
+            return upgrade.OldRun(run.version(), name, paths, facts, saved, derive)
+
+        state = upgrade.checkpoint(read_state(run.checkpoint), old_run)
+        if state["data"] != digest(*facts):
+            raise ValueError(
+                f"{run.folder}: the run was started on other data; put that back, or fine-tune "
+                "with --start-from and a new --out"
+            )
+        return Config.from_dict(state["config"])
+
+    def _first_state(self, data: TrainingData, start: Model | None, data_digest: str) -> Checkpoint:
         config, options = data.config, data.options
         seed_torch(options.seed, self.world.device)
         model = Model(config.build_network(), config)
@@ -114,10 +148,10 @@ class Job:
             if options.ignore is None and ignore:
                 log.info("ignoring as it does: %s", ",".join(map(str, ignore)))
         network = model.network.to(self.world.device)
-        return State(model, make_optimizer(network, options.optimizer), fingerprint)
+        return Checkpoint(model, make_optimizer(network, options.optimizer), data_digest)
 
-    def _pause(self, state: State, data: TrainingData, validates: bool) -> None:
-        if not self.world.leads:
+    def _pause(self, state: Checkpoint, data: TrainingData, validates: bool) -> None:
+        if not self.world.is_main:
             return
         position, metric = state.position, self.task.metric
         if validates:
@@ -135,15 +169,26 @@ def default_workers(world: World) -> int:
     return 0 if world.device.type == "cpu" else min(_MAX_WORKERS, spare)
 
 
-def _fingerprint(plan: Plan, config: Config) -> str:
-    """Of the files and the config. Without folders, so that data which has moved is the same."""
-    files = [*plan.training, *plan.validation]
-    facts: list[object] = [(entry.path.name, entry.path.stat().st_size) for entry in files]
-    if not plan.legacy:
-        facts = [len(plan.training), *map_ahead(_contents, files)]
-        if getattr(config.setup, "categories", None):  # there, a folder is a label
-            facts += [entry.category for entry in files]
-    return hashlib.sha256(json.dumps([facts, config.to_json()]).encode()).hexdigest()
+def prepare(task: Task, request: DataRequest) -> TrainingData:
+    if isinstance(task, SceneTask):
+        return prepare_scenes(task, request)
+    assert isinstance(task, ShapeTask)
+    return prepare_shapes(task, request)
+
+
+def _as_users_own(config: Config) -> Config:
+    """A fine-tuned model is no shipped one, and is meant for whatever scans it was tuned on."""
+    if isinstance(config.setup, SceneSetup):
+        config = replace(config, setup=replace(config.setup, airborne=False))
+    return replace(config, name="")
+
+
+def _facts(task: Task, training: Sequence[Entry], validation: Sequence[Entry]) -> list[Any]:
+    """Returns what tells one data set from another. Data that has only moved is the same."""
+    files = [*training, *validation]
+    folders_are_labels = SHAPES in task.scopes and CLASSES in task.scopes
+    categories = [entry.category for entry in files if folders_are_labels]
+    return [len(training), *map_ahead(_contents, files), *categories]
 
 
 def _contents(entry: Entry) -> list[str]:

@@ -11,9 +11,10 @@ from pointcarlo.models.registry import is_built_in
 from pointcarlo.nn import Graphed
 from pointcarlo.progress import Progress
 from pointcarlo.shapes.protocols import mixed_seed
-from pointcarlo.tasks.base import Loss, Metric, TrainingData
+from pointcarlo.tasks.base import Loss, Metric
+from pointcarlo.training.data import TrainingData
 from pointcarlo.training.schedule import Schedule
-from pointcarlo.training.state import Position, State
+from pointcarlo.training.state import Checkpoint, TrainerState
 from pointcarlo.training.step import graphed_if_able, train_step
 from pointcarlo.training.world import World
 
@@ -24,7 +25,7 @@ _SECONDS_BETWEEN_REPORTS = 1.0
 
 
 def train_with_pauses(
-    state: State,
+    state: Checkpoint,
     loss_of: Loss,
     metric: Metric,
     data: TrainingData,
@@ -46,7 +47,7 @@ def train_with_pauses(
     capacities = own._capacities if isinstance(own, Graphed) else []
     if len(position.capacities) == world.size:
         capacities += position.capacities[world.rank]
-    network = world.shared(own, may_skip=not is_built_in(type(state.model.network)))
+    network = world.wrap_ddp(own, may_skip=not is_built_in(type(state.model.network)))
     numbers = itertools.count(position.steps * world.size + world.rank, world.size)
     losses: list[torch.Tensor] = []
     reported_at = paused_at = position.seconds
@@ -94,14 +95,14 @@ def train_with_pauses(
 
 
 def seed_torch(seed: int, device: torch.device) -> None:
-    """For first weights and dropout. `torch.manual_seed` would seed the caller's other GPUs too."""
+    """Seeds the first weights and dropout. `torch.manual_seed` would seed other GPUs too."""
     torch.default_generator.manual_seed(seed)
     if device.type == "cuda":
         with torch.cuda.device(device):
             torch.cuda.manual_seed(seed)
 
 
-def _status(position: Position, metric: Metric) -> str:
+def _status(position: TrainerState, metric: Metric) -> str:
     parts = [f"step {position.steps:,}", f"loss {position.mean_loss():.3f}"]
     if position.history:
         parts.append(metric.text(position.history[-1]["validation"]))

@@ -5,26 +5,26 @@ from torch import Tensor, nn
 
 from pointcarlo.models.batch import Batch
 from pointcarlo.models.modules import copy_of
-from pointcarlo.models.registry import blaming_network
-from pointcarlo.tasks.base import TrainingData
+from pointcarlo.models.registry import wrap_network_errors
+from pointcarlo.training.data import TrainingData
 
 
 def check_network(network: nn.Module, data: TrainingData, device: torch.device) -> None:
     """This also gives lazy layers their shapes."""
     name, batch = data.config.network, next(iter(data.batches(iter([0]), device, 0)))
-    with blaming_network(name, "fails on the first batch"), torch.no_grad():
-        outputs = batch.through(network.to(device).eval(), device)
+    with wrap_network_errors(name, "fails on the first batch"), torch.no_grad():
+        outputs = batch.forward(network.to(device).eval(), device)
     _check_shape(f"network {name}", outputs, batch, data.config.num_outputs)
     if odd := [key for key, value in network.state_dict().items() if not isinstance(value, Tensor)]:
         raise ValueError(f"network {name} cannot be stored: {odd[0]} in its state is no tensor")
 
     # On a copy, since training moves the statistics of batch norm.
-    with blaming_network(name, "fails on the first batch in training"):
-        outputs = batch.through(copy_of(network).train(), device)
+    with wrap_network_errors(name, "fails on the first batch in training"):
+        outputs = batch.forward(copy_of(network).train(), device)
     _check_shape(f"in training, network {name}", outputs, batch, data.config.num_outputs)
     if not outputs.requires_grad:
         raise ValueError(f"network {name} has no parameter to learn that its outputs depend on")
-    with blaming_network(name, "fails in the backward pass"):
+    with wrap_network_errors(name, "fails in the backward pass"):
         outputs.sum().backward()
 
 

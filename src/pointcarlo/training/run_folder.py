@@ -17,11 +17,11 @@ from pointcarlo.io.atomic import replacing
 from pointcarlo.model_file.model import FILE_IN_RUN
 from pointcarlo.tasks.base import Metric, Task
 from pointcarlo.training.pictures import draw_confusion, draw_curves
-from pointcarlo.training.state import State
+from pointcarlo.training.state import Checkpoint
 from pointcarlo.training.tensorboard import write_events
 from pointcarlo.training.toml import as_toml, read_toml
 
-_FORMAT_KEY, _FORMAT_VERSION = "pointcarlo_run_format", 2
+_FORMAT_KEY, _FORMAT_VERSION = "pointcarlo_run_format", 3
 _RECORD, _OPTIONS, _LOCK = "run.json", "options.toml", ".lock"
 _CHECKPOINT, _LAST = "checkpoint.safetensors", "last.safetensors"
 _CURVES, _CONFUSION, _EVENTS = "curves.png", "confusion.png", "tensorboard"
@@ -31,24 +31,19 @@ _LOCK_SECONDS = 8
 
 
 def best_entry(history: Sequence[dict[str, Any]], metric: Metric) -> dict[str, Any] | None:
-    """Of equals, the later."""
-    return max(reversed(history), key=lambda e: metric.merit(e["validation"]), default=None)
+    """Of equally good entries, it returns the later one."""
+    return max(reversed(history), key=lambda e: metric.score(e["validation"]), default=None)
 
 
-class Run:
+class RunFolder:
     def __init__(self, folder: Path, task: Task, *, tensorboard: bool = False) -> None:
         self.folder, self.checkpoint = folder, folder / _CHECKPOINT
         self.last_model = folder / _LAST
         self._task, self._tensorboard = task, tensorboard
-        self._logged, self._version = 0, _FORMAT_VERSION
-
-    @property
-    def is_legacy(self) -> bool:
-        """Whether it is resumed from format 1, whose rules for data and classes it then keeps."""
-        return self._version == 1
+        self._logged = 0
 
     def record(self) -> dict[str, Any]:
-        """Empty where the folder is not a run."""
+        """Returns the contents of run.json, or nothing where the folder is not a run."""
         try:
             record = json.loads((self.folder / _RECORD).read_bytes())
             version = int(record[_FORMAT_KEY])
@@ -57,6 +52,9 @@ class Run:
         if version > _FORMAT_VERSION:
             raise ValueError(f"{self.folder}: the run is from a newer version; upgrade pointcarlo")
         return record
+
+    def version(self) -> int:
+        return int(self.record()[_FORMAT_KEY])
 
     def check_usable(self, *, resume: bool, overwrite: bool) -> None:
         """A run that stopped before its first checkpoint has nothing to lose, and starts again."""
@@ -77,7 +75,7 @@ class Run:
             )
 
     def resumed_options(self, given: Mapping[str, Any]) -> dict[str, Any]:
-        saved, self._version = read_toml(self.folder / _OPTIONS), self.record()[_FORMAT_KEY]
+        saved = read_toml(self.folder / _OPTIONS)
         for name, value in given.items():
             if value != saved.get(name):
                 was = f"{name} = {saved[name]}" if name in saved else f"no {name}"
@@ -107,11 +105,15 @@ class Run:
         self._write_record([])
         self._write_text(_OPTIONS, as_toml(options))
 
-    def save(self, state: State) -> None:
+    def save(self, state: Checkpoint) -> None:
         state.save(self.checkpoint)
         self.publish(state)
 
-    def publish(self, state: State) -> None:
+    def resume(self, state: Checkpoint) -> None:
+        """Writes again what follows from the checkpoint. An upgraded one is itself saved first."""
+        (self.publish if self.version() == _FORMAT_VERSION else self.save)(state)
+
+    def publish(self, state: Checkpoint) -> None:
         history = state.position.history
         best = best_entry(history, self._task.metric)
         state.model.save(self.last_model)
@@ -138,7 +140,7 @@ class Run:
 
     def _write_record(self, history: Sequence[dict[str, Any]]) -> None:
         record = {
-            _FORMAT_KEY: self._version,
+            _FORMAT_KEY: _FORMAT_VERSION,
             "task": self._task.name,
             "best": best_entry(history, self._task.metric),
             "history": history,

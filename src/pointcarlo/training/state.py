@@ -10,24 +10,24 @@ import torch
 
 from pointcarlo.model_file import Model
 from pointcarlo.model_file.checksummed import ChecksummedFormat
-from pointcarlo.models.registry import blaming_network
+from pointcarlo.models.registry import wrap_network_errors
 
-_FORMAT = ChecksummedFormat("checkpoint", "pointcarlo_checkpoint_format", 1, "state")
+_FORMAT = ChecksummedFormat("checkpoint", "pointcarlo_checkpoint_format", 2, "state")
 
 
 @dataclass
-class Position:
+class TrainerState:
     """Random draws follow from the seed and the step, so no generator's state is here."""
 
     steps: int = 0
     seconds: float = 0.0
     points: int = 0
     loss_sum: float = 0.0
-    """Since the last validation."""
+    """The sum of the losses since the last validation."""
     history: list[dict[str, Any]] = field(default_factory=list)
-    """One entry for each validation."""
+    """It has one entry for each validation."""
     capacities: list[list[int]] = field(default_factory=list)
-    """Of each process's CUDA graphs. Rounding depends on them, so a resumed run needs the same."""
+    """The sizes of each process's CUDA graphs. A resumed run needs them to round alike."""
 
     def mean_loss(self) -> float:
         return self.loss_sum / (self.steps - (self.history[-1]["steps"] if self.history else 0))
@@ -39,12 +39,12 @@ class Position:
 
 
 @dataclass
-class State:
+class Checkpoint:
     model: Model
     optimizer: torch.optim.Optimizer
-    fingerprint: str
-    """Of the data and the model's config."""
-    position: Position = field(default_factory=Position)
+    data: str
+    """A digest of the files that the run learns from."""
+    position: TrainerState = field(default_factory=TrainerState)
 
     def __post_init__(self) -> None:
         # A network may hold infinities on purpose, as in a mask.
@@ -61,24 +61,25 @@ class State:
         tensors = {f"network/{name}": t for name, t in self._tensors().items()}
         for number, moments in self.optimizer.state_dict()["state"].items():
             tensors |= {f"{number}/{name}": tensor for name, tensor in moments.items()}
-        text = json.dumps({"fingerprint": self.fingerprint, "position": asdict(self.position)})
-        _FORMAT.write(path, text, tensors)
+        state = {"config": self.model._config.as_dict(), "data": self.data}
+        _FORMAT.write(path, json.dumps(state | {"position": asdict(self.position)}), tensors)
 
     def restore(self, path: Path) -> None:
-        text, tensors = _FORMAT.read(path)
-        stored = json.loads(text)
-        if stored["fingerprint"] != self.fingerprint:
-            raise ValueError(
-                f"{path.parent}: the run was started on other data or from another model; put "
-                "those back, or fine-tune with --start-from and a new --out"
-            )
+        text, tensors, *_ = _FORMAT.read(path)
         groups: dict[str, dict[str, torch.Tensor]] = defaultdict(dict)
         for key, tensor in tensors.items():
             group, _, name = key.partition("/")
             groups[group][name] = tensor
         weights = groups.pop("network")
         moments = {int(number): group for number, group in groups.items()}
-        with blaming_network(self.model._config.network, "has changed since the run was started"):
+        with wrap_network_errors(
+            self.model._config.network, "has changed since the run was started"
+        ):
             self.model.network.load_state_dict(weights)
             self.optimizer.load_state_dict({**self.optimizer.state_dict(), "state": moments})
-        self.position = Position(**stored["position"])
+        self.position = TrainerState(**json.loads(text)["position"])
+
+
+def read_state(path: Path) -> dict[str, Any]:
+    """Returns all that a checkpoint holds beside its tensors."""
+    return json.loads(_FORMAT.read(path).text)

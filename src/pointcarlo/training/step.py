@@ -50,7 +50,7 @@ def train_step(
     targets = batch.targets.to(device, non_blocking=True)
     has_bfloat16 = device.type == "cuda" and torch.cuda.get_device_capability(device) >= (8, 0)
     with torch.autocast(device.type, torch.bfloat16, enabled=mixed_precision and has_bfloat16):
-        outputs = batch.through(network, device)
+        outputs = batch.forward(network, device)
     loss = loss_of(outputs.float(), targets)
     # With one device, autograd's own thread only adds a hand-over, which small batches feel.
     with torch.autograd.set_multithreading_enabled(False):

@@ -7,10 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from pointcarlo.catalogue.entry import read_text
+from pointcarlo.catalogue.inputs import starting_from
 from pointcarlo.io.errors import FileError, PathName
-from pointcarlo.model_file.model import AERIAL, FIRST_AERIAL
-from pointcarlo.tasks import checks
-from pointcarlo.tasks.options import OPTIONS, checked
+from pointcarlo.model_file.model import SHIPPED
+from pointcarlo.options import checked, kinds
+from pointcarlo.training.options import OPTIONS
 
 
 def read_toml(path: Path) -> dict[str, Any]:
@@ -21,19 +22,17 @@ def read_toml(path: Path) -> dict[str, Any]:
         values = {name.replace("-", "_"): value for name, value in entries.items()}
         if len(values) < len(entries):
             raise ValueError("an option is given twice, once with - and once with _")
-        checked(values)
+        checked(OPTIONS, values)
     except ValueError as error:
         raise FileError(path, str(error)) from None
 
     for name, value in values.items():
         kind = OPTIONS[name].kind
-        if kind is checks.PATHS:
-            values[name] = checks.each(lambda item: path.parent / Path(item).expanduser(), value)
-        elif kind is checks.MODEL:
-            beside = path.parent / Path(value).expanduser()
-            is_shipped = value == AERIAL or (value == FIRST_AERIAL and not beside.exists())
-            values[name] = value if is_shipped else beside
-    return checked(values)
+        if kind is kinds.PATHS:
+            values[name] = kinds.each(lambda item: starting_from(path.parent, item), value)
+        elif kind is kinds.MODEL:
+            values[name] = value if value in SHIPPED else path.parent / Path(value).expanduser()
+    return checked(OPTIONS, values)
 
 
 def as_toml(values: Mapping[str, Any]) -> str:
@@ -49,4 +48,7 @@ def as_toml(values: Mapping[str, Any]) -> str:
 
 def given_options(arguments: Mapping[str, object], config: PathName | None) -> dict[str, Any]:
     """Arguments win over the file."""
-    return {**(read_toml(Path(config)) if config is not None else {}), **checked(arguments)}
+    return {
+        **(read_toml(Path(config)) if config is not None else {}),
+        **checked(OPTIONS, arguments),
+    }

@@ -8,7 +8,7 @@ from torch.nn.parameter import is_lazy
 
 from pointcarlo.model_file import Model
 from pointcarlo.model_file.config import Config
-from pointcarlo.model_file.model import outline
+from pointcarlo.model_file.model import meta_network
 from pointcarlo.models.modules import weights_of
 from pointcarlo.tasks import task_named
 
@@ -40,8 +40,8 @@ def _tensors_by_class(config: Config) -> dict[str, list[int]]:
     """Each tensor's axes that grow with one class more."""
     if not config.codes:
         return {}
-    present = weights_of(outline(config))
-    grown = weights_of(outline(replace(config, codes=(*config.codes, 0))))
+    present = weights_of(meta_network(config))
+    grown = weights_of(meta_network(replace(config, codes=(*config.codes, 0))))
     return {
         name: [axis for axis, size in enumerate(tensor.shape) if size != grown[name].shape[axis]]
         for name, tensor in present.items()

@@ -17,12 +17,12 @@ class World:
     size: int = 1
 
     @property
-    def leads(self) -> bool:
-        """The leader alone validates and writes."""
+    def is_main(self) -> bool:
+        """The main process alone validates and writes."""
         return self.rank == 0
 
-    def shared(self, network: nn.Module, *, may_skip: bool) -> nn.Module:
-        """The network, with its gradients averaged over the world. It `may_skip` parameters."""
+    def wrap_ddp(self, network: nn.Module, *, may_skip: bool) -> nn.Module:
+        """Averages the network's gradients over the processes. It `may_skip` parameters."""
         if self.size == 1:
             return network
         return nn.parallel.DistributedDataParallel(network, find_unused_parameters=may_skip)
@@ -35,7 +35,7 @@ class World:
         return totals.tolist()
 
     def gathered(self, numbers: list[int]) -> list[list[int]]:
-        """Each process's, in the order of the ranks."""
+        """Returns each process's numbers, in the order of the ranks."""
         lists = [list(numbers)] * self.size
         if self.size > 1:
             distributed.all_gather_object(lists, numbers)
@@ -45,7 +45,7 @@ class World:
         self.sums(0)
 
 
-def is_leader() -> bool:
+def is_main_process() -> bool:
     return os.environ.get("RANK", "0") == "0"
 
 

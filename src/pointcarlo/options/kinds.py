@@ -1,4 +1,4 @@
-"""The kinds of value that a training option may have."""
+"""The kinds of value that an option may have."""
 
 import math
 import os
@@ -14,20 +14,20 @@ from typing import Any, NamedTuple
 from pointcarlo.classes import parse_codes, parse_merges, parse_sets
 
 
-class UnfitError(Exception):
-    """Says what a value must be."""
+class InvalidOptionError(Exception):
+    """Its text says what the value must be."""
 
 
 class Kind(NamedTuple):
     metavar: str
     flag_type: Any
-    """A list, if the flag may be repeated."""
+    """The type that Typer is told. It is a list if the flag may be repeated."""
     check: Callable[[Any], Any]
-    """Gives a keyword's or a TOML key's value in its one form."""
+    """Returns a keyword's or a TOML key's value in its normal form."""
     parse: Callable[[Any], Any] = lambda value: value
     """Turns the flag's value into the keyword's."""
     flag: str | None = None
-    """Where it is not the option's name."""
+    """The flag's spelling, if it differs from the option's name."""
 
 
 def _is_number(value: Any, kind: type = Real) -> bool:
@@ -37,7 +37,7 @@ def _is_number(value: Any, kind: type = Real) -> bool:
 def whole(least: int, most: int) -> Kind:
     def check(value: Any) -> int:
         if not (_is_number(value, Integral) and least <= value <= most):
-            raise UnfitError(f"a whole number from {least:,} to {most:,}")
+            raise InvalidOptionError(f"a whole number from {least:,} to {most:,}")
         return int(value)
 
     return Kind("N", int, check)
@@ -46,7 +46,7 @@ def whole(least: int, most: int) -> Kind:
 def number(metavar: str, least: float, most: float) -> Kind:
     def check(value: Any) -> float:
         if not (_is_number(value) and least <= value <= most):
-            raise UnfitError(f"a number from {least:g} to {most:g}")
+            raise InvalidOptionError(f"a number from {least:g} to {most:g}")
         return float(value)
 
     return Kind(metavar, float, check)
@@ -58,19 +58,19 @@ def choice(among: str | tuple[str, ...], *more: str) -> Kind:
     def check(value: Any) -> str:
         names = resolve_name(f"pointcarlo.{among}") if isinstance(among, str) else among
         if value not in (*names, *more):
-            raise UnfitError(f"one of {', '.join([*names, *more])}")
+            raise InvalidOptionError(f"one of {', '.join([*names, *more])}")
         return str(value)
 
     return Kind("NAME", str, check)
 
 
 def choices(among: str, *alone: str) -> Kind:
-    """One or more of them, or else one of `alone`."""
+    """Takes one or more of the choices, or else just one of `alone`."""
 
     def check(value: Any) -> list[str]:
         names = [choice(among, *alone).check(name.lower()) for name in _names(value) or [""]]
         if len(names) > 1 and (lone := set(alone).intersection(names)):
-            raise UnfitError(f"{lone.pop()} alone, or names without it")
+            raise InvalidOptionError(f"{lone.pop()} alone, or names without it")
         return names
 
     return Kind("NAMES", str, check)
@@ -83,7 +83,7 @@ def each(convert: Callable[[Any], Any], value: Any) -> list[Any]:
 
 def _text(value: Any) -> str:
     if not isinstance(value, str):
-        raise UnfitError("a name")
+        raise InvalidOptionError("a name")
     return value
 
 
@@ -93,14 +93,21 @@ def _names(value: Any) -> list[str]:
 
 def _path(value: Any) -> str:
     if not isinstance(value, str | os.PathLike):
-        raise UnfitError("a path")
+        raise InvalidOptionError("a path")
     return str(Path(value).expanduser().absolute())
 
 
-def _model(value: Any) -> str:
-    from pointcarlo.model_file.model import shipped_file
+def _input(value: Any) -> str:
+    from pointcarlo.catalogue.inputs import starting_from
 
-    return value if shipped_file(value) else _path(value)
+    _path(value)
+    return str(starting_from(Path.cwd(), value))
+
+
+def _model(value: Any) -> str:
+    from pointcarlo.model_file.model import SHIPPED
+
+    return value if isinstance(value, str) and value in SHIPPED else _path(value)
 
 
 def _units(value: Any) -> str:
@@ -117,7 +124,7 @@ def _table(convert: Callable[[Any], Any], example: str, value: Any) -> dict[int,
     if isinstance(value, Mapping):
         with suppress(ValueError):  # TOML's keys are text
             return {_code(int(k) if isinstance(k, str) else k): convert(value[k]) for k in value}
-    raise UnfitError(f"a table of codes and {example}")
+    raise InvalidOptionError(f"a table of codes and {example}")
 
 
 def _codes(value: Any) -> list[int]:
@@ -131,12 +138,14 @@ def _weights(value: Any) -> str | dict[int, float]:
         try:
             value = {code: float(n) for code, n in (item.split("=") for item in value.split(","))}
         except ValueError:
-            raise UnfitError("balanced, equal, or codes and weights such as 7=4,9=2") from None
+            raise InvalidOptionError(
+                "balanced, equal, or codes and weights such as 7=4,9=2"
+            ) from None
     return _table(number("", 1e-6, 1e6).check, "weights, such as {7 = 4, 9 = 2}", value)
 
 
 def _storable(value: Any, name: str = "") -> Any:
-    """What both a model's JSON and a run's TOML can hold."""
+    """Takes only what both a model's JSON and a run's TOML can hold."""
     if isinstance(value, Mapping) and all(isinstance(key, str) for key in value):
         return {key: _storable(item, name or key) for key, item in value.items()}
     if name and isinstance(value, list | tuple):
@@ -146,7 +155,9 @@ def _storable(value: Any, name: str = "") -> Any:
     if name and isinstance(value, Real) and math.isfinite(value):
         return int(value) if isinstance(value, Integral) else float(value)
     culprit = f" ({name} cannot be stored)" if name else ""
-    raise UnfitError(f"a table of names and finite numbers, booleans, texts or lists{culprit}")
+    raise InvalidOptionError(
+        f"a table of names and finite numbers, booleans, texts or lists{culprit}"
+    )
 
 
 def _parse_arguments(texts: Iterable[str]) -> dict[str, Any]:
@@ -163,6 +174,20 @@ def _parse_arguments(texts: Iterable[str]) -> dict[str, Any]:
     return arguments
 
 
+def _switch(value: Any) -> bool:
+    if value not in (True, False):
+        raise InvalidOptionError("True or False")
+    return bool(value)
+
+
+def _real(value: Any) -> float:
+    if not _is_number(value):
+        raise InvalidOptionError("a number")
+    return float(value)
+
+
+SWITCH = Kind("", bool, _switch)
+METRES = Kind("METRES", float, _real)
 NAME = Kind("NAME", str, _text)
 NAMES = Kind("NAMES", str, _names)
 UNITS = Kind("UNIT[,UNIT]", str, _units)
@@ -178,6 +203,6 @@ SETS = Kind(
 )
 WEIGHTS = Kind("NAME|CODE=N,...", str, _weights)
 ARGUMENTS = Kind("NAME=VALUE", list[str], _storable, _parse_arguments, flag="--argument")
-PATHS = Kind("PATH", list[Path], lambda value: each(_path, value))
+PATHS = Kind("PATH", list[Path], lambda value: each(_input, value))
 # The flag is text, since a Path would not tell ./aerial from aerial.
 MODEL = Kind("PATH", str, _model)

@@ -10,7 +10,8 @@ from pointcarlo.catalogue.splits import entries_in
 from pointcarlo.io.formats.las import source
 from pointcarlo.survey import spacing
 from pointcarlo.survey.reader import Reading
-from pointcarlo.tasks import scene_task, task_named
+from pointcarlo.tasks import task_named
+from pointcarlo.training import scenes
 from tests import village
 from tests.figures import same_weights
 
@@ -73,7 +74,7 @@ def test_chunks_that_bring_classes_in_any_order_keep_their_codes(tmp_path, monke
     monkeypatch.setattr(source, "CHUNK_BYTES", 50_000)
     seen = []
 
-    monkeypatch.setattr(scene_task, "augment", lambda crop, *_: seen.append(crop) or crop)
+    monkeypatch.setattr(scenes, "augment", lambda crop, *_: seen.append(crop) or crop)
     scan = village.scan()
     scan.fields["intensity"] = scan.fields["classification"].astype(np.uint16)
     scan = village.subset(scan, np.argsort(-scan.fields["intensity"].astype(int)))

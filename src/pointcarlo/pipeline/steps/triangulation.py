@@ -1,16 +1,12 @@
 """Heights above the ground, from a triangulation of its points, a block at a time."""
 
 import math
-from collections.abc import Iterator
 from contextlib import suppress
 
 import numpy as np
-import torch
 
 from pointcarlo.survey.reader import Chunk
-from pointcarlo.survey.store import Run, Store, StoredScene, cell_keys
-from pointcarlo.survey.tiles import cut_into_tiles
-from pointcarlo.threads import map_ahead
+from pointcarlo.survey.store import SortedPart, Store, StoredScene, cell_keys
 
 # In metres. A point with no ground this near in plan has no height.
 REACH = 60.0
@@ -20,9 +16,6 @@ _NODE_SPACING = 1.0
 _NODE_CELLS = ((1, 0.2), (1 / 2, 0.4), (1 / 16, math.inf))
 # Beyond the cells next to a block, the ground only serves to span large buildings.
 _FAR_NODE_SPACINGS = 4
-_BLOCK_POINTS = 1_000_000
-# Triangulating a node takes about as much memory as this many points do.
-_NODE_WEIGHT = 5
 
 
 class Ground:
@@ -30,7 +23,7 @@ class Ground:
 
     def __init__(self, scene: StoredScene, spacing: float) -> None:
         self._scene, self._store = scene, Store(0, scene.store.cell)
-        self._runs: list[Run] = []
+        self._runs: list[SortedPart] = []
         self._nodes = StoredScene(self._store, self._runs)
         self._side = min(_NODE_SPACING, 2 * spacing)
         self._rings = math.ceil(REACH / self._store.cell)
@@ -59,23 +52,13 @@ class Ground:
         beside, to_bare = (KDTree(each).query(cells, p=np.inf)[0] for each in (own, bare))
         return (beside <= 1) | (to_bare <= self._rings)
 
-    def heights(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """The file's records, a block at a time, and their heights."""
-        (own, counts), (ground, nodes) = self._scene.cell_counts(), self._nodes.cell_counts()
-        cells = torch.from_numpy(np.r_[own, ground]).double()
-        weights = torch.from_numpy(np.r_[counts, _NODE_WEIGHT * nodes])
-        tiles = cut_into_tiles(cells, max_points=_BLOCK_POINTS, weights=weights, wanted=len(own))
-        blocks = [
-            torch.stack(cells[rows[inner]].aminmax(dim=0)).long().numpy() for rows, inner in tiles
-        ]
-        return map_ahead(self._of_block, blocks)
-
-    def _of_block(self, block: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        near, far = (block + np.array([[-rings], [rings]]) for rings in (1, 2 * self._rings + 1))
+    def heights(self, points: np.ndarray) -> np.ndarray:
+        """Returns the heights of one block's points."""
+        block = np.floor([f(points[:, :2], axis=0) / self._store.cell for f in (np.min, np.max)])
+        near, far = (block.astype(int) + np.array([[-n], [n]]) for n in (1, 2 * self._rings + 1))
         distant = _means(self._nodes.read(far, hole=near)["point"], _FAR_NODE_SPACINGS * self._side)
-        records, nodes = self._scene.read(block), np.r_[self._nodes.read(near)["point"], distant]
-        points = records["point"]
-        return records, (points[:, 2] - _surface(nodes, points[:, :2])).astype(np.float32)
+        nodes = np.r_[self._nodes.read(near)["point"], distant]
+        return (points[:, 2] - _surface(nodes, points[:, :2])).astype(np.float32)
 
 
 def _rises(points: np.ndarray, side: float) -> np.ndarray:

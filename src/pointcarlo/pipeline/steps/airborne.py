@@ -1,10 +1,21 @@
-"""Telling when a scan is plainly not the airborne survey that the shipped model was made for."""
+"""The step that tells when a scan is plainly not the airborne survey that a model was made for."""
+
+from __future__ import annotations
 
 import math
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
+from pointcarlo.pipeline.steps.base import Step
+from pointcarlo.progress import log
 from pointcarlo.survey.store import StoredScene, cell_keys
+from pointcarlo.tasks import SCENES
+
+if TYPE_CHECKING:
+    from pointcarlo.pipeline.plan import Plan
+    from pointcarlo.survey.site import Site
 
 _FEWEST_POINTS = 500
 # In points/m². The model learnt from 0.1 to 80.
@@ -15,8 +26,23 @@ _PATCHES, _PATCH = 32, 16
 _MOST_HIDDEN, _MOST_UNEVEN = 0.3, 4
 
 
+@dataclass
+class AirborneCheck(Step):
+    scope = SCENES
+
+    def is_asked_for(self, plan: Plan) -> bool:
+        return plan.config.scenes.airborne
+
+    def configure(self, plan: Plan) -> None:
+        self._name = plan.config.name or "the model"
+
+    def begin(self, site: Site) -> None:
+        if doubt := unlike_airborne(site.own):
+            log.warning("%s: %s is made for airborne surveys, and %s", site.name, self._name, doubt)
+
+
 def unlike_airborne(scene: StoredScene) -> str | None:
-    """What speaks against it, judged by cells of the store that hold typical points."""
+    """Returns what speaks against it, judging by cells of the store that hold typical points."""
     if len(scene) < _FEWEST_POINTS:
         return None
     cells, counts = scene.cell_counts()
@@ -41,7 +67,7 @@ def unlike_airborne(scene: StoredScene) -> str | None:
 
 
 def _share_hidden(points: np.ndarray) -> float:
-    """The share of points on what an aircraft hardly sees: a wall, a ceiling or its floor."""
+    """Returns the share of points that an aircraft hardly sees: on walls, ceilings and floors."""
     if len(points) <= _PATCH:
         return 0.0
     local = (points - points[0]).astype(np.float32)
@@ -60,7 +86,7 @@ def _share_hidden(points: np.ndarray) -> float:
 
 
 def _unevenness(points: np.ndarray) -> float:
-    """How many times as full a typical point's column is as a typical column."""
+    """Returns how many times as full a typical point's column is as a typical column."""
     area = np.ptp(points[:, 0]) * np.ptp(points[:, 1])
     side = max(math.sqrt(_PATCH * area / len(points)), 1e-3)
     counts = np.unique(cell_keys(points, side), return_counts=True)[1]

@@ -2,7 +2,7 @@ import laspy
 import numpy as np
 import pytest
 
-from pointcarlo.survey.airborne import unlike_airborne
+from pointcarlo.pipeline.steps.airborne import unlike_airborne
 from pointcarlo.survey.reader import Chunk
 from pointcarlo.survey.store import Store, StoredScene
 from pointcarlo.training.simulate import simulate_scan
@@ -45,7 +45,8 @@ def test_a_simulated_survey_and_a_few_points_raise_no_doubt():
     assert doubt(room(100)) is None
 
 
-def test_real_surveys_raise_no_doubt(real_data):
+def test_of_the_real_scans_only_those_from_close_by_raise_a_doubt(real_data):
     paths = sorted(real_data.glob("aerial/*/*.laz"))
     assert paths
-    assert {p.name: d for p in paths if (d := doubt(np.asarray(laspy.read(p).xyz)))} == {}
+    doubted = {p.stem for p in paths if doubt(np.asarray(laspy.read(p).xyz))}
+    assert doubted == {"ar_drone_village", "us_pines_handheld"}

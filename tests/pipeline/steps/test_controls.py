@@ -5,7 +5,7 @@ import pytest
 from scipy.interpolate import LinearNDInterpolator
 
 import pointcarlo as pc
-from pointcarlo.pipeline import heights
+from pointcarlo.pipeline.steps import tiled_network
 from tests import village
 
 
@@ -51,7 +51,7 @@ def test_a_locked_class_is_the_files_alone():
 def test_heights_are_those_over_a_triangulation_of_the_results_ground(
     tmp_path, monkeypatch, block_points
 ):
-    monkeypatch.setattr(heights, "_BLOCK_POINTS", block_points)
+    monkeypatch.setattr(tiled_network, "_TILE_POINTS", dict.fromkeys(["cpu", "cuda"], block_points))
     scan = village.scan(2, side=70)
     scan.points += [650_000, 6_860_000, 0]
     scan.points[:, 2] += 0.4 * (scan.points[:, 0] - 650_000)

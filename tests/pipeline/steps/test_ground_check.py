@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from pointcarlo.pipeline.ground import check_ground
+from pointcarlo.pipeline.steps.ground_planes import check_ground
 
 GROUND, PLANT = 0, 1
 

@@ -10,7 +10,7 @@ from pointcarlo.ops import aggregate, poisson_sample, radius_search
 
 # Lengths in spacings of the finest level.
 _RADIUS = 4
-_REACH = 2 * _RADIUS
+REACH = 2 * _RADIUS
 _OUTLYING, _TOLERANCE = 0.1, 0.4
 _REFITS = 2
 # What the ground's score gains, and what it loses for each spacing past the tolerance. The loss is
@@ -18,13 +18,6 @@ _REFITS = 2
 _GAIN, _LOSS, _MOST_LOST = 1.0, 15.0, 5.0
 # In squared spacings. It keeps a plane through few points level.
 _DAMPING = 0.04
-
-
-def rows_needed(points: Tensor, inner: Tensor, spacing: float) -> Tensor:
-    """The rows whose scores bear on the check at the `inner` rows."""
-    plan, reach = points[:, :2], _REACH * spacing
-    lower, upper = plan[inner].aminmax(dim=0)
-    return ((plan >= lower - reach) & (plan <= upper + reach)).all(dim=1).nonzero()[:, 0]
 
 
 def check_ground(points: Tensor, scores: Tensor, ground: int, spacing: float) -> None:

@@ -1,0 +1,53 @@
+"""What the steps and outputs of a job agree on before any file is read."""
+
+from __future__ import annotations
+
+from collections.abc import Container
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from pointcarlo.model_file import Model
+    from pointcarlo.model_file.config import Config
+    from pointcarlo.survey.blocks import Tiling
+    from pointcarlo.survey.reader import Reading
+
+
+@dataclass
+class Plan:
+    """The outputs fill it in first, and then the steps in their order.
+
+    Attributes:
+        is_default_model: Whether the user named no model.
+        reading: How the files' points are read.
+        tiling: How they are stored and cut into blocks.
+        reach: Files up to this many metres apart affect each other's results.
+        scored_margin: The steps on the device need the network's outputs this far round a block.
+        label_field: The field that receives the labels, or None if they are not kept.
+        extra_fields: The further columns that the user asked for, each with the field that
+            receives it, if any.
+        codes: The classes that the steps may give.
+        kept: Points that have these classes in their file keep them.
+        locked: No other point may get these classes.
+        needed: The columns that the outputs and the steps use.
+        options: The values that decide the outputs, by the options' names.
+    """
+
+    model: Model
+    task: Any
+    is_default_model: bool
+    reading: Reading
+    tiling: Tiling
+    reach: float = 0.0
+    scored_margin: float = 0.0
+    label_field: str | None = None
+    extra_fields: dict[str, str | None] = field(default_factory=dict)
+    codes: list[int] = field(default_factory=list)
+    kept: Container[int] = ()
+    locked: tuple[int, ...] = ()
+    needed: set[str] = field(default_factory=set)
+    options: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def config(self) -> Config:
+        return self.model._config

@@ -1,0 +1,71 @@
+"""Telling from its completion record whether an output needs no redoing."""
+
+import hashlib
+import json
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+
+import pointcarlo
+from pointcarlo.model_file.checksummed import unshared
+from pointcarlo.pipeline.plan import Plan
+from pointcarlo.progress import log_notes
+from pointcarlo.records import CompletionRecord, digest, read_record, stamp, write_record
+
+
+class Reruns:
+    """What the files of one job have in common: the model and the options."""
+
+    def __init__(self, plan: Plan) -> None:
+        weights = safetensors.torch.save(unshared(plan.model._weights()))
+        model = {"weights": hashlib.sha256(weights).hexdigest(), "config": plan.config.as_dict()}
+        self._work = {"model": model, "options": json.loads(json.dumps(plan.options))}
+
+    def of(self, file: Path, output: Path, around: Sequence[Path]) -> "Rerun":
+        stamps = []
+        for other in around:
+            with suppress(FileNotFoundError):
+                stamps.append(stamp(other))
+        work = self._work | {"input": [file.name, stamp(file)]}
+        return Rerun(file, output, work, digest(sorted(stamps)))
+
+
+@dataclass(frozen=True)
+class Rerun:
+    """The work that is planned for one file. The attributes are those of its record."""
+
+    file: Path
+    output: Path
+    work: dict[str, Any]
+    context: str
+
+    def finished(self, overwrite: bool) -> CompletionRecord | None:
+        """Returns the output's record if it is to be skipped, and notes any doubt about it."""
+        record = read_record(self.output, self.work)
+        if record is None or record.work | {"model": None} != self.work | {"model": None}:
+            return None
+        doubts, is_older = [], record.version != pointcarlo.__version__
+        if (model := record.work["model"]) != self.work["model"]:
+            name = model["config"].get("name")
+            if not (is_older and name and name == self.work["model"]["config"]["name"]):
+                return None
+            if model["weights"] != self.work["model"]["weights"]:
+                doubts.append(f"an earlier release of the model {name} labelled it")
+        if record.context != self.context:
+            doubts.append("the files around it have changed")
+        if is_older:
+            versions = record.version, pointcarlo.__version__
+            doubts.append("pointcarlo {} labelled it, and this is version {}".format(*versions))
+        if doubts and overwrite:
+            return None
+        log_notes(self.file, [f"{doubt}; --overwrite redoes it" for doubt in doubts])
+        return record
+
+    def record(self, written: Path, counts: dict[str, Any]) -> None:
+        """Writes the record for `written`, which is about to take the output's name."""
+        facts = {"work": self.work, "context": self.context, "version": pointcarlo.__version__}
+        write_record(self.output, CompletionRecord(output=stamp(written), **(counts | facts)))

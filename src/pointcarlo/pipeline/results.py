@@ -1,0 +1,60 @@
+"""What `predict` and `predict_files` return."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from pointcarlo import upgrade
+from pointcarlo.public import public
+
+
+@public()
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Prediction:
+    """Arrays have one row per input point, in input order. What a task does not give is None.
+
+    Attributes:
+        labelled: False for points without a finite position, and for withheld ones.
+        labels: For "segment" and "parts": int32 class codes, and -1 where not `labelled`.
+        confidence: For "segment": the float32 probability that the model gives to each label,
+            and 0 where it did not choose one.
+        normals: For "normals": float32 unit vectors [N, 3], and NaN where not `labelled`.
+        probabilities: For "classify": each class's probability by name, the likeliest first.
+        height: With `height`: float32 metres above the ground, and NaN with no ground in reach.
+        values: For "regress": float32 numbers in the unit of the field that was learnt, and NaN
+            where not `labelled`.
+        embeddings: With `embeddings`: float32 [N, C], the input of the last linear layer that
+            the network calls; 0 for a point that it does not see. A classifier gives one row.
+    """
+
+    labelled: np.ndarray
+    labels: np.ndarray | None = None
+    confidence: np.ndarray | None = None
+    normals: np.ndarray | None = None
+    probabilities: dict[str, float] | None = None
+    height: np.ndarray | None = None
+    values: np.ndarray | None = None
+    embeddings: np.ndarray | None = None
+
+
+@public()
+@dataclass(frozen=True, kw_only=True)
+class FileResult:
+    """What became of one file.
+
+    Attributes:
+        labelled: How many of its `points` got a label: all but those that have no finite
+            position or are withheld.
+        skipped: Whether an earlier run had finished it.
+        error: Why this run wrote no `output`, or None.
+    """
+
+    input: Path
+    output: Path
+    points: int = 0
+    labelled: int = 0
+    skipped: bool = False
+    error: str | None = None
+
+    __setstate__ = upgrade.restore

@@ -1,0 +1,80 @@
+"""Reading a survey's files into stores, and keeping the latest ones for their neighbours."""
+
+import threading
+from collections.abc import Mapping, Sequence
+from concurrent.futures import CancelledError
+from contextlib import nullcontext
+from pathlib import Path
+
+from pointcarlo.catalogue.entry import Entry
+from pointcarlo.io import FileError
+from pointcarlo.io.chunks import decoded_once
+from pointcarlo.records import stamp
+from pointcarlo.survey.reader import Reading, Scale, SceneReader
+from pointcarlo.survey.site import Site
+from pointcarlo.survey.store import Store, StoredScene
+
+# Files that were read for one neighbour stay in the temporary folder for the next, up to these.
+# A small store is in memory, and counts as a share of one.
+_SPARE_STORES, _SPARE_BYTES = 64, 4 << 30
+_SMALL_STORE_BYTES, _LEAST_SHARE = 1 << 22, 1 / 64
+_FEW_POINTS = 100_000
+
+
+class SiteCache:
+    """`counts` has the number of points in those files of which it is known beforehand."""
+
+    stopped: threading.Event | None = None
+    """Once this is set, reading ends with CancelledError."""
+
+    def __init__(
+        self, entries: Sequence[Entry], reading: Reading, cell: float, counts: Mapping[Path, int]
+    ) -> None:
+        self._entries = {entry.path: entry for entry in entries}
+        self._reading, self._cell, self._counts = reading, cell, counts
+        self._sites: dict[tuple[object, ...], Site] = {}
+
+    def read(self, file: Path, scale: Scale | None = None) -> Site:
+        """Returns the file without its neighbours, by default at its own scale."""
+        entry = self._entries[file]
+        key = (file, scale, *([] if entry.layout.read else stamp(file)))
+        self._sites[key] = site = self._sites.pop(key, None) or self._stored(entry, scale)
+        return site
+
+    def read_at(
+        self, files: Sequence[Path], scale: Scale
+    ) -> tuple[dict[Path, StoredScene], dict[Path, str]]:
+        """Returns the files that can be read, at this scale, and what is wrong with the others."""
+        scenes, errors = {}, {}
+        for file in files:
+            try:
+                # Nearly always an adjacent file has that scale itself, and its own store serves.
+                site = self.read(file)
+                scenes[file] = (site if site.scale == scale else self.read(file, scale)).own
+            except (FileError, FileNotFoundError) as error:
+                errors[file] = str(error)
+        return scenes, errors
+
+    def clear(self) -> None:
+        self._sites.clear()
+
+    def trim(self, needed: int) -> None:
+        """Keeps the `needed` stores that were used last, and some spare ones."""
+        size, stores = 0, 0.0
+        for key, site in reversed(list(self._sites.items())[:-needed]):
+            size += (own := site.own.store.nbytes)
+            stores += min(max(own / _SMALL_STORE_BYTES, _LEAST_SHARE), 1)
+            if stores > _SPARE_STORES or size > _SPARE_BYTES:
+                del self._sites[key]
+
+    def _stored(self, entry: Entry, scale: Scale | None) -> Site:
+        reading, reader, parts = self._reading, SceneReader(entry, self._reading, scale), []
+        store = Store(len(reading.fields), self._cell, has_classes=reading.has_classes)
+        is_tiny = self._counts.get(entry.path, _FEW_POINTS) < _FEW_POINTS
+        with nullcontext() if entry.layout.read else decoded_once(entry.path):
+            for added in reader.map(store.add, 0 if is_tiny else None):
+                if self.stopped and self.stopped.is_set():
+                    raise CancelledError
+                parts += added
+        scene, found = StoredScene(store, parts), reader.scale or (1.0, 1.0)
+        return Site(reader.name, reader.count, scene, (), found, reader.label_field, reader.notes)

@@ -1,0 +1,68 @@
+"""A file that has been read, and the blocks in which its points go through the pipeline."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+from pointcarlo.survey.reader import Scale
+from pointcarlo.survey.store import StoredScene
+
+
+@dataclass(frozen=True)
+class Site:
+    """One file's stored points, with those of the adjacent files.
+
+    Attributes:
+        count: The number of rows in the file, including those that are not stored.
+        scale: The metres on the ground per metre of the map, along x and y.
+        label_field: The field that the stored labels come from.
+        notes: What the reader assumed or left out.
+    """
+
+    name: str
+    count: int
+    own: StoredScene
+    around: Sequence[StoredScene] = ()
+    scale: Scale = (1.0, 1.0)
+    label_field: str = ""
+    notes: Sequence[str] = ()
+
+
+@dataclass
+class Block:
+    """The points in one rectangle of a file, with named columns of one row for each point.
+
+    On the device, these are tensors, and a margin follows the block's own points. On the host,
+    they are arrays of the own points alone, and "row" has each one's place in the file.
+
+    Attributes:
+        points: float64 [N, 3] coordinates in metres.
+        own: How many of the points are the block's own. They come first.
+        finished: No later block of the file has a row before this one.
+        whole: Results that belong to the whole file, such as a shape's class.
+        report: A slow step calls this with the number of own points that it has just done.
+    """
+
+    points: Any
+    columns: dict[str, Any]
+    own: int
+    finished: int = 0
+    whole: dict[str, Any] = field(default_factory=dict)
+    report: Callable[[int], None] = lambda count: None
+
+    def __getitem__(self, name: str) -> Any:
+        return self.columns[name]
+
+    def __setitem__(self, name: str, values: Any) -> None:
+        self.columns[name] = values
+
+    def take(self, rows: Any) -> Self:
+        """Returns a block of these rows, all of which count as its own."""
+        columns = {name: values[rows] for name, values in self.columns.items()}
+        points = self.points[rows]
+        return replace(self, points=points, columns=columns, own=len(points))
+
+
+Consume = Callable[[Block], None]
+# Takes a site through the pipeline's steps, and hands on its blocks as they are finished.
+Process = Callable[[Any, Consume], None]

@@ -1,0 +1,86 @@
+"""The config of a new model of scenes, as far as the options and the points' spacing decide it."""
+
+import math
+from dataclasses import replace
+from numbers import Real
+
+from pointcarlo.model_file.config import Config, SceneSetup
+from pointcarlo.model_file.inputs import Inputs
+from pointcarlo.model_file.model import meta_network
+from pointcarlo.models import UNet
+from pointcarlo.models.registry import parameters_of
+from pointcarlo.progress import log
+from pointcarlo.survey.reader import Reading
+from pointcarlo.survey.spacing import check_unit, measure_spacing, proposed_spacing
+from pointcarlo.tasks.base import Task
+from pointcarlo.training.data import DataRequest
+from pointcarlo.training.defaults import network_arguments
+from pointcarlo.training.options import Options
+
+_LEVELS = 4
+# Lengths in spacings of the finest level.
+_HEIGHT_CELLS = (2, 8, 24)
+# This is less than the sum of the radii: what lies farther away all but never changes a label.
+_MARGIN = 40
+# In metres. A scan that calls for so fine a spacing is of rooms or objects, and not of terrain.
+COARSEST_INDOORS = 0.1
+
+
+def new_config(task: Task, options: Options) -> Config:
+    """It still lacks the classes and input fields, which the data decides."""
+    spacing, levels = options.spacing, options.levels or _LEVELS
+    if levels != _LEVELS and "spacings" not in parameters_of(options.network):
+        raise ValueError(
+            f"levels does not apply to network {options.network}, which takes no spacings"
+        )
+    cells = () if options.heights == "none" else _HEIGHT_CELLS
+    arguments = network_arguments(task, options, [2**level * spacing for level in range(levels)])
+    margin, context = _MARGIN * spacing * 2 ** max(0, levels - _LEVELS), 0.0
+    if options.network == UNet.__name__ and levels > _LEVELS:
+        fine = arguments.setdefault("fine_levels", _LEVELS)
+        if isinstance(fine, int) and fine < levels:
+            margin, context = margin / 2 ** (levels - max(fine, _LEVELS)), margin
+    return Config(
+        task=task.name,
+        network=options.network,
+        arguments=arguments,
+        setup=SceneSetup(
+            units="metre",
+            spacing=spacing,
+            decimals=math.ceil(-math.log10(spacing / 100)),
+            margin=margin,
+            context=context,
+        ),
+        inputs=Inputs((), tuple(cell * spacing for cell in cells), spacing / 2),
+    )
+
+
+def is_deep(config: Config) -> bool:
+    """Whether the network has more levels than the default, and so needs wider crops."""
+    return len(config.arguments.get("spacings", ())) > _LEVELS
+
+
+def with_stated_margin(config: Config) -> Config:
+    margin = getattr(meta_network(config), "margin", None)
+    if margin is None:
+        return config
+    if (
+        isinstance(margin, bool)
+        or not isinstance(margin, Real)
+        or not 0 <= float(margin) < math.inf
+    ):
+        raise ValueError(f"network {config.network}: margin must be metres, not {margin!r}")
+    return replace(config, setup=replace(config.scenes, margin=float(margin)))
+
+
+def default_spacing(request: DataRequest, reading: Reading) -> float:
+    if request.options.network == "MCSegScanNet":
+        return COARSEST_INDOORS  # the finest level of the paper's network for rooms
+    if spacing := request.training[0].layout.spacing:
+        return spacing
+    request.progress(0, "measuring the point spacing")
+    spacing = proposed_spacing(distance := measure_spacing(request.training, reading))
+    if reading.units is None:
+        check_unit("the data", distance)
+    log.info(f"points lie {distance:.2g} m apart, so --spacing is taken to be {spacing:g}")
+    return spacing
