@@ -138,6 +138,13 @@ def tour_of_variants():
         layer(torch.ones(50, 16, dtype=torch.float16), transposed).sum().backward()
 
 
+def tour_of_voxels():
+    for dtype, channels, points in ((torch.float32, 5, 1), (torch.bfloat16, 96, 1e4)):
+        voxels = pc.ops.Voxels(pc.ops.voxelize(torch.rand(50, 3) * points, 0.3)[0].cells.int())
+        down, layer = pc.ops.strided_map(voxels), pc.nn.SparseConv(channels, channels, 2)
+        layer(ones(len(voxels), channels, dtype=dtype), down).sum().backward()
+
+
 def tour_of_padding():
     for dtype, channels in ((torch.float32, 5), (torch.bfloat16, 48)):
         sizes = padding.Padding([64, 64, 8, 500])
@@ -161,6 +168,7 @@ def main(capabilities):
     tour(torch.float64, torch.bfloat16)
     tour_of_variants()
     pc.ops.grid_sort(torch.rand(50, 3), 1e-4)  # wide keys
+    tour_of_voxels()
     tour_of_padding()
 
 

@@ -23,6 +23,7 @@ OPERATORS = [
     "invert_permutation",
     "kernel_map",
     "kernel_map_pairs",
+    "kernel_map_pairs_by_tap",
     "knn_search",
     "pair_weights",
     "poisson_sample",
@@ -30,7 +31,7 @@ OPERATORS = [
     "reduce_subarrays_sum",
     "repeat_subarrays",
     "sparse_conv",
-    "sparse_conv_weight_gradient",
+    "sparse_conv_backward",
     "strided_voxels",
     "transpose_neighbors",
     "voxelize",
@@ -124,18 +125,20 @@ class Recorder(TorchDispatchMode):
 
 
 @pytest.mark.parametrize("name", OPERATORS)
-def test_opcheck(real_device, name):
+def test_opcheck(real_device, name, request):
+    if name.startswith("kernel_map"):  # fills the parts of their lists that nothing writes or reads
+        torch.use_deterministic_algorithms(True, warn_only=True)
+        request.addfinalizer(lambda: torch.use_deterministic_algorithms(False))
     clouds, query = random_clouds(30, 2, real_device), random_clouds(7, 3, real_device)
     clouds = pc.Clouds(clouds.points.requires_grad_(), clouds.batch)
     with mock.patch("torch.compiler.is_compiling", return_value=True), Recorder() as recorder:
         networks = Network().to(real_device), VoxelNetwork().to(real_device)
         sum(out.sum() for out in every_operator(clouds, query, *networks)[:2]).backward()
-    assert sorted({operator._opname for operator, _ in recorder.calls}) == OPERATORS
-
-    is_backward = name in ("convolve_backward", "sparse_conv_weight_gradient")
+    on_gpus = {"kernel_map_pairs_by_tap"} if real_device.type == "cpu" else set()
+    assert sorted({operator._opname for operator, _ in recorder.calls} | on_gpus) == OPERATORS
 
     def leaf(tensor):
-        return tensor.detach().requires_grad_(tensor.requires_grad and not is_backward)
+        return tensor.detach().requires_grad_(tensor.requires_grad and "backward" not in name)
 
     for operator, arguments in recorder.calls:
         if operator._opname == name:

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 
 import pointcarlo as pc
 from pointcarlo.ops import Voxels, sparse_conv, sparse_pool, strided_map, submanifold_map
-from tests.support import assert_near, assert_same_bits, random_voxels, using
+from tests.support import assert_near, assert_same_bits, interpreted, random_voxels, using
 
 
 def sites(voxels):
@@ -241,7 +241,9 @@ def test_far_cells_do_not_wrap_and_a_cloud_ignores_the_others(kernel_device):
     among = submanifold_map(Voxels(cells.T.contiguous().T, batch))
     features, weight, bias = leaves(among)
     expected = sparse_conv(features[:40], submanifold_map(alone), weight, bias)
-    assert torch.equal(sparse_conv(features, among, weight, bias)[:40], expected)
+    # The interpreter's products are NumPy's, which round a row by its place in the matrix.
+    tolerance = 1e-6 if interpreted(kernel_device) else 0
+    assert_near(sparse_conv(features, among, weight, bias)[:40], expected, tolerance)
     halved = torch.cat([batch[:, None], cells // 2], 1).unique(dim=0).cpu()
     assert torch.equal(torch.stack(sites(strided_map(among.source).query), 1), halved)
 

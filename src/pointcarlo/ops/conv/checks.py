@@ -48,7 +48,7 @@ def packed(tensor: Tensor, dtype: torch.dtype) -> Tensor:
 
 def padded(matrix: Tensor, dtype: torch.dtype, multiple: int) -> Tensor:
     """Contiguous, with zero columns up to a multiple, and aligned for 16-byte loads."""
-    if missing := -matrix.shape[1] % multiple:
+    if missing := -matrix.shape[-1] % multiple:
         matrix = torch.nn.functional.pad(matrix, (0, missing))
     matrix = packed(matrix, dtype)
     return matrix.clone() if matrix.data_ptr() % 16 else matrix

@@ -102,6 +102,13 @@ def processors(device: torch.device) -> int:
     return torch.cuda.get_device_properties(device).multi_processor_count
 
 
+def shared_memory(device: torch.device) -> int:
+    """The bytes that one program can have. Triton's interpreter gets as many as an H200 has."""
+    if device.type == "cpu":
+        return 227 * 1024
+    return torch.cuda.get_device_properties(device).shared_memory_per_block_optin
+
+
 @helper
 def load_point(points: tl.tensor, index: tl.tensor) -> tl.tuple:
     address = points + index.to(tl.uint32).to(tl.int64) * 3

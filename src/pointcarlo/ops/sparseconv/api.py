@@ -18,8 +18,9 @@ from pointcarlo.ops.ragged.api import sum_rows, summing_type
 from pointcarlo.ops.runtime import dispatch, transforms
 from pointcarlo.ops.runtime.library import operator
 from pointcarlo.ops.sparseconv.maps import KernelMap, registered_table, whole_map
+from pointcarlo.ops.sparseconv.table import SPAN, Table, listed_taps
 
-_FEATURES, _WEIGHT, _OUT = range(3)
+_FEATURES, _WEIGHT, _OUT, _BIAS = range(4)
 
 
 def sparse_conv(
@@ -98,15 +99,15 @@ def _convolve(
     return out if bias is None else out.copy_(bias)
 
 
-def _weight_gradient(
-    kernel_map: KernelMap, features: Tensor, grad_out: Tensor, dtype: torch.dtype
-) -> Tensor:
+def _parameter_gradients(
+    kernel_map: KernelMap, features: Tensor, grad_out: Tensor, dtype: torch.dtype, with_bias: bool
+) -> list[Tensor]:
     table = kernel_map._table
     if features.numel() and grad_out.numel():
         inputs = _with_sums(features, kernel_map)
-        return _kernels(features).weight_gradient(table, inputs, grad_out, dtype)
+        return _kernels(features).parameter_gradients(table, inputs, grad_out, dtype, with_bias)
     shape = grad_out.shape[1], table.sources.shape[0], features.shape[1]
-    return features.new_zeros(shape, dtype=dtype)
+    return [features.new_zeros(shape, dtype=dtype), grad_out.sum(0, dtype=dtype)][: 1 + with_bias]
 
 
 def _compute(kernel_map: KernelMap, missing: int, dtype: torch.dtype, *tensors: Any) -> Tensor:
@@ -116,7 +117,7 @@ def _compute(kernel_map: KernelMap, missing: int, dtype: torch.dtype, *tensors: 
         return _convolve(kernel_map, features, weight, bias)
     if missing == _FEATURES:
         return _convolve(kernel_map.transpose(), grad_out, weight.permute(2, 1, 0), None)
-    return _weight_gradient(kernel_map, features, grad_out, dtype)
+    return _parameter_gradients(kernel_map, features, grad_out, dtype, False)[0]
 
 
 def _product(*arguments: Any) -> Tensor:
@@ -136,12 +137,16 @@ def _gradients(ctx: Any, grad: Tensor) -> tuple:
     tensors, wanted = list(ctx.saved_tensors), ctx.needs_input_grad[3:]
     tensors[ctx.missing] = grad
     grads: list[Tensor | None] = [None] * 4
+    if wanted[_WEIGHT] and wanted[_BIAS] and not (torch.is_grad_enabled() or transforms.active()):
+        features, weight, _ = tensors  # the usual case, in which one kernel gives both
+        both = _parameter_gradients(ctx.kernel_map, features, grad, weight.dtype, True)
+        grads[_WEIGHT], grads[_BIAS] = both
+    elif wanted[_BIAS]:
+        grads[_BIAS] = grad.sum(0, dtype=summing_type(grad.dtype))
     for place, tensor in enumerate(tensors):
-        if wanted[place]:
+        if wanted[place] and grads[place] is None:
             others = [None if other == place else tensors[other] for other in range(3)]
             grads[place] = _product(ctx.kernel_map, place, tensor.dtype, *others, None)
-    if wanted[3]:
-        grads[3] = grad.sum(0, dtype=summing_type(grad.dtype))
     return None, None, None, *grads
 
 
@@ -180,18 +185,34 @@ def _registered(
     return _convolve(whole_map(source, query, window, parts), features, weight, bias)
 
 
-def _fake_gradient(features: Tensor, grad_out: Tensor, dtype: torch.dtype, *flat: Any) -> Tensor:
-    return features.new_empty(
-        grad_out.shape[1], flat[-1][0].shape[0], features.shape[1], dtype=dtype
-    )
+def _fake_pairs(sources: Tensor, order: Tensor, is_symmetric: bool) -> list[Tensor]:
+    taps, count = listed_taps(sources.shape[0], is_symmetric), sources.shape[1]
+    return [sources.new_empty(2, taps, size) for size in (count, (count + SPAN - 1) // SPAN)]
 
 
-@operator("sparse_conv_weight_gradient", _fake_gradient)
-def _registered_gradient(
-    features: Tensor, grad_out: Tensor, dtype: torch.dtype, source: list[Tensor],
-    query: list[Tensor], window: list[int], parts: list[Tensor],
-) -> Tensor:  # fmt: skip
-    return _weight_gradient(whole_map(source, query, window, parts), features, grad_out, dtype)
+@operator("kernel_map_pairs_by_tap", _fake_pairs)
+def _registered_pairs(sources: Tensor, order: Tensor, is_symmetric: bool) -> list[Tensor]:
+    table = Table(sources, order, False, is_symmetric, [])
+    return dispatch.load("sparseconv", "gpu").list_pairs(table)
+
+
+def _fake_gradients(
+    features: Tensor, grad_out: Tensor, dtype: torch.dtype, with_bias: bool, *rest: Any
+) -> list[Tensor]:
+    outputs, taps = grad_out.shape[1], rest[-1][0].shape[0]
+    shapes = [(outputs, taps, features.shape[1]), (outputs,)][: 1 + with_bias]
+    return [features.new_empty(shape, dtype=dtype) for shape in shapes]
+
+
+@operator("sparse_conv_backward", _fake_gradients)
+def _registered_backward(
+    features: Tensor, grad_out: Tensor, dtype: torch.dtype, with_bias: bool, pairs: list[Tensor],
+    source: list[Tensor], query: list[Tensor], window: list[int], parts: list[Tensor],
+) -> list[Tensor]:  # fmt: skip
+    """The gradients of the parameters."""
+    kernel_map = whole_map(source, query, window, parts)
+    kernel_map._table.pairs.extend(pairs)
+    return _parameter_gradients(kernel_map, features, grad_out, dtype, with_bias)
 
 
 def _keep_registered(ctx: Any, inputs: tuple, output: Tensor) -> None:
@@ -201,20 +222,23 @@ def _keep_registered(ctx: Any, inputs: tuple, output: Tensor) -> None:
 
 
 def _registered_gradients(ctx: Any, grad_out: Tensor) -> tuple:
+    """The lists come from operators of their own, which the compiler shares between layers."""
     (features, weight, *lists), (middle, end) = ctx.saved_tensors, ctx.ends
     source, query, parts = lists[:middle], lists[middle:end], lists[end:]
+    kernel_map, wanted = whole_map(source, query, ctx.window, parts), ctx.needs_input_grad
+    table = kernel_map._table
     grads: list[Tensor | None] = [None] * 3
-    if ctx.needs_input_grad[0]:
-        kernel_map = whole_map(source, query, ctx.window, parts)
+    if wanted[0]:
         back = query, source, kernel_map._window.transposed().flat()
-        # An operator of its own, so that the compiler can share it between layers.
-        table = parts if kernel_map._table.is_symmetric else registered_table(*back)
-        grads[0] = _registered(grad_out, weight.permute(2, 1, 0), None, *back, table)
-    if ctx.needs_input_grad[1]:
-        flat = source, query, ctx.window, parts
-        grads[1] = _registered_gradient(features, grad_out, weight.dtype, *flat)
-    if ctx.needs_input_grad[2]:
-        grads[2] = grad_out.sum(0, dtype=summing_type(grad_out.dtype))
+        back_parts = parts if table.is_symmetric else registered_table(*back)
+        grads[0] = _registered(grad_out, weight.permute(2, 1, 0), None, *back, back_parts)
+    if wanted[1] or wanted[2]:
+        listed = table.sources, table.order, table.is_symmetric
+        pairs = _registered_pairs(*listed) if features.is_cuda else []
+        arguments = features, grad_out, weight.dtype, wanted[2], pairs
+        grads[1 : 2 + wanted[2]] = _registered_backward(
+            *arguments, source, query, ctx.window, parts
+        )
     return *grads, [None] * len(source), [None] * len(query), None, [None] * len(parts)
 
 

@@ -31,7 +31,7 @@ from pointcarlo.ops.runtime.simd import (
 from pointcarlo.ops.sparseconv.reference import list_tiles
 from pointcarlo.ops.sparseconv.table import Table
 
-__all__ = ["convolve", "list_tiles", "weight_gradient"]
+__all__ = ["convolve", "list_tiles", "parameter_gradients"]
 
 _BLOCK = 512  # outputs
 _RUN = 64  # pairs that the weights' gradient multiplies at once
@@ -111,7 +111,9 @@ def _convolve(
                 prefetch(out, (later, channel))
 
 
-def weight_gradient(table: Table, features: Tensor, grad_out: Tensor, dtype: torch.dtype) -> Tensor:
+def parameter_gradients(
+    table: Table, features: Tensor, grad_out: Tensor, dtype: torch.dtype, with_bias: bool
+) -> list[Tensor]:
     """A task adds up one tap over one span of outputs. The spans depend on the sizes alone."""
     (taps, count), inputs, outputs = table.sources.shape, features.shape[1], grad_out.shape[1]
     features, grad_out = (padded(t, torch.float32, WIDE) for t in (features, grad_out))
@@ -126,7 +128,8 @@ def weight_gradient(table: Table, features: Tensor, grad_out: Tensor, dtype: tor
         total += part
     grad = total.unflatten(3, (ROWS, WIDE)).permute(2, 4, 0, 1, 3).flatten(0, 1).flatten(2)
     grad = grad[:outputs, :, :inputs].flip(1) if table.is_mirrored else grad[:outputs, :, :inputs]
-    return grad.to(dtype, copy=True, memory_format=torch.contiguous_format)
+    grads = [grad, grad_out.sum(0)[:outputs]] if with_bias else [grad]
+    return [each.to(dtype, copy=True, memory_format=torch.contiguous_format) for each in grads]
 
 
 @kernel

@@ -280,7 +280,7 @@ def _table_parts(source: Voxels, query: Voxels, window: Window) -> list[Tensor]:
         values = duplicates[2] if duplicates and _adds_duplicates(window) else source._order
         geometry = query._box, window.reach(), source._box
         sources = kernels("voxels", keys).find(
-            keys, *geometry, source._keys, values, not duplicates
+            keys, *geometry, source._keys, values, source._largest
         )
     else:
         sources = keys.new_full((taps, len(query)), -1, dtype=torch.int32)

@@ -23,12 +23,14 @@ def convolve(table: Table, features: Tensor, weight: Tensor, bias: Tensor | None
     return (out if bias is None else out + bias).to(features.dtype)
 
 
-def weight_gradient(table: Table, features: Tensor, grad_out: Tensor, dtype: torch.dtype) -> Tensor:
-    """[out, K, in]."""
+def parameter_gradients(
+    table: Table, features: Tensor, grad_out: Tensor, dtype: torch.dtype, with_bias: bool
+) -> list[Tensor]:
+    """The gradient of the weights, [out, K, in], and if it is wanted that of the bias."""
     grad = features.new_empty(grad_out.shape[1], len(table.sources), features.shape[1], dtype=dtype)
     for tap, outputs, inputs in _pairs(table):
         grad[:, tap] = grad_out[outputs].double().T @ features[inputs].double()
-    return grad
+    return [grad, grad_out.double().sum(0).to(dtype)] if with_bias else [grad]
 
 
 def _pairs(table: Table) -> Iterator[tuple[int, Tensor, Tensor]]:

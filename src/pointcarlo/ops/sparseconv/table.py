@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from torch import Tensor
 
 TILE = 128  # the rows that a GPU multiplies at once
+SPAN = 1024  # the columns whose pairs a GPU counts together
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,3 +22,8 @@ class Table:
     is_symmetric: bool  # whether tap K - 1 - k has the pairs of tap k, with their ends swapped
     tiles: list[Tensor]  # what the back end's `list_tiles` gives
     pairs: list[Tensor] = field(default_factory=list)  # the same of `list_pairs`, once it is needed
+
+
+def listed_taps(taps: int, is_symmetric: bool) -> int:
+    """How many taps need a list of their pairs. The others use their mirror image's."""
+    return taps // 2 + 1 if is_symmetric else taps

@@ -52,9 +52,12 @@ class Voxels:
         check.same_device("batch", batch, "cells", cells)
         backend = kernels("voxels", cells)
         with transforms.suspended():
-            cells, batch = (transforms.unwrapped(t).long().contiguous() for t in (cells, batch))
-            corner = [0] * (1 + cells.shape[1])
-            lower, upper = backend.extremes(cells, batch) if len(cells) else (corner, corner)
+            cells, batch = transforms.unwrapped(cells), transforms.unwrapped(batch)
+            if len(cells):
+                cells, batch, (lower, upper) = backend.measure(cells, batch)
+            else:
+                cells, batch = cells.long(), batch.long()
+                lower = upper = [0] * (1 + cells.shape[1])
             num_clouds = _checked_clouds(lower[0], upper[0] if len(cells) else -1, num_clouds)
             box = Box.between(lower[1:], upper[1:], num_clouds)
             keys, order = backend.sort(backend.keys_of(cells, batch, box), box)

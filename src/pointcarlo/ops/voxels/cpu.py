@@ -11,13 +11,15 @@ from pointcarlo.ops.runtime.cpu import Array, borrowing, empty, even_chunks, hel
 from pointcarlo.ops.voxels.box import Box, Reach, Triple
 from pointcarlo.ops.voxels.reference import cells_of, keys_of
 
-__all__ = ["cells_of", "extremes", "find", "keys_of", "reached_keys", "sort"]
+__all__ = ["cells_of", "find", "keys_of", "measure", "reached_keys", "sort"]
 
 _GRAIN = 2**12
 
 
-def extremes(cells: Tensor, batch: Tensor) -> list[list[int]]:
-    return torch.tensor([column.aminmax() for column in (batch, *cells.T)]).T.tolist()
+def measure(cells: Tensor, batch: Tensor) -> tuple[Tensor, Tensor, list[list[int]]]:
+    cells, batch = cells.long().contiguous(), batch.long().contiguous()
+    extremes = [[int(value) for value in column.aminmax()] for column in (batch, *cells.T)]
+    return cells, batch, [list(side) for side in zip(*extremes, strict=True)]
 
 
 def sort(keys: Tensor, box: Box) -> tuple[Tensor, Tensor]:
@@ -34,7 +36,7 @@ def reached_keys(keys: Tensor, start: Box, reach: Reach, end: Box) -> Tensor:
 
 def find(
     keys: Tensor, start: Box, reach: Reach, end: Box, end_keys: Tensor, values: Tensor,
-    are_distinct: bool,
+    largest: int,
 ) -> Tensor:  # fmt: skip
     table = empty((math.prod(reach.taps), len(keys)), torch.int32)
     arguments = keys.long(), _geometry(start, reach, end), end_keys.long(), values, table

@@ -4,9 +4,10 @@ from torch import Tensor
 from pointcarlo.ops.voxels.box import Box, Reach
 
 
-def extremes(cells: Tensor, batch: Tensor) -> list[list[int]]:
-    """The least and the greatest of the batch ids and of each coordinate."""
-    return torch.stack(torch.cat([batch[:, None], cells], 1).aminmax(dim=0)).tolist()
+def measure(cells: Tensor, batch: Tensor) -> tuple[Tensor, Tensor, list[list[int]]]:
+    """Both as contiguous int64, and the least and the greatest of the ids and of each axis."""
+    cells, batch = cells.long().contiguous(), batch.long().contiguous()
+    return cells, batch, torch.stack(torch.cat([batch[:, None], cells], 1).aminmax(dim=0)).tolist()
 
 
 def keys_of(cells: Tensor, batch: Tensor, box: Box) -> Tensor:
@@ -37,11 +38,11 @@ def reached_keys(keys: Tensor, start: Box, reach: Reach, end: Box) -> Tensor:
 
 def find(
     keys: Tensor, start: Box, reach: Reach, end: Box, end_keys: Tensor, values: Tensor,
-    are_distinct: bool,
+    largest: int,
 ) -> Tensor:  # fmt: skip
     """[taps, N] int32: the value at the first of the `end_keys` that each tap reaches, or -1.
 
-    Both sets of keys ascend, and neither is empty. `are_distinct` speaks of the `end_keys`.
+    Both sets of keys ascend, and neither is empty. At most `largest` of `end_keys` are equal.
     """
     targets = _targets(keys, start, reach, end)
     place = torch.searchsorted(end_keys.long(), targets).clamp(max=len(end_keys) - 1)

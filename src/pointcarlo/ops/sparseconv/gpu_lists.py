@@ -1,0 +1,131 @@
+"""Two lists of a table's pairs, which all layers on the same map share.
+
+The convolution multiplies a whole tile of outputs for each tap that any of them has. So its tiles
+are made of outputs that have nearly the same taps, and a tile of a 3×3×3 kernel visits about 11 of
+the 27 on a scan with 7.4 pairs for each voxel. The weights' gradient takes each tap's true pairs.
+"""
+
+import itertools
+from functools import cache
+
+import torch
+import triton.language as tl
+from torch import Tensor
+
+from pointcarlo.ops.runtime.gpu import ceil_div, kernel
+from pointcarlo.ops.sparseconv.table import SPAN, TILE, Table, listed_taps
+
+_BLOCK, _TAPS_AT_ONCE, _SIGNATURE_BITS = 256, 32, 31
+
+
+def list_tiles(sources: Tensor, order: Tensor, kernel_size: tuple[int, ...]) -> list[Tensor]:
+    """Sorts the outputs by their signature, in which each tap that they have sets a bit.
+
+    Returns:
+        `tile_rows` [tiles, K + 1, TILE] and `tile_taps` [tiles, K + 1]. Slot 0 has a tile's output
+        rows and the number of its taps. Each further slot has the input rows of one tap, and that
+        tap. A row of -1 is none. The slots after the last tap are not filled.
+    """
+    (taps, count), bits = sources.shape, _signature_bits(kernel_size, sources.device)
+    signatures, tiles = sources.new_empty(count), ceil_div(count, TILE)
+    _sign.launch(ceil_div(count, _BLOCK), sources, bits, signatures, count, taps, _BLOCK)
+    signatures, columns = signatures.sort(stable=True, descending=True)  # the slow tiles first
+    lists = [sources.new_empty(tiles, taps + 1, TILE), sources.new_empty(tiles, taps + 1)]
+    arguments = sources, order, bits, signatures, columns, *lists, count, taps, TILE, _TAPS_AT_ONCE
+    _fill_tiles.launch(tiles, *arguments, num_warps=8)
+    return lists
+
+
+@cache
+def _signature_bits(kernel_size: tuple[int, ...], device: torch.device) -> Tensor:
+    """Each tap's bit. Rare taps, which are the far and the upright ones, decide the order first."""
+    offsets = list(itertools.product(*(range(1 - size, size, 2) for size in kernel_size)))
+    by_rarity = sorted(offsets, key=lambda offset: (sum(x * x for x in offset), abs(offset[-1])))
+    rank = {offset: place for place, offset in enumerate(by_rarity)}
+    bits = [1 << rank[offset] * _SIGNATURE_BITS // len(offsets) for offset in offsets]
+    return torch.tensor(bits, dtype=torch.int32, device=device)
+
+
+@kernel
+def _sign(
+    sources: tl.tensor, bits: tl.tensor, signatures: tl.tensor, count: tl.int64,
+    TAPS: tl.constexpr, BLOCK: tl.constexpr,
+) -> None:  # fmt: skip
+    """Stores each signature's place in the Gray code, in which neighbours differ by one bit."""
+    column = tl.minimum(tl.program_id(0) * BLOCK + tl.arange(0, BLOCK), count - 1)
+    signature = tl.zeros([BLOCK], tl.int32)
+    for tap in tl.range(TAPS, loop_unroll_factor=9):
+        signature |= tl.where(tl.load(sources + tap * count + column) >= 0, tl.load(bits + tap), 0)
+    for doubling in tl.static_range(5):
+        signature ^= signature >> (1 << doubling)
+    tl.store(signatures + column, signature)
+
+
+@kernel
+def _fill_tiles(
+    sources: tl.tensor, order: tl.tensor, bits: tl.tensor, signatures: tl.tensor,
+    columns: tl.tensor, tile_rows: tl.tensor, tile_taps: tl.tensor, count: tl.int64,
+    TAPS: tl.constexpr, TILE: tl.constexpr, AT_ONCE: tl.constexpr,
+) -> None:  # fmt: skip
+    """A program takes one tile. The signatures spare it most reads of entries that are empty."""
+    tile, lane = tl.program_id(0).to(tl.int64), tl.arange(0, TILE)
+    place = tile * TILE + lane
+    column = tl.load(columns + place, place < count, 0)
+    gray = tl.load(signatures + place, place < count, 0)
+    signature = gray ^ gray >> 1
+    tile_rows += tile * (TAPS + 1) * TILE
+    tile_taps += tile * (TAPS + 1)
+    filled = 0
+    for first in range(0, TAPS, AT_ONCE):
+        tap = first + tl.arange(0, AT_ONCE)
+        may_exist = tl.load(bits + tap, tap < TAPS, 0)[:, None] & signature[None, :] != 0
+        rows = tl.load(sources + tap[:, None] * count + column[None, :], may_exist, -1)
+        is_used = tl.max(rows, 1) >= 0
+        slot = filled + tl.cumsum(is_used.to(tl.int32))
+        tl.store(tile_rows + slot[:, None] * TILE + lane[None, :], rows, is_used[:, None])
+        tl.store(tile_taps + slot, tap, is_used)
+        filled = tl.max(slot)
+    tl.store(tile_rows + lane, tl.load(order + column, place < count, -1).to(tl.int32))
+    tl.store(tile_taps, filled)
+
+
+def list_pairs(table: Table) -> list[Tensor]:
+    """Moves each tap's pairs to the front, in the table's order, which is that of space.
+
+    Returns:
+        `pairs` [2, taps, M], the output rows and the input rows; and `ends` [2, taps, spans]: how
+        many pairs a tap has up to the end of each span of the table's columns, and within it.
+    """
+    sources, count = table.sources, table.order.shape[0]
+    taps, spans = listed_taps(sources.shape[0], table.is_symmetric), ceil_div(count, SPAN)
+    pairs, ends = sources.new_empty(2, taps, count), sources.new_empty(2, taps, spans)
+    _count_pairs.launch(taps * spans, sources, ends, count, spans, SPAN)
+    _move_pairs.launch(taps * spans, sources, table.order, ends, pairs, count, spans, taps, SPAN)
+    return [pairs, ends]
+
+
+@kernel
+def _count_pairs(
+    sources: tl.tensor, ends: tl.tensor, count: tl.int64, spans: tl.int32, SPAN: tl.constexpr
+) -> None:
+    tap, column = tl.program_id(0) // spans, tl.program_id(0) % spans * SPAN + tl.arange(0, SPAN)
+    rows = tl.load(sources + tap * count + column, column < count, -1)
+    tl.store(ends + tl.num_programs(0) + tl.program_id(0), tl.sum((rows >= 0).to(tl.int32)))
+
+
+@kernel
+def _move_pairs(
+    sources: tl.tensor, order: tl.tensor, ends: tl.tensor, pairs: tl.tensor, count: tl.int64,
+    spans: tl.int32, taps: tl.int32, SPAN: tl.constexpr,
+) -> None:  # fmt: skip
+    tap, column = tl.program_id(0) // spans, tl.program_id(0) % spans * SPAN + tl.arange(0, SPAN)
+    rows = tl.load(sources + tap * count + column, column < count, -1)
+    end = 0
+    for first in range(tap * spans, tl.program_id(0) + 1, SPAN):
+        span = first + tl.arange(0, SPAN)
+        end += tl.sum(tl.load(ends + taps * spans + span, span <= tl.program_id(0), 0))
+    tl.store(ends + tl.program_id(0), end)
+    place = end - tl.cumsum((rows >= 0).to(tl.int32), reverse=True)
+    outputs = tl.load(order + column, rows >= 0).to(tl.int32)
+    tl.store(pairs + tap * count + place, outputs, rows >= 0)
+    tl.store(pairs + (taps + tap) * count + place, rows, rows >= 0)
