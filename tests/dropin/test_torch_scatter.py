@@ -103,3 +103,11 @@ def test_no_items(scatter, real_device, reduce):
     src, index = torch.ones(0, 4, device=real_device), torch.ones(0, device=real_device).long()
     assert scatter.scatter(src, index, 0, reduce=reduce).shape == (0, 4)
     assert scatter.segment_csr(src, index.new_zeros(2), reduce=reduce).tolist() == [[0] * 4]
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script")
+@pytest.mark.parametrize("reduce", ["mean", "max"])
+def test_what_pygs_layers_call_can_be_scripted(scatter, reduce):
+    src, indptr = torch.randn(2, 9, 3, requires_grad=True), torch.tensor([[1, 3, 3, 8]])
+    found = torch.jit.script(scatter.segment_csr)(src, indptr, reduce=reduce)
+    assert_same_with_gradients(found, scatter.segment_csr(src, indptr, reduce=reduce), src)

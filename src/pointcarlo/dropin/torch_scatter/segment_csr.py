@@ -10,19 +10,18 @@ from torch.nn.functional import pad
 from pointcarlo import checks as check
 from pointcarlo.ops.ragged.api import extremes_of_subarrays, reduce_subarrays
 
+from .scatter import scatter
 from .segment_coo import gather_coo
 
 
 def segment_csr(
     src: Tensor, indptr: Tensor, out: Tensor | None = None, reduce: str = "sum"
 ) -> Tensor:
-    rows, splits = _as_rows(src, indptr)
-    if reduce == "mean" and not rows.is_floating_point():
-        counts = splits.diff().clamp(min=1)[:, None]
-        values = _reduce(rows, splits, "sum")[0].div(counts, rounding_mode="trunc")
+    # PyG's layers call this where they find it, and TorchScript cannot compile our operators.
+    if torch.jit.is_scripting():
+        values = _by_scatter(src, indptr, reduce)
     else:
-        values = _reduce(rows, splits, "sum" if reduce == "add" else reduce)[0]
-    values = _as_segments(values, src, indptr).to(src.dtype)
+        values = _by_rows(src, indptr, reduce)
     return values if out is None else out.copy_(values)
 
 
@@ -48,14 +47,37 @@ def gather_csr(src: Tensor, indptr: Tensor, out: Tensor | None = None) -> Tensor
     if indptr.numel() and indptr.shape[dim] != src.shape[dim] + 1:
         raise ValueError(f"indptr must have {src.shape[dim] + 1} bounds, not {indptr.shape[dim]}")
     length = out.shape[dim] if out is not None else int(indptr.max()) if indptr.numel() else 0
-    items = torch.arange(length, device=indptr.device).repeat(*indptr.shape[:dim], 1)
-    index = torch.searchsorted(indptr.contiguous(), items, right=True) - 1
+    index = _bounds_passed(indptr, length) - 1
     inside = (index >= 0) & (index < src.shape[dim])
     values = gather_coo(src, index * inside)
     inside = inside.reshape(inside.shape + (1,) * (src.dim() - indptr.dim()))
     if out is None:
         return values.masked_fill(~inside, 0)
     return out.copy_(values.where(inside, out))
+
+
+def _by_scatter(src: Tensor, indptr: Tensor, reduce: str) -> Tensor:
+    dim, bounds = indptr.dim() - 1, indptr.size(-1)
+    index = _bounds_passed(indptr, src.size(dim))
+    return scatter(src, index, dim, None, bounds + 1, reduce).narrow(dim, 1, bounds - 1)
+
+
+def _by_rows(src: Tensor, indptr: Tensor, reduce: str) -> Tensor:
+    rows, splits = _as_rows(src, indptr)
+    if reduce == "mean" and not rows.is_floating_point():
+        counts = splits.diff().clamp(min=1)[:, None]
+        values = _reduce(rows, splits, "sum")[0].div(counts, rounding_mode="trunc")
+    else:
+        values = _reduce(rows, splits, "sum" if reduce == "add" else reduce)[0]
+    return _as_segments(values, src, indptr).to(src.dtype)
+
+
+def _bounds_passed(indptr: Tensor, length: int) -> Tensor:
+    """For each of `length` items, the number of its segment plus one."""
+    shape = list(indptr.shape)
+    shape[-1] = length
+    items = torch.arange(length, device=indptr.device).expand(shape)
+    return torch.searchsorted(indptr.contiguous(), items.contiguous(), right=True)
 
 
 def _extreme(src: Tensor, indptr: Tensor, out: Tensor | None, reduce: str) -> tuple[Tensor, Tensor]:
