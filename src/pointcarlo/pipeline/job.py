@@ -31,7 +31,7 @@ class Job:
 
     def files(self, entries: Sequence[Entry]) -> Sites:
         plan = self.plan
-        if SCENES not in plan.task.scopes:
+        if plan.task and SCENES not in plan.task.scopes:
             return ShapeFiles(entries, plan)
         return Survey(entries, plan.reading, plan.tiling, plan.reach, self.inputs.separate)
 
@@ -73,6 +73,16 @@ def make_job(
             if option.changes_output and (value := getattr(part, name)) != option.default:
                 plan.options[name] = value
     return Job(plan, steps, outputs, inputs)
+
+
+def job_without_model(
+    reading: Reading, tiling: Tiling, inputs: InputOptions, outputs: Sequence[Output]
+) -> Job:
+    """The outputs get the blocks as they are read, with the files' own classes and fields."""
+    plan = Plan(None, None, False, reading, tiling)
+    for output in outputs:
+        output.configure(plan)
+    return Job(plan, [], outputs, inputs)
 
 
 def _first_plan(model: Model, inputs: InputOptions, is_default: bool) -> Plan:

@@ -18,6 +18,7 @@ class Plan:
     """The outputs fill it in first, and then the steps in their order.
 
     Attributes:
+        given_model: None if the job takes the files as they are. It then has no task or steps.
         is_default_model: Whether the user named no model.
         reading: How the files' points are read.
         tiling: How they are stored and cut into blocks.
@@ -33,7 +34,7 @@ class Plan:
         options: The values that decide the outputs, by the options' names.
     """
 
-    model: Model
+    given_model: Model | None
     task: Any
     is_default_model: bool
     reading: Reading
@@ -47,6 +48,11 @@ class Plan:
     locked: tuple[int, ...] = ()
     needed: set[str] = field(default_factory=set)
     options: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def model(self) -> Model:
+        assert self.given_model is not None
+        return self.given_model
 
     @property
     def config(self) -> Config:
