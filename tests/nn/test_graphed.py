@@ -1,11 +1,15 @@
 import copy
 import gc
 import pickle
+import random
 import warnings
+from contextlib import nullcontext
 
 import pytest
 import torch
+import torch.nn.functional as F
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 
 import pointcarlo as pc
 from pointcarlo.ops.runtime.padding import Padding, padded
@@ -235,6 +239,117 @@ def test_what_cannot_be_captured_runs_eagerly_with_one_warning(device, then, rea
     with pytest.warns(UserWarning, match=f"Pointwise runs eagerly.*{reason}"):
         assert_same_step(graphed, eager, batch_of(20, device), 0)
     assert_same_step(graphed, eager, batch_of(25, device), 0)
+
+
+class Centring(torch.autograd.Function):
+    forward = staticmethod(lambda ctx, values: values.clone())
+    backward = staticmethod(lambda ctx, grad: grad - grad.mean(0))
+
+
+class Gated(nn.Module):
+    """A branch that starts switched off, so that its first values tell nothing."""
+
+    def __init__(self, branch):
+        super().__init__()
+        self.linear, self.norm, self.branch = nn.Linear(2, 4), nn.BatchNorm1d(4), branch
+        self.gate = nn.Parameter(torch.zeros(4))
+
+    def forward(self, features, clouds):
+        out = self.linear(features)
+        return out + self.gate * self.branch(self, out, clouds)
+
+
+def _attention(self, x, clouds):
+    return F.scaled_dot_product_attention(*[x[None, None]] * 3)[0, 0]
+
+
+def _by_cloud(self, x, clouds):
+    return x.new_zeros(clouds.num_clouds, 4).index_add(0, clouds.batch, x)[clouds.batch]
+
+
+def _dividing_by_padding(self, x, clouds):
+    near = pc.ops.radius_search(clouds, 0.3)
+    return x / pc.ops.aggregate(torch.ones_like(x), near)
+
+
+def _row_by_row(self, x, clouds):
+    left, right = F.layer_norm(x, (4,)).chunk(2, dim=1)
+    x = torch.cat([F.normalize(left), right.softmax(-1)], 1) + x[:, :1] - x.mean(1, keepdim=True)
+    x = F.gelu(x.view(-1, 2, 2) @ x.view(len(x), 2, 2).mT).flatten(1).flip(1)
+    x = F.conv1d(x.T[None], self.linear.weight.repeat(1, 2)[..., None])[0].T
+    x = F.pad(x[:, [0, 2]].repeat(1, 2)[:, :3], (1, 0)).where(x > 0, 0.1)
+    return x + torch.stack([x, F.silu(x)], 2).amax(2) + self.linear.bias[clouds.batch, None]
+
+
+@pytest.mark.parametrize(
+    ("branch", "reason"),
+    [
+        (lambda self, x, clouds: x.mean(0), "its mean works across points"),
+        (lambda self, x, clouds: x / x.norm(), "works across points"),
+        (lambda self, x, clouds: x[-1], "its select works across"),
+        (lambda self, x, clouds: x.T.reshape(-1, 4), "view works across"),
+        (lambda self, x, clouds: x @ (x.T @ x) / 9, "its mm works across"),
+        (lambda self, x, clouds: self.norm(x.T[None])[0].T, "batch_norm works across"),
+        (_attention, "works across"),
+        (_by_cloud, "its index_add works across"),
+        (lambda self, x, clouds: x / len(x), "its div takes a value that depends on the number"),
+        (lambda self, x, clouds: x if len(x) < 9 else -x, "depends on the number of points"),
+        (lambda self, x, clouds: Centring.apply(x), "its mean works across"),
+        (lambda self, x, clouds: checkpoint(self.norm, x, use_reentrant=False), "checkpoint"),
+        (_dividing_by_padding, "gradients are not finite"),
+        (_row_by_row, None),
+    ],
+)
+def test_a_network_is_judged_by_what_it_does_and_not_by_its_first_values(device, branch, reason):
+    graphed, eager = twins(Gated(branch), device)
+    with pytest.warns(UserWarning, match=reason) if reason else nullcontext():
+        assert_same_step(graphed, eager, batch_of(20, device))
+    for network in (graphed.network, eager):
+        network.gate.data.fill_(1)
+    assert_same_step(graphed, eager, batch_of(11, device))
+    assert bool(graphed._capture) == (reason is None)
+
+
+def test_a_choice_by_pythons_random_numbers_is_noticed(device):
+    network = Gated(lambda self, x, clouds: x * (random.random() < 2)).to(device)
+    with pytest.warns(UserWarning, match="draws random numbers on the host"):
+        pc.nn.Graphed(network)(*batch_of(20, device))
+
+
+def test_it_follows_attributes_that_are_lists_or_plain_tensors(device):
+    graphed, eager = twins(Pointwise(lambda self, out, clouds: out * self.scales[0]), device)
+    captures = []
+    for scale in (2.0, 3.0, torch.tensor(4.0, device=device), torch.tensor(5.0, device=device)):
+        graphed.network.scales = eager.scales = [scale]
+        assert_same_step(graphed, eager, batch_of(20, device))
+        captures.append(graphed._capture)
+    assert len({id(capture) for capture in captures if capture}) == 4
+
+
+class OnVoxels(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.same, self.norm = pc.nn.SparseConv(2, 4, (1, 1, 3), bias=False), nn.BatchNorm1d(4)
+        self.up = pc.nn.SparseConv(4, 3, (1, 3, 1))
+
+    def forward(self, features, clouds):
+        voxels, members = pc.ops.voxelize(clouds, 0.3)
+        down = pc.ops.strided_map(voxels, (1, 3, 1), 2)
+        out = pc.ops.aggregate(features, members, "mean")
+        out = self.norm(self.same(out, pc.ops.submanifold_map(voxels, (1, 1, 3))))
+        out = self.up(pc.ops.sparse_pool(out, down), down.transpose())
+        return pc.ops.aggregate(out, pc.ops.transpose_neighbors(members)[0])
+
+
+def test_a_network_on_voxels_replays_as_it_runs_eagerly(device):
+    graphed, eager = twins(OnVoxels(), device)
+    scale = 1 if device.type == "cpu" else 200
+    # The last batch lies outside the box that a padded run takes for granted.
+    for count, size in [(30, 1), (17, 1), (20, 1e5)]:
+        features, clouds = batch_of(count * scale, device, size=size * scale ** (1 / 3))
+        assert_same_step(graphed, eager, (features, clouds.to(torch.float64)))
+        assert graphed._capture
+        assert graphed._capture.fits() == (size == 1)
 
 
 def test_it_only_calls_the_network_on_the_cpu():

@@ -12,11 +12,14 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
+from pointcarlo.nn.trace import Trace, check_rows_stay_apart
 from pointcarlo.ops.norm.api import padded_batch_norm
 from pointcarlo.ops.runtime.padding import NotReplayableError, Padding, distinct, padded
 from pointcarlo.structures import Clouds
 
 Inputs = tuple[Tensor, Clouds, *tuple[Tensor, ...]]
+
+_FEW_ROWS = 5  # for a run whose results do not matter
 
 
 class PaddedCall:
@@ -63,6 +66,11 @@ class PaddedCall:
         return outputs[: self._true_rows[self._rows.index(outputs.shape[0])]]
 
 
+def _first_points(inputs: Inputs, count: int) -> Inputs:
+    features, clouds, *extras = inputs
+    return features[:count], clouds._with(clouds.points[:count], clouds.batch[:count]), *extras
+
+
 def _room(like: Tensor, rows: int) -> Tensor:
     return like.new_empty(rows, *like.shape[1:])
 
@@ -103,22 +111,41 @@ class Capture:
     """Replays a `PaddedCall`. It holds all the memory that the graphs use."""
 
     def __init__(self, network: nn.Module, capacities: Sequence[int], inputs: Inputs) -> None:
-        self._call, device = PaddedCall(network, capacities, inputs), inputs[0].device
-        self._call.load(inputs)
+        device = inputs[0].device
         self._device, on_gpu = device, device.type == "cuda"
         self._generator = (
             torch.cuda.default_generators[device.index] if on_gpu else torch.default_generator
         )
-        self._grad_outputs: Tensor | None = None
         self._waiting: Callable[[], object] = lambda: None
-        self._use(trial_state(network), network)
-        with _warming_up(device):
-            self._forward()
-            self._backward()
+        # Capacities are multiples of 8, so these all differ from them.
+        others = [_FEW_ROWS, capacities[1] + 1, *[_FEW_ROWS] * len(capacities[2:])]
+        small = self._warm_up(network, others, _first_points(inputs, _FEW_ROWS))
+        check_rows_stay_apart(self._warm_up(network, capacities, inputs), small)
+        # The outputs' gradients were zero. Only a division by zero or the like can make them NaN.
+        if self._grads and torch.stack(torch._foreach_norm(self._grads)).isnan().any():
+            raise NotReplayableError("its gradients are not finite when the points are padded")
         self._use(_leaves(network) | {n: b.detach() for n, b in network.named_buffers()}, network)
         self._replay_forward, self._replay_backward = _graphs(device, self._forward, self._backward)
         learnt = (weight for weight in network.parameters() if weight.requires_grad)
         self._parameters = list(compress(learnt, self._is_used))
+
+    def _warm_up(self, network: nn.Module, capacities: Sequence[int], inputs: Inputs) -> Trace:
+        """Runs both passes without a graph, and leaves the network as it was."""
+        self._call = PaddedCall(network, capacities, inputs)
+        self._call.load(inputs)
+        self._grad_outputs: Tensor | None = None
+        self._use(trial_state(network), network)
+        # A checkpointed part runs again in the backward pass, and then on the real buffers.
+        buffers = [buffer.data for buffer in network.buffers()]
+        earlier, trace = [buffer.clone() for buffer in buffers], Trace()
+        try:
+            with _warming_up(self._device), trace:
+                self._forward()
+                trace.is_backward = True
+                self._backward()
+        finally:
+            _copy(buffers, earlier)
+        return trace
 
     def _use(self, state: dict[str, Tensor], network: nn.Module) -> None:
         self._state = state

@@ -1,8 +1,11 @@
+import pickle
+import random
 import warnings
 from contextlib import AbstractContextManager, ExitStack
 from itertools import chain
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -16,7 +19,7 @@ from pointcarlo.structures import Clouds
 
 _SPARE_SHARE, _MULTIPLE = 0.1, 16
 _MOST_DIFFERENCE = 0.01  # of outputs in float32 or TF32
-_PLAIN = (int, float, str)
+_OF_ANY_MODULE = frozenset(vars(nn.Module()))
 _HOOKS = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
 
 
@@ -29,8 +32,9 @@ class Graphed(nn.Module):
     In eval mode, without gradients and on the CPU, it just calls the network.
 
     The network's Python code runs only while it is captured, so it must do the same for every
-    batch. It may use `Hierarchy`, `radius_search`, `poisson_sample`, the convolutions, `aggregate`,
-    batch norm, and whatever works on each row alone. Another network runs eagerly, with a warning.
+    batch. It may use `Hierarchy`, `radius_search`, `poisson_sample`, `voxelize`, kernel maps, the
+    convolutions, `aggregate`, `sparse_pool`, batch norm, and whatever works on each row alone.
+    Another network runs eagerly, with a warning.
 
     Attributes:
         network: the module that was given. Save this one, and not the wrapper.
@@ -106,7 +110,8 @@ class Graphed(nn.Module):
         return None
 
     def _try_capture(self, inputs: Inputs, sizes: list[int]) -> bool:
-        made_for = _kind(inputs), _setup(self.network)
+        made_for, device = (_kind(inputs), _setup(self.network)), inputs[0].device
+        draws = _host_draws(device)
         try:
             if any(getattr(module, hooks) for module in self.network.modules() for hooks in _HOOKS):
                 raise NotReplayableError("it has hooks")
@@ -115,6 +120,8 @@ class Graphed(nn.Module):
             self._capture = Capture(self.network, self._capacities, inputs)
             if _setup(self.network) != made_for[1]:
                 raise NotReplayableError("it changes its own attributes")
+            if _host_draws(device) != draws:
+                raise NotReplayableError("it draws random numbers on the host")
         except Exception as error:  # the same call has just worked eagerly
             return self._refuse(str(error).partition("\n")[0])
         self._captured_for = made_for
@@ -146,6 +153,12 @@ def _same_draws_after(device: torch.device) -> AbstractContextManager[None]:
     return torch.random.fork_rng([device] if device.type == "cuda" else [])
 
 
+def _host_draws(device: torch.device) -> list[Any]:
+    """The states of the generators whose draws a graph would repeat for ever."""
+    of_torch = torch.get_rng_state().numpy().tobytes() if device.type == "cuda" else None
+    return [random.getstate(), pickle.dumps(np.random.get_state()), of_torch]
+
+
 def _kind(inputs: Inputs) -> list[Any]:
     """What a capture takes for granted of the inputs, and of torch's settings."""
     tensors, device = [inputs[0], inputs[1].points, *inputs[2:]], inputs[0].device
@@ -160,14 +173,29 @@ def _setup(network: nn.Module) -> list[Any]:
     for module in network.modules():
         own = vars(module)
         facts += id(module), *(len(own[hooks]) for hooks in _HOOKS)
-        facts += [value for value in own.values() if isinstance(value, _PLAIN)]
+        facts += [_setting(value) for name, value in own.items() if name not in _OF_ANY_MODULE]
+        facts.append(module.training)
         tensors = chain(module._parameters.values(), module._buffers.values())
         facts += [(id(t), t.data_ptr(), t.requires_grad) for t in tensors if t is not None]
     return facts
 
 
+def _setting(value: Any) -> Any:
+    """What can be told of an attribute without waiting for the GPU."""
+    if value is None or isinstance(value, int | float | str):
+        return value
+    if isinstance(value, Tensor):  # a graph reads the GPU's memory anew, but not the host's
+        is_read_once = value.is_cpu and not value.is_inference()
+        return id(value), value.data_ptr(), value._version if is_read_once else None
+    if isinstance(value, list | tuple):
+        return [_setting(item) for item in value]
+    if isinstance(value, dict):
+        return [(key, _setting(item)) for key, item in value.items()]
+    return id(value)
+
+
 def _check_padding_is_ignored(network: nn.Module, sizes: list[int], inputs: Inputs) -> None:
-    """Finds a network that lets padding into its outputs, such as by a mean over all rows."""
+    """Compares outputs, because a `Trace` cannot see into kernels of a user's own."""
     device, results = inputs[0].device, []
     # What dropout draws depends on the number of rows.
     drawing = [m for m in network.modules() if m.training and "Dropout" in type(m).__name__]
