@@ -18,7 +18,8 @@ from benchmarks.report import table_row
 
 _PACKAGES = {
     "torch", "triton", "numba", "vesin", "scipy", "open3d", "open3d-cpu", "point-cloud-utils",
-    "pykdtree", "fpsample", "cupy-cuda12x", "cupy-cuda13x",
+    "pykdtree", "fpsample", "cupy-cuda12x", "cupy-cuda13x", "spconv", "spconv-cu126",
+    "spconv-triton", "flex-gemm",
 }  # fmt: skip
 
 

@@ -3,11 +3,11 @@
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 
-from benchmarks import inputs, nearest, networks, trials
+from benchmarks import inputs, nearest, networks, sparse, trials
 from benchmarks.measure import Trial
 from pointcarlo.nn import BasisConv, KPConv, MCConv
 
@@ -77,6 +77,38 @@ def _nearest_and_farthest(device: torch.device) -> Iterator[Case]:
     yield Case(group, name, partial(nearest.farthest_of_objects, device, 32, 1024, 512, True))
     name, scene = "Farthest points, 200,000 → 50,000", partial(inputs.scene, device, 200_000)
     yield _case(group, scene, name, nearest.farthest, with_peers=True)
+
+
+def _sparse(device: torch.device) -> Iterator[Case]:
+    def layer(
+        points: int, channels: tuple[int, int], dtype: torch.dtype, part: str, size: int = 3,
+        note: str = "", **options: Any,
+    ) -> Case:  # fmt: skip
+        kind = str(dtype).removeprefix("torch.")
+        name = "{0}×{0}×{0}, {1}→{2}, {3}, {4}{5}".format(size, *channels, _PARTS[part], kind, note)
+        trial = partial(sparse.convolution, device, points, channels, dtype, part, size, **options)
+        return Case(group, name, trial)
+
+    with_map = {"note": ", with the map", "with_map": True}
+    if device.type == "cpu":
+        group, points = "Sparse convolution, 100k voxels", 167_000
+        for part in ("forward", "both"):
+            yield layer(points, (64, 64), torch.float32, part, note=", one thread", threads=1)
+        yield layer(points, (64, 64), torch.float32, "both", note=", spconv on one thread")
+        options = with_map | {"note": ", with the map, one thread", "threads": 1}
+        yield layer(points, (6, 32), torch.float32, "both", 5, **options)
+        yield Case(group, "Sorting and a 3×3×3 map", partial(sparse.map_alone, device, points, 3))
+        return
+    group, points, half = "Sparse convolution, 600k voxels", 1_000_000, torch.float16
+    for width in (64, 128, 256):
+        yield layer(points, (width, width), half, "forward")
+        yield layer(points, (width, width), half, "both")
+    yield layer(points, (64, 64), torch.float32, "both")
+    yield layer(points, (6, 32), half, "both", 5, **with_map)
+    yield layer(points, (64, 64), half, "forward", **with_map)
+    yield Case(group, "Sorting and a 3×3×3 map", partial(sparse.map_alone, device, points, 3))
+    group = "Sparse convolution, 60k voxels"
+    yield layer(100_000, (64, 64), half, "both", **with_map)
 
 
 def _scaling(device: torch.device) -> Iterator[Case]:
@@ -164,6 +196,7 @@ def cases(device: torch.device, files: Sequence[Path]) -> Iterator[Case]:
         yield from _reductions(*layer.args, ["both"])
 
     yield from _nearest_and_farthest(device)
+    yield from _sparse(device)
 
     group, batch = "32 objects of 1,024 points", partial(inputs.objects, device)
     yield _case(group, batch, "Box, sort, search and density", trials.search_and_density)

@@ -10,7 +10,7 @@ import pointcarlo as pc
 from benchmarks import workloads
 from benchmarks.inputs import Cloud
 from benchmarks.measure import Trial
-from benchmarks.peers import Peers, _installed
+from benchmarks.peers import Peers, installed
 from pointcarlo import pyg
 
 
@@ -24,14 +24,14 @@ def search(cloud: Cloud, with_peers: bool = False, k: int = 16) -> Trial:
     """From bare points, so that the peers' time includes building their trees."""
     points = cloud.points
     peers: Peers = {}
-    if with_peers and points.is_cuda and (spatial := _installed("cupyx.scipy.spatial")):
-        on_device = _installed("cupy").from_dlpack(points)
+    if with_peers and points.is_cuda and (spatial := installed("cupyx.scipy.spatial")):
+        on_device = installed("cupy").from_dlpack(points)
         peers["CuPy"] = lambda: spatial.KDTree(on_device).query(on_device, k)[1]
     if with_peers and points.is_cpu:
         array, threads = points.numpy(), torch.get_num_threads()
-        if pykdtree := _installed("pykdtree.kdtree"):
+        if pykdtree := installed("pykdtree.kdtree"):
             peers["pykdtree"] = lambda: pykdtree.KDTree(array).query(array, k)[1]
-        if spatial := _installed("scipy.spatial"):
+        if spatial := installed("scipy.spatial"):
             peers["SciPy"] = lambda: spatial.cKDTree(array).query(array, k, workers=threads)[1]
     least_bytes = len(points) * (12 + 4 * k)
     return Trial(
@@ -60,7 +60,7 @@ def grid_pool(cloud: Cloud) -> Trial:
 def farthest(cloud: Cloud, with_peers: bool = False) -> Trial:
     """A quarter of the points."""
     points, count, peers = cloud.points, len(cloud.points) // 4, {}
-    if with_peers and points.is_cpu and (fpsample := _installed("fpsample")):
+    if with_peers and points.is_cpu and (fpsample := installed("fpsample")):
         sample = partial(fpsample.bucket_fps_kdline_sampling, points.numpy(), count, start_idx=0)
         peers = {f"fpsample, h={height}": partial(sample, h=height) for height in (7, 9)}
 
@@ -85,7 +85,7 @@ def farthest_of_objects(
     peers: Peers = {}
     if device.type == "cuda":
         peers["plain torch"] = partial(_plain_farthest, dense, count)
-    elif fpsample := _installed("fpsample"):
+    elif fpsample := installed("fpsample"):
         sample = partial(fpsample.fps_sampling, n_samples=count, start_idx=0)
         peers["fpsample"] = lambda: torch.stack(
             [torch.from_numpy(sample(x)) for x in dense.numpy()]

@@ -16,7 +16,7 @@ Peers = dict[str, Callable[[], Any]]
 _LARGEST_DISTANCE_MATRIX = 2**30
 
 
-def _installed(name: str) -> ModuleType | None:
+def installed(name: str) -> ModuleType | None:
     try:
         return import_module(name)
     except Exception as error:  # Open3D raises a bare one beside another version of torch
@@ -27,7 +27,7 @@ def _installed(name: str) -> ModuleType | None:
 def searches(points: Tensor, radius: float) -> Peers:
     """Self-searches. Conversions to a library's own types are made before the clock starts."""
     peers: Peers = {}
-    if vesin := _installed("vesin"):
+    if vesin := installed("vesin"):
         wide = points.double() if points.is_cuda else points.double().numpy()
         extent = (points.amax(0) - points.amin(0) + radius).double().diag()
         box = extent if points.is_cuda else extent.numpy()
@@ -40,10 +40,10 @@ def searches(points: Tensor, radius: float) -> Peers:
                 (torch.cdist(points, points) < radius).nonzero().unbind(1)
             )
         return peers
-    if spatial := _installed("scipy.spatial"):
+    if spatial := installed("scipy.spatial"):
         array = points.double().numpy()
         peers["SciPy"] = lambda: spatial.cKDTree(array).query_pairs(radius, output_type="ndarray").T
-    if open3d := _installed("open3d"):
+    if open3d := installed("open3d"):
         native = open3d.core.Tensor(points.numpy())
 
         def search() -> dict[str, Any]:
@@ -57,7 +57,7 @@ def searches(points: Tensor, radius: float) -> Peers:
 
 
 def poisson_samplers(points: Tensor, radius: float) -> Peers:
-    if points.is_cuda or not (utils := _installed("point_cloud_utils")):
+    if points.is_cuda or not (utils := installed("point_cloud_utils")):
         return {}
     sample, array = utils.downsample_point_cloud_poisson_disk, points.numpy()
     return {"point-cloud-utils": lambda: sample(array, radius, random_seed=1).astype(np.int64)}
@@ -69,7 +69,7 @@ def ragged_sums(values: Tensor, splits: Tensor) -> Peers:
         "torch.segment_reduce": lambda: torch.segment_reduce(values, "sum", offsets=splits),
         "torch.index_add": lambda: values.new_zeros(len(splits) - 1).index_add_(0, rows, values),
     }
-    if values.is_cpu and (open3d := _installed("open3d.ml.torch")):
+    if values.is_cpu and (open3d := installed("open3d.ml.torch")):
         peers["Open3D"] = lambda: open3d.ops.reduce_subarrays_sum(values, splits)
     return peers
 

@@ -131,7 +131,7 @@ def _in_precision(precision: str, function: Callable[[], Any]) -> Any:
         torch.set_float32_matmul_precision("highest")
 
 
-def _passes(
+def passes(
     convolve: Callable[[], Tensor], inputs: list[Tensor], grad: Tensor, part: str
 ) -> Callable:
     if part == "forward":
@@ -175,7 +175,7 @@ def convolution(
             "PyTorch compiled": torch.compile(eager, dynamic=False),
         }
     calls = {
-        name: partial(_in_precision, precision, _passes(call, [features, *parameters], grad, part))
+        name: partial(_in_precision, precision, passes(call, [features, *parameters], grad, part))
         for name, call in convolutions.items()
     }
     sweeps = {"forward": 1, "backward": 2, "both": 3}[part]
@@ -196,12 +196,12 @@ def _reduction(
         lists = near.row_splits, near._pair_queries(), near.indices.long()
     inputs, grad = [x.requires_grad_() for x in inputs], torch.randn_like(inputs[0])
     calls = {
-        name: _passes(partial(call, *inputs, *lists), inputs, grad, part)
+        name: passes(partial(call, *inputs, *lists), inputs, grad, part)
         for name, call in plain.items()
     }
     sweeps = 1 if part == "forward" else 2
     least_bytes = sweeps * ((len(inputs) + 1) * grad.nbytes + near.indices.nbytes)
-    ours = _passes(partial(ours, *inputs), inputs, grad, part)
+    ours = passes(partial(ours, *inputs), inputs, grad, part)
     # torch splits a maximum's gradient between ties, of which there are a few.
     return Trial(ours, calls, relative_error, 5e-3, least_bytes)
 
@@ -227,7 +227,7 @@ def with_positions(cloud: Cloud, make: Callable[[], Any]) -> Trial:
     near = pc.ops.radius_search(points, cloud.radius)
     features = points.new_ones(len(points), layer.in_channels, requires_grad=True)
     inputs, grad = [features, points, *layer.parameters()], torch.randn_like(layer(features, near))
-    return Trial(_passes(partial(layer, features, near), inputs, grad, "both"))
+    return Trial(passes(partial(layer, features, near), inputs, grad, "both"))
 
 
 def _multiply_adds(layer: Any, near: pc.Neighbors, on_tensor_cores: bool = False) -> float:
@@ -246,7 +246,7 @@ def whole_layer(cloud: Cloud, weighting: str = "mc") -> Trial:
     layer = pc.nn.MCConv(64, weighting=weighting).to(device)
     features = torch.randn(len(near.source), 64, device=device, requires_grad=True)
     grad = torch.randn(len(near.query), 64, device=device)
-    both = _passes(
+    both = passes(
         lambda: layer(features, cloud.search()), [features, *layer.parameters()], grad, "both"
     )
     work = 3 * _multiply_adds(layer, near) + 7 * _terms(near) * (weighting == "mc")
