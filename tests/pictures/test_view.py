@@ -6,48 +6,28 @@ import matplotlib
 import numpy as np
 import pytest
 from matplotlib.colors import to_rgb
-from matplotlib.figure import Figure
 from matplotlib.image import imread
-from matplotlib.text import Text
 
 import pointcarlo as pc
 from pointcarlo.classes import AS_THEY_ARE
-from pointcarlo.cli import main
-from pointcarlo.pictures.colours import by_error, by_value, standard_styles
-from pointcarlo.pictures.raster import Camera, Raster
+from pointcarlo.pictures.colours import by_error, by_value, class_pairs, standard_styles
+from pointcarlo.pictures.depth_buffer import Camera, DepthBuffer
+from pointcarlo.pictures.statistics import ValueSummary
 from tests import figures, village
 
 RED, BLUE, WHITE = [255, 0, 0], [0, 0, 255], [255, 255, 255]
 
 
-@pytest.fixture
-def view(tmp_path, monkeypatch, capsys):
-    """Draws a scan, and gives the figure with its `words` and `pixels`, or else the error."""
-    monkeypatch.chdir(tmp_path)
-    figures, save = [], Figure.savefig
-    monkeypatch.setattr(Figure, "savefig", lambda f, *a, **k: (figures.append(f), save(f, *a, **k)))
-
-    def view(scan, flags="", name="a.npz"):
-        if scan is not None:
-            pc.io.write(name, scan)
-        with pytest.raises(SystemExit) as stopped:
-            main(["view", name, "--out", "a.png", "--size", "200", *flags.split()])
-        printed = capsys.readouterr()
-        if stopped.value.code:
-            (error,) = printed.err.splitlines()
-            return error
-        assert printed.out == "a.png\n"
-        figure = figures[-1]
-        figure.words = [text.get_text() for text in figure.findobj(Text)]
-        figure.pixels = np.asarray(figure.axes[0].images[0].get_array())
-        return figure
-
-    return view
-
-
 def square(z=0.0, side=1.0):
     x, y = np.mgrid[0:1:60j, 0:1:60j].reshape(2, -1) * side
     return np.column_stack([x, y, np.full_like(x, z)])
+
+
+def drawn(points, camera, colours):
+    seen = camera.axes() @ points.T
+    buffer = DepthBuffer(np.stack([seen.min(axis=1), seen.max(axis=1)]), 200)
+    buffer.add(seen, colours)
+    return buffer
 
 
 def where(image, colour):
@@ -65,8 +45,8 @@ def where(image, colour):
     ],
 )
 def test_directions_are_not_mirrored(camera, right, up):
-    raster = Raster(np.array([right, up], float) + 6e6, camera, 200)
-    image = raster.paint(np.array([RED, BLUE], np.uint8))
+    raster = drawn(np.array([right, up], float) + 6e6, camera, np.array([RED, BLUE], np.uint8))
+    image = raster.image()
     assert where(image, RED) - where(image, BLUE) == pytest.approx(
         [1 / raster.pixel_length] * 2, 0.01
     )
@@ -78,14 +58,14 @@ def test_near_points_hide_far_ones_in_any_order(tilt, seen):
     points = np.concatenate([square(z=0.2), square()])
     colours = np.repeat(np.array([RED, BLUE], np.uint8), 3600, axis=0)
     order = np.random.default_rng(0).permutation(7200)
-    image = Raster(points[order], Camera(tilt), 200).paint(colours[order])
+    image = drawn(points[order], Camera(tilt), colours[order]).image()
     assert ((image[10:-10, 10:-10] > 0) == (np.array(seen) > 0)).all()
 
 
 def test_ground_is_darker_beside_a_roof():
     points = square()
     points[points[:, 0] > 0.5, 2] = 0.2
-    image = Raster(points, Camera(), 200).paint(np.full((3600, 3), 200, np.uint8))
+    image = drawn(points, Camera(), np.full((3600, 3), 200, np.uint8)).image()
     assert image[20:-20, 94:98].mean() < 0.85 * image[20:-20, 20:60].mean()
 
 
@@ -133,13 +113,13 @@ def test_the_default_is_the_first_of_class_rgb_and_height_that_varies(view):
 def test_a_colour_bar_ignores_wild_values_and_marks_missing_ones():
     values = np.linspace(0, 1, 1000)
     values[[3, 4]] = 1e30, np.nan
-    colouring = by_value("v", values)
+    colouring = by_value("v", ValueSummary(values))
     assert (colouring.bar.norm.vmin, colouring.bar.norm.vmax) == pytest.approx((0, 1), abs=0.01)
     expected = colouring.bar.to_rgba(values[[3, 500]])[:, :3] * 255
-    assert colouring.colours[[3, 500]] == pytest.approx(expected, abs=1)
+    assert colouring.paint(values)[[3, 500]] == pytest.approx(expected, abs=1)
     ((text, colour),) = colouring.legend
     assert text == "no value (0.1%)"
-    assert colouring.colours[4] / 255 == pytest.approx(to_rgb(colour))
+    assert colouring.paint(values)[4] / 255 == pytest.approx(to_rgb(colour))
 
 
 def test_errors_are_counted_after_merging_and_ignoring(view):
@@ -153,9 +133,10 @@ def test_errors_are_counted_after_merging_and_ignoring(view):
 
 def test_each_error_has_the_colour_of_its_legend_entry():
     truth = np.repeat(np.arange(9), np.arange(1, 10))
-    errors = by_error(np.zeros(45, int), truth, np.ones(45, bool), {})
+    pairs = class_pairs(np.zeros(45, int), truth, np.ones(45, bool))
+    errors = by_error("errors", ValueSummary(pairs, are_classes=True), {})
     legend = {text.split(" (")[0]: to_rgb(colour) for text, colour in errors.legend}
-    for code, colour in zip(truth, errors.colours, strict=True):
+    for code, colour in zip(truth, errors.paint(pairs), strict=True):
         entry = "right" if code == 0 else "other errors" if code < 3 else f"{code} as 0"
         assert colour / 255 == pytest.approx(legend[entry])
 

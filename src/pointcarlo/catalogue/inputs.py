@@ -14,7 +14,7 @@ from typing import NamedTuple
 from pointcarlo.catalogue.entry import read_lines
 from pointcarlo.catalogue.source import Paths
 from pointcarlo.io.errors import FileError, PathName, wrap_errors
-from pointcarlo.io.registry import FORMATS, suffix_of
+from pointcarlo.io.registry import FORMATS, stem_of
 from pointcarlo.progress import log
 from pointcarlo.records import is_output
 
@@ -226,15 +226,11 @@ def _without_outputs(files: list[InputFile]) -> list[InputFile]:
         if is_output(file.path):
             outputs.add(file)
         else:
-            originals[file.root].add(_stem(file.path))
-    copies = {file for file in outputs if _stem(file.path) in originals[file.root]}
+            originals[file.root].add(stem_of(file.path))
+    copies = {file for file in outputs if stem_of(file.path) in originals[file.root]}
     for root, count in Counter(file.root for file in copies).items():
         log.info("%s: %d outputs of earlier runs are left out", root, count)
     return [file for file in files if file not in copies]
-
-
-def _stem(file: Path) -> str:
-    return file.name[: len(file.name) - len(suffix_of(file))]
 
 
 def _exists(path: Path) -> bool:

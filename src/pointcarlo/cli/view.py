@@ -7,22 +7,48 @@ from typer import Argument, BadParameter, Option
 
 from pointcarlo.classes import Relabelling
 from pointcarlo.cli import options
-from pointcarlo.cli.console import print_note, printable
+from pointcarlo.cli.console import print_note
+from pointcarlo.terminal import printable
+
+_POINT_OPTIONS = "--reference, --classes, --merge, --tilt, --turn and --up"
 
 
 def view(
-    file: Annotated[Path, Argument(metavar="FILE", help="A point file or a mesh.")],
+    paths: Annotated[
+        list[Path],
+        Argument(metavar="FILE...", help="Point files, meshes or folders of them, or one GeoTIFF."),
+    ],
     out: Annotated[Path, Option(metavar="PICTURE", help="The PNG file to write or replace.")],
     color: Annotated[
         str | None,
         Option(
             metavar="NAME",
-            help="class, rgb, height or a field. Default: the first of these that varies.",
+            help="class, rgb, height or a field. The default is the first of these that varies. "
+            "A raster takes hillshade or value.",
         ),
+    ] = None,
+    window: Annotated[
+        str | None,
+        Option(metavar="X0,Y0,X1,Y1", help="Show only this rectangle, in the file's coordinates."),
+    ] = None,
+    section: Annotated[
+        str | None,
+        Option(metavar="X0,Y0,X1,Y1", help="Show a cross-section between these two places."),
+    ] = None,
+    width: Annotated[
+        float | None,
+        Option(
+            metavar="LENGTH",
+            help="The width of the section, in the file's unit. The default is 2% of its length.",
+        ),
+    ] = None,
+    classes: Annotated[
+        list[str] | None,
+        Option(metavar="CODES", help="Show only the points of these classes, such as 2,9."),
     ] = None,
     reference: Annotated[
         Path | None,
-        Option(metavar="FILE", help="The same points with their true classes: shows the errors."),
+        Option(metavar="PATH", help="Show the errors against these files of true classes."),
     ] = None,
     tilt: Annotated[
         float, Option(metavar="DEGREES", help="0 looks from above, and 90 from the side.")
@@ -32,7 +58,7 @@ def view(
     ] = 0,
     up: Annotated[str, Option(metavar="AXIS", help="The axis that points up: x, y or z.")] = "z",
     size: Annotated[
-        int, Option(min=200, max=4000, metavar="PIXELS", help="The cloud's longest side.")
+        int, Option(min=200, max=4000, metavar="PIXELS", help="The image's longest side.")
     ] = 1400,
     keep_outliers: Annotated[
         bool, Option("--keep-outliers", help="Also draw points that lie far from the rest.")
@@ -46,26 +72,75 @@ def view(
     ] = None,
     columns: options.Columns = None,
 ) -> None:
-    """Draw a cloud, coloured by class, height, a field or its errors."""
+    """Draw points by class, height, a field or their errors, or draw a raster."""
     if reference is None and (ignore or label_field):
         raise BadParameter("--ignore and --label-field apply to a --reference, and none is given")
-    merges, ignored = options.merges(merge), options.codes(ignore, "ignore")
-    from pointcarlo.pictures import view as pictures
-    from pointcarlo.pictures.raster import Camera
+    is_from_above = (tilt, turn, up.lower()) == (0, 0, "z")
+    if section and (window or not is_from_above):
+        raise BadParameter("--section cannot be combined with --window, --tilt, --turn or --up")
+    if width is not None and not section:
+        raise BadParameter("--width applies to a --section, and none is given")
+    relabelling = Relabelling(
+        tuple(options.merges(merge).items()), tuple(options.codes(ignore, "ignore"))
+    )
+    shown = options.codes(classes, "classes")
 
-    notes = pictures.view(
-        file,
-        out,
+    from pointcarlo.io import FileError
+    from pointcarlo.io.atomic import check_writable
+    from pointcarlo.io.units import parse_units
+    from pointcarlo.pictures import geotiff
+    from pointcarlo.pictures.depth_buffer import Camera
+    from pointcarlo.pictures.regions import Section, Window
+    from pointcarlo.pictures.selection import Classes
+    from pointcarlo.pictures.view import ViewOptions, view_points
+
+    if out.suffix.lower() != ".png" or out.is_dir():
+        raise FileError(out, "--out must name a .png file")
+    if units:
+        parse_units(units)
+    check_writable(out)
+    region = Section.parse(section, width) if section else Window.parse(window) if window else None
+    settings = ViewOptions(
         color=color,
-        classes=pictures.Classes(
-            reference, label_field, Relabelling(tuple(merges.items()), tuple(ignored))
-        ),
+        classes=Classes(shown, relabelling, label_field),
+        region=region,
         camera=Camera(tilt, turn, up.lower()),
         size=size,
         keep_outliers=keep_outliers,
-        units=units,
+        units=units or None,
         columns=columns,
     )
+    if not any(path.suffix.lower() in geotiff.SUFFIXES for path in paths):
+        notes = view_points(_with_references(paths, reference), out, settings)
+    elif len(paths) > 1:
+        raise BadParameter("a raster is drawn alone; give no other file with it")
+    elif reference or classes or merge or not is_from_above:
+        raise BadParameter(f"{_POINT_OPTIONS} apply to points, not to a raster")
+    else:
+        notes = geotiff.view_raster(paths[0], out, settings)
     for note in notes:
-        print_note(f"{file}: {note}")
+        print_note(note)
     print(printable(str(out)))
+
+
+def _with_references(paths: list[Path], reference: Path | None) -> dict[Path, Path | None]:
+    """Pairs each file with the reference that has its name, or the only file with the only one."""
+    from pointcarlo.catalogue.inputs import find_inputs
+    from pointcarlo.io import FileError
+    from pointcarlo.io.registry import stem_of
+
+    files = find_inputs(paths)
+    if reference is None:
+        return dict.fromkeys(file.path for file in files)
+    references = find_inputs(reference)
+    pairs: dict[Path, Path | None] = {}
+    for file in files:
+        found = references
+        if len(files) > 1 or len(references) > 1:
+            found = [each for each in references if stem_of(each.path) == stem_of(file.path)]
+        if len(found) > 1:
+            found = [each for each in found if each.folders == file.folders]
+        if len(found) != 1:
+            raise FileError(file.path, f"{reference} does not hold exactly one file of its name")
+        pairs[file.path] = found[0].path
+    return pairs

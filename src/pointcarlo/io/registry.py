@@ -124,6 +124,11 @@ def suffix_of(path: Path) -> str:
     return COPC if path.name.lower().endswith(COPC) else path.suffix.lower()
 
 
+def stem_of(path: Path) -> str:
+    """Returns a file's name without its extension, of which `.copc.laz` is one."""
+    return path.name[: len(path.name) - len(suffix_of(path))]
+
+
 def format_of(path: Path) -> Format:
     if kind := FORMATS.get(path.suffix.lower()):
         return kind

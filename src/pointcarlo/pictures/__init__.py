@@ -1,1 +1,1 @@
-"""Pictures of clouds, drawn without torch and without a display."""
+"""Draws point clouds and rasters, without torch and without a display."""

@@ -1,162 +1,188 @@
-"""From a point file to a picture of it."""
+"""Draws point files: one pass measures the points and their values, and another draws them."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
-from pointcarlo.classes import LABEL_FIELDS, Relabelling
-from pointcarlo.io import FileError, Scan, read
-from pointcarlo.io.fields import AXES, COLOURS, common_name, fits, has_colour
-from pointcarlo.io.units import parse_units, unit_lengths
+from pointcarlo.classes import LABEL_FIELDS
+from pointcarlo.io import Scan
+from pointcarlo.io.fields import AXES, has_colour
+from pointcarlo.io.units import unit_lengths
 from pointcarlo.pictures import colours
+from pointcarlo.pictures.canvas import Canvas, Projection
+from pointcarlo.pictures.depth_buffer import Camera
 from pointcarlo.pictures.page import write_picture
-from pointcarlo.pictures.raster import Camera, Raster
-from pointcarlo.pictures.subject import Subject, subject_of
+from pointcarlo.pictures.regions import Region, Section, nothing_in, within
+from pointcarlo.pictures.selection import Classes, Part, Selection, about, field_of, fields_for
+from pointcarlo.pictures.statistics import Sample, ValueSummary
 
-_SAME_PLACE = 1e-3  # of the cloud's size; formats round coordinates
-
-
-@dataclass(frozen=True)
-class Classes:
-    """Where the true classes are, if anywhere, and how codes are merged and ignored."""
-
-    reference: Path | None
-    label_field: str | None
-    relabelling: Relabelling
-
-    def merged(self, codes: np.ndarray) -> np.ndarray:
-        if self.relabelling.merge and codes.dtype.kind not in "iu":
-            raise ValueError("--merge needs a field of whole numbers")
-        return self.relabelling.merged(codes) if self.relabelling.merge else codes
-
-    def styles(self, field: str) -> dict[int, tuple[str, str]]:
-        return colours.standard_styles(self.relabelling) if field == LABEL_FIELDS[0] else {}
+_FEWEST_TO_JUDGE = 20
+# In a window or a section, no point within this many metres of the rest counts as a stray.
+_TALLEST_THING = 150
+# The default colour is the first that varies among this many points.
+_POINTS_TO_CHOOSE_BY = 4_000_000
 
 
-def view(
-    file: Path,
-    out: Path,
-    *,
-    color: str | None,
-    classes: Classes,
-    camera: Camera,
-    size: int,
-    keep_outliers: bool,
-    units: str | None,
-    columns: str | None,
-) -> list[str]:
-    """Write the picture, and return notes for the user."""
-    if out.suffix.lower() != ".png" or out.is_dir():
-        raise FileError(out, "--out must name a .png file")
-    if units:
-        parse_units(units)
-    scan = read(file, columns=columns)
-    with _about(file):
-        metres = unit_lengths(scan, units or None)
-        subject = subject_of(
-            scan, surface_samples=2 * min(size, 1400) ** 2, keep_outliers=keep_outliers
+@dataclass(frozen=True, kw_only=True)
+class ViewOptions:
+    """The options of `pointcarlo view`."""
+
+    color: str | None
+    classes: Classes
+    region: Region
+    camera: Camera
+    size: int
+    keep_outliers: bool
+    units: str | None
+    columns: str | None
+
+
+class _Measures:
+    """What one pass over the points finds. A box is its lowest and its highest corner."""
+
+    def __init__(self, parts: Iterator[Part], projection: Projection, are_classes: bool) -> None:
+        self.count = self.unplaced = 0
+        self.points, self.values = Sample(), ValueSummary(are_classes=are_classes)
+        corners, seen_corners = [], []
+        for part in parts:
+            self.count, self.unplaced = self.count + part.selected, self.unplaced + part.unplaced
+            if not len(part.points):
+                continue
+            self.points.add(part.points)
+            if part.values is not None and part.values.ndim == 1:
+                self.values.add(part.values)
+            seen = projection.seen(part.points)
+            corners += [part.points.min(axis=0), part.points.max(axis=0)]
+            seen_corners += [seen.min(axis=1), seen.max(axis=1)]
+        self.box, self.seen_box = (
+            np.array([np.min(each, axis=0), np.max(each, axis=0)] if each else [])
+            for each in (corners, seen_corners)
         )
-        if classes.reference is None:
-            colouring = _colouring(scan, subject, color, classes, camera, metres)
-        else:
-            colouring = _errors(scan, subject, color, classes, classes.reference, columns)
-    points = subject.points if metres is None else subject.points * metres
-    caption = "; ".join([f"{len(scan):,} point{'s' * (len(scan) != 1)}", *subject.notes])
-    write_picture(
-        out,
-        Raster(points, camera, size),
-        [replace(colouring, title=f"{file.name}: {colouring.title}")],
-        unit="units" if metres is None else "m",
-        caption=caption,
-    )
-    return [*scan.notes, caption] if subject.notes else scan.notes
 
 
-@contextmanager
-def _about(file: Path) -> Iterator[None]:
-    try:
-        yield
-    except FileError:
-        raise
-    except ValueError as error:
-        raise FileError(file, str(error)) from None
+def view_points(files: Mapping[Path, Path | None], out: Path, options: ViewOptions) -> list[str]:
+    """Writes one picture of all the files, and returns notes. Each file may map to a reference."""
+    first, reference = next(iter(files.items()))
+    name = first.name if len(files) == 1 else f"{len(files):,} files"
+    surface_samples = 2 * min(options.size, 1400) ** 2
+    selection = Selection(files, options.region, options.classes, options.columns, surface_samples)
+    with about(first):
+        head = selection.head(first)
+        metres = unit_lengths(Scan(head.points, crs=selection.crs), options.units)
+        color = options.color or ("class" if reference else _default_color(selection))
+        fields = fields_for(head, color)
+    projection = Projection(options.camera, metres, options.region)
+    are_classes = reference is not None or any(field in LABEL_FIELDS for field in fields)
+
+    measures = whole = _Measures(selection.parts(color), projection, are_classes)
+    if not whole.points.count:
+        raise ValueError(_why_empty(selection, first if len(files) == 1 else name))
+    keeps_all = options.keep_outliers or selection.has_mesh
+    limits = None if keeps_all else _stray_limits(whole, projection)
+
+    def parts() -> Iterator[Part]:
+        for part in selection.parts(color):
+            yield part if limits is None else part.where(within(part.points, *limits))
+
+    if limits is not None:
+        measures = _Measures(parts(), projection, are_classes)
+    with about(first):
+        # This refuses degrees that the points confirm, whatever --units says.
+        unit_lengths(Scan(measures.points.rows, crs=selection.crs), options.units)
+        colouring = _colouring(selection, color, measures, projection)
+    canvas = Canvas(projection, measures.seen_box, options.size)
+    for part in parts():
+        values = part.points if part.values is None else part.values
+        canvas.add(part.points, colouring.paint(values))
+
+    left_out = {
+        "without a position": whole.unplaced,
+        "far from the rest": whole.points.count - measures.points.count,
+    }
+    notes = [f"{count:,} {why} left out" for why, count in left_out.items() if count]
+    caption = "; ".join([_what_is_shown(whole.count + whole.unplaced, options, projection), *notes])
+    panel = canvas.panel(replace(colouring, title=f"{name}: {colouring.title}"))
+    write_picture(out, [panel], caption)
+    return selection.notes + [f"{name}: {caption}"] * bool(notes)
+
+
+def _default_color(selection: Selection) -> str:
+    """Returns the first of the classes and rgb that all files have and that varies, or height."""
+    shared = {*LABEL_FIELDS, "rgb"}
+    for head in map(selection.head, selection.files_in_region):
+        shared &= {name for name, values in head.fields.items() if values.ndim == 1} | (
+            {"rgb"} if has_colour(head.fields) else set()
+        )
+    for color in filter(shared.__contains__, [*LABEL_FIELDS, "rgb"]):
+        first, count = None, 0
+        for part in selection.parts(color):
+            if part.values is not None and len(part.values):
+                first = part.values[0] if first is None else first
+                if (part.values != first).any():
+                    return color
+            if (count := count + len(part.points)) > _POINTS_TO_CHOOSE_BY:
+                break
+    return "height"
+
+
+def _stray_limits(measures: _Measures, projection: Projection) -> np.ndarray | None:
+    """Returns a box that leaves out the strays, or None if there are none."""
+    sample = measures.points.rows
+    lower = np.percentile(sample, 5, axis=0, method="higher")
+    upper = np.percentile(sample, 95, axis=0, method="lower")
+    if len(sample) < _FEWEST_TO_JUDGE or not (margin := np.linalg.norm(upper - lower)):
+        return None
+    margins = np.full(3, margin)
+    if projection.region is not None:
+        margins[:] = np.inf, np.inf, max(margin, _TALLEST_THING / abs(projection.factors[2]))
+    limits = np.stack([lower - margins, upper + margins])
+    return None if within(measures.box, *limits).all() else limits
 
 
 def _colouring(
-    scan: Scan,
-    subject: Subject,
-    color: str | None,
-    classes: Classes,
-    camera: Camera,
-    metres: np.ndarray | None,
+    selection: Selection, color: str, measures: _Measures, projection: Projection
 ) -> colours.Colouring:
-    color = color or _most_telling(scan)
-    if color == "rgb" and has_colour(scan.fields):
-        return colours.by_rgb([scan.fields[name][subject.rows] for name in COLOURS])
-    if color in ("height", *AXES) and color not in scan.fields:
-        axis = camera.up_axis if color == "height" else AXES.index(color)
-        values = subject.points[:, axis] * (1 if metres is None else metres[axis])
-        return colours.by_value(color if metres is None else f"{color} in metres", values)
-    field = _field_of(scan, color)
-    values = classes.merged(scan.fields[field][subject.rows])
-    kind = values.dtype.kind
-    has_few = kind in "iu" and len(np.unique(values)) <= colours.MOST_IN_LEGEND
-    if field in LABEL_FIELDS or kind not in "iuf" or has_few:
-        return colours.by_class(field, values, classes.styles(field))
-    return colours.by_value(field, values)
+    file, classes = selection.files_in_region[0], selection.classes
+
+    def styles(field: str) -> colours.Styles:
+        return colours.standard_styles(classes.relabelling) if field == LABEL_FIELDS[0] else {}
+
+    if reference := selection.files[file]:
+        field = field_of(selection.head(reference), classes.label_field or "class")
+        title = f"errors against {'the references' if len(selection.files) > 1 else reference.name}"
+        return colours.by_error(title, measures.values, styles(field))
+    fields = fields_for(selection.head(file), color)
+    if fields[1:]:
+        return colours.Colouring("colour", lambda levels: levels)
+    if fields and measures.values.codes is not None:
+        return colours.by_class(fields[0], measures.values, styles(fields[0]))
+    if fields:
+        return colours.by_value(fields[0], measures.values)
+    axis = projection.camera.up_axis if color == "height" else AXES.index(color)
+    factor = projection.factors[axis]
+    title = color if projection.metres is None else f"{color} in metres"
+    sample = np.concatenate([measures.points.rows, measures.box])[:, axis]
+    ramp = colours.by_value(title, ValueSummary(sample * factor))
+    return replace(ramp, paint=lambda points: ramp.paint(points[:, axis] * factor))
 
 
-def _most_telling(scan: Scan) -> str:
-    def varies(name: str) -> bool:
-        values = scan.fields.get(name)
-        return values is not None and values.ndim == 1 and bool((values != values[0]).any())
-
-    coloured = has_colour(scan.fields) and any(map(varies, COLOURS))
-    return next(filter(varies, LABEL_FIELDS), "rgb" if coloured else "height")
-
-
-def _field_of(scan: Scan, wanted: str) -> str:
-    names = (wanted, *LABEL_FIELDS) if wanted == "class" else (wanted, common_name(wanted))
-    field = next((name for name in names if name in scan.fields), None)
-    if field is None:
-        raise ValueError(
-            f"it has no field {wanted!r}; its fields are: {', '.join(scan.fields) or 'none'}"
-        )
-    if scan.fields[field].ndim != 1:
-        raise ValueError(f"field {field!r} has several values per point, so it gives no colour")
-    return field
+def _what_is_shown(count: int, options: ViewOptions, projection: Projection) -> str:
+    text = f"{count:,} point{'s' * (count != 1)}"
+    if shown := options.classes.shown:
+        listed = ", ".join(map(str, sorted(shown))) if len(shown) <= 12 else "that were chosen"
+        text += f" of class{'es' * (len(shown) > 1)} {listed}"
+    if isinstance(section := options.region, Section):
+        return f"{text} in a section {projection.length_text(section.width)} wide"
+    return text + " in the window" * (options.region is not None)
 
 
-def _errors(
-    scan: Scan,
-    subject: Subject,
-    color: str | None,
-    classes: Classes,
-    reference: Path,
-    columns: str | None,
-) -> colours.Colouring:
-    codes = _codes(scan, _field_of(scan, color or "class"))[subject.rows]
-    other = read(reference, columns=columns)
-    with _about(reference):
-        if len(other) != len(scan):
-            raise ValueError(f"it has {len(other):,} points, not the {len(scan):,} to be drawn")
-        rows = subject.rows[:: len(subject.rows) // 100_000 + 1]
-        tolerance = _SAME_PLACE * np.linalg.norm(np.ptp(scan.points[rows], axis=0))
-        if not np.allclose(other.points[rows], scan.points[rows], rtol=0, atol=tolerance):
-            raise ValueError("a reference must hold the same points, in the same order")
-        field = _field_of(other, classes.label_field or "class")
-        truth = _codes(other, field)[subject.rows]
-    scored = classes.relabelling.kept(truth)
-    errors = colours.by_error(
-        classes.merged(codes), classes.merged(truth), scored, classes.styles(field)
-    )
-    return replace(errors, title=f"errors against {reference.name}")
-
-
-def _codes(scan: Scan, field: str) -> np.ndarray:
-    if not fits(scan.fields[field], np.int64):
-        raise ValueError(f"field {field!r} does not hold class codes, which are whole numbers")
-    return scan.fields[field].astype(np.int64)
+def _why_empty(selection: Selection, name: object) -> str:
+    what = "point of these --classes" if selection.classes.shown else "point"
+    boxes = np.concatenate([selection.corners(file)[0] for file in selection.files])
+    if not len(boxes) or not (selection.region or selection.classes.shown):
+        return f"{name}: it has no point with finite coordinates"
+    if selection.region:
+        return f"{name}: {nothing_in(selection.region, what, boxes)}"
+    return f"{name}: it has no {what}"
