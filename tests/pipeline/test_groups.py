@@ -11,7 +11,7 @@ from pointcarlo.pipeline.paths import claimed
 from pointcarlo.pipeline.steps import tiled_network
 from pointcarlo.survey import groups
 from tests import village
-from tests.io.test_coders import running
+from tests.io.test_codec_pool import running
 from tests.pipeline.test_survey import field, outputs, strip, tiles, write  # noqa: F401
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*LAS stores coordinates as integers")

@@ -13,13 +13,13 @@ import pytest
 
 import pointcarlo as pc
 from pointcarlo.io import chunks, fields
-from pointcarlo.io.formats.las import coders, source
+from pointcarlo.io.formats.las import codec_pool, source
 from pointcarlo.pipeline.steps import tiled_network
 from tests import village
-from tests.io.test_coders import running
+from tests.io.test_codec_pool import running
 from tests.pipeline.test_survey import field, files_limited_to, outputs, strip, write
 
-pytestmark = pytest.mark.skipif(not coders.are_available(), reason="needs two cores and POSIX")
+pytestmark = pytest.mark.skipif(not codec_pool.are_available(), reason="needs two cores and POSIX")
 
 
 @pytest.fixture(autouse=True)
@@ -28,7 +28,7 @@ def survey(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     write("a.laz", strip().points[:, 0].argsort())
     village.model().save("model")
-    monkeypatch.setattr(coders, "_FEWEST_POINTS", 1)
+    monkeypatch.setattr(codec_pool, "_FEWEST_POINTS", 1)
     monkeypatch.setattr(chunks, "_SMALL_BYTES", 0)
     monkeypatch.setattr(source, "_CHUNK_POINTS", 1000)
     monkeypatch.setattr(tiled_network, "_TILE_POINTS", {"cpu": 1.4 * len(strip())})
@@ -96,17 +96,17 @@ SCRIPT = """
 import os, signal, sys
 import pointcarlo as pc
 from pointcarlo.io import chunks
-from pointcarlo.io.formats.las import coders
+from pointcarlo.io.formats.las import codec_pool
 import psutil
 
-coders._FEWEST_POINTS, chunks._SMALL_BYTES, result_of = 1, 0, coders.result_of
+codec_pool._FEWEST_POINTS, chunks._SMALL_BYTES, result_of = 1, 0, codec_pool.result_of
 def dying(task):
     if isinstance(result := result_of(task), tuple):
         print(*(child.pid for child in psutil.Process().children()), flush=True)
         os.kill(os.getpid(), signal.SIGKILL)
     return result
 pc.predict("in/a.laz", out="first.laz", model="model", device="cpu")
-coders.result_of = dying
+codec_pool.result_of = dying
 pc.predict_files("in", out="out", model="model", device="cpu")
 """
 

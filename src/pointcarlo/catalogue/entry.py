@@ -15,7 +15,7 @@ TRAIN, VALIDATION, TEST = SPLITS = ("train", "validation", "test")
 SPLIT_OF_NAME = {"val": VALIDATION, "valid": VALIDATION, **{split: split for split in SPLITS}}
 
 
-class Layout(NamedTuple):
+class Conventions(NamedTuple):
     """What is known about a published data set, but is not stated in its files."""
 
     columns: Columns = None
@@ -29,18 +29,18 @@ class Entry(NamedTuple):
     path: Path
     category: str = ""
     split: str | None = None
-    layout: Layout = Layout()
+    conventions: Conventions = Conventions()
     sidecars: tuple[Path, ...] = ()
     """These are the other files that its labels or fields come from."""
 
     def holding(self, scan: io.Scan) -> "Entry":
         """Returns an entry that gives this scan instead of reading the file."""
-        return self._replace(layout=self.layout._replace(read=lambda _: scan))
+        return self._replace(conventions=self.conventions._replace(read=lambda _: scan))
 
     def read(self, columns: Columns) -> io.Scan:
-        if self.layout.read:
-            return self.layout.read(self.path)
-        return io.read(self.path, columns=columns or self.layout.columns)
+        if self.conventions.read:
+            return self.conventions.read(self.path)
+        return io.read(self.path, columns=columns or self.conventions.columns)
 
     def open(self, columns: Columns) -> Source:
         """Reads the whole file, and logs its notes."""
@@ -50,12 +50,12 @@ class Entry(NamedTuple):
 
     def chunks(self, fields: Collection[str], columns: Columns) -> Iterator[io.Scan]:
         """Reads the file in bounded chunks, if its format allows. The first has every field."""
-        if self.layout.read:
+        if self.conventions.read:
             return iter([self.read(columns)])
-        return read_chunks(self.path, fields, columns or self.layout.columns)
+        return read_chunks(self.path, fields, columns or self.conventions.columns)
 
     def corners(self, columns: Columns) -> tuple[io.Scan, int]:
-        return read_corners(self.path, columns or self.layout.columns)
+        return read_corners(self.path, columns or self.conventions.columns)
 
 
 def passed_over(count: int) -> list[str]:

@@ -11,8 +11,8 @@ import numpy as np
 from pointcarlo import io
 from pointcarlo.catalogue.entry import (
     SPLIT_OF_NAME,
+    Conventions,
     Entry,
-    Layout,
     listed_file,
     read_lines,
     read_text,
@@ -36,18 +36,18 @@ _LABEL_TABLES = {
 _KIND = "nyu40class"
 _MESH, _POSITIONS = "_vh_clean_2.ply", "_pos.npy"
 _SEGMENTS, _GROUPS = "_vh_clean_2.0.010000.segs.json", ".aggregation.json"
-_ROOMS = Layout(class_names=_CLASSES, spacing=0.05, indoors=True)
+_ROOMS = Conventions(class_names=_CLASSES, spacing=0.05, indoors=True)
 
 
 def scannet_entries(folder: Path) -> list[Entry] | None:
     if (folder / "rooms.txt").is_file() and any(folder.glob(f"*{_POSITIONS}")):
-        layout, listing = _ROOMS._replace(read=_read_converted), folder / "rooms.txt"
+        conventions, listing = _ROOMS._replace(read=_read_converted), folder / "rooms.txt"
         rooms = {
             room: listed_file(folder / f"{room}{_POSITIONS}", listing)
             for room in read_lines(listing)
         }
     elif meshes := sorted(folder.glob(f"scans/*/*{_MESH}")):
-        layout = _ROOMS._replace(read=partial(_read_downloaded, _codes_of_words(folder)))
+        conventions = _ROOMS._replace(read=partial(_read_downloaded, _codes_of_words(folder)))
         rooms = {mesh.name.removesuffix(_MESH): mesh for mesh in meshes}
     else:
         return None
@@ -60,7 +60,7 @@ def scannet_entries(folder: Path) -> list[Entry] | None:
     if splits:
         rooms = {room: path for room, path in rooms.items() if room in splits}
     return [
-        Entry(path, folder.name, splits.get(room), layout, _sidecars(path, room))
+        Entry(path, folder.name, splits.get(room), conventions, _sidecars(path, room))
         for room, path in rooms.items()
     ]
 

@@ -7,16 +7,16 @@ from pointcarlo.catalogue.entry import (
     SPLIT_OF_NAME,
     TEST,
     TRAIN,
+    Conventions,
     Entry,
-    Layout,
     listed_file,
     read_lines,
     read_text,
 )
 from pointcarlo.io.errors import FileError, wrap_errors
 
-_MODELNET = Layout(columns="x,y,z,nx,ny,nz")
-_SHAPENET = Layout(columns="x,y,z,nx,ny,nz,label")
+_MODELNET = Conventions(columns="x,y,z,nx,ny,nz")
+_SHAPENET = Conventions(columns="x,y,z,nx,ny,nz,label")
 
 
 def modelnet_entries(folder: Path) -> list[Entry] | None:

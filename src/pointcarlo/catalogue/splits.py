@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from pointcarlo.catalogue.entry import SPLIT_OF_NAME, SPLITS, TEST, TRAIN, VALIDATION, Entry
-from pointcarlo.catalogue.inputs import InputFile, files_at, find_inputs, locate
+from pointcarlo.catalogue.inputs import InputFile, files_at, locate
 from pointcarlo.catalogue.scannet import scannet_entries
 from pointcarlo.catalogue.shape_sets import modelnet_entries, shapenet_entries
 from pointcarlo.catalogue.source import Paths
@@ -16,14 +16,6 @@ from pointcarlo.io.errors import PathName
 from pointcarlo.progress import log
 
 _HELD_OUT_SHARE = 0.1
-
-
-def listed_paths(paths: Paths) -> list[Path]:
-    return [Path(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
-
-
-def input_files(path: Path) -> list[Path]:
-    return [file.path for file in find_inputs(path)]
 
 
 def entries_in(paths: Paths) -> list[Entry]:

@@ -11,7 +11,7 @@ from pointcarlo.io.scan import Scan
 from pointcarlo.io.strays import corners_without_strays
 
 if TYPE_CHECKING:
-    from pointcarlo.io.formats.las.coders import Coders
+    from pointcarlo.io.formats.las.codec_pool import CodecPool
 
 # A LAZ file of this size has too few points to gain from helper processes.
 _SMALL_BYTES = 1 << 18
@@ -50,7 +50,7 @@ def read_corners(path: Path, columns: str | Sequence[str] | None) -> tuple[Scan,
 
 
 @contextmanager
-def decoded_once(path: Path, shared: "Coders | None" = None) -> Iterator[None]:
+def decoded_once(path: Path, shared: "CodecPool | None" = None) -> Iterator[None]:
     """Starts to decompress a LAZ file in helper processes, for every reader within the block.
 
     It does nothing for a small file, unless `shared` gives it processes that are already running.

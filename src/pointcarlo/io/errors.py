@@ -55,6 +55,3 @@ def import_extra(module: str, extra: str) -> ModuleType:
         raise ImportError(
             f'this format needs {module}: pip install "pointcarlo[{extra}]"'
         ) from error
-
-
-blaming = wrap_errors

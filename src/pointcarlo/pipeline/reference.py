@@ -14,7 +14,7 @@ from pointcarlo.catalogue.source import Columns, label_fields
 from pointcarlo.classes import LABEL_FIELDS, UNLABELLED
 from pointcarlo.io import FileError
 from pointcarlo.io.fields import common_name
-from pointcarlo.io.registry import suffix_of
+from pointcarlo.io.registry import stem_of
 from pointcarlo.pipeline.loop import FILE_ERRORS
 from pointcarlo.pipeline.outputs.scores import Scoring
 from pointcarlo.progress import Progress, log, log_notes
@@ -80,11 +80,11 @@ def _paired_files(
     if len(paths) == len(references) == 1 and paths[0].is_named and references[0].is_named:
         return [(paths[0].path, references[0].path)]
     sides = [{each.path: each.name for each in side} for side in (paths, references)]
-    repeated = {name for side in sides for name, n in Counter(map(_stem, side)).items() if n > 1}
+    repeated = {name for side in sides for name, n in Counter(map(stem_of, side)).items() if n > 1}
     by_key: list[dict[str, Path]] = [{}, {}]
     for side, found in zip(sides, by_key, strict=True):
         for file, inside in side.items():
-            key = str(inside.parent / _stem(file)) if _stem(file) in repeated else _stem(file)
+            key = str(inside.parent / stem_of(file)) if stem_of(file) in repeated else stem_of(file)
             if found.setdefault(key, file) != file:
                 # A shell gives --reference only the first match, and the others count as data.
                 hint = "; quote a pattern after --reference" * (
@@ -100,7 +100,3 @@ def _paired_files(
     if not ours.keys() & theirs.keys():
         raise ValueError("no file has a reference of the same name, without extensions")
     return [(file, theirs[key]) for key, file in ours.items() if key in theirs]
-
-
-def _stem(file: Path) -> str:
-    return file.name[: len(file.name) - len(suffix_of(file))]

@@ -83,7 +83,7 @@ class ShapePredictor:
         known, given = list(self._plan.model.parts), self._category
         if not known or (given is None and len(known) == 1):
             return "".join(known)
-        folders = [] if entry.layout.read else folders_above(entry.path)  # a scan has none
+        folders = [] if entry.conventions.read else folders_above(entry.path)  # a scan has none
         for name in folders if given is None else [given]:
             if name in known:
                 return name

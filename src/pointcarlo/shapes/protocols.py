@@ -99,7 +99,7 @@ def sampled_entry(entry: Entry, protocol: str, columns: Columns, *seeds: int) ->
 
     if protocol == "uniform":
         return entry
-    return entry._replace(layout=entry.layout._replace(read=read))
+    return entry._replace(conventions=entry.conventions._replace(read=read))
 
 
 def chances(

@@ -26,7 +26,7 @@ class Adjacency:
         known: list[Any] = [None]
         for entry in entries if len(entries) > 1 else ():
             try:
-                if entry.layout.indoors:
+                if entry.conventions.indoors:
                     continue
                 corners, count = entry.corners(reading.columns)
                 if not len(corners):

@@ -37,7 +37,7 @@ class SiteCache:
     def read(self, file: Path, scale: Scale | None = None) -> Site:
         """Returns the file without its neighbours, by default at its own scale."""
         entry = self._entries[file]
-        key = (file, scale, *([] if entry.layout.read else stamp(file)))
+        key = (file, scale, *([] if entry.conventions.read else stamp(file)))
         self._sites[key] = site = self._sites.pop(key, None) or self._stored(entry, scale)
         return site
 
@@ -71,10 +71,11 @@ class SiteCache:
         reading, reader, parts = self._reading, SceneReader(entry, self._reading, scale), []
         store = Store(len(reading.fields), self._cell, has_classes=reading.has_classes)
         is_tiny = self._counts.get(entry.path, _FEW_POINTS) < _FEW_POINTS
-        with nullcontext() if entry.layout.read else decoded_once(entry.path):
+        with nullcontext() if entry.conventions.read else decoded_once(entry.path):
             for added in reader.map(store.add, 0 if is_tiny else None):
                 if self.stopped and self.stopped.is_set():
                     raise CancelledError
                 parts += added
         scene, found = StoredScene(store, parts), reader.scale or (1.0, 1.0)
-        return Site(reader.name, reader.count, scene, (), found, reader.label_field, reader.notes)
+        facts = reader.label_field, reader.notes, reader.has_unit
+        return Site(reader.name, reader.count, scene, (), found, *facts)

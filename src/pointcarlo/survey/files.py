@@ -12,7 +12,7 @@ import torch
 
 from pointcarlo.catalogue.entry import Entry
 from pointcarlo.io.chunks import decoded_once
-from pointcarlo.io.formats.las import coders
+from pointcarlo.io.formats.las import codec_pool
 from pointcarlo.progress import log_notes
 from pointcarlo.records import stamp
 from pointcarlo.survey.adjacent import Adjacency
@@ -82,14 +82,14 @@ class Survey(Sites):
         self._groups = {file: files for files in groups for file in files}
         self._latest: tuple[object, Group] | None = None
         self._decoded = ExitStack()
-        self._coders: coders.Coders | None = None
+        self._codec_pool: codec_pool.CodecPool | None = None
 
     def open(self, file: Path, stopped: threading.Event) -> Site:
         self._cache.stopped = stopped
         site = self._cache.read(file)
         log_notes(file, site.notes)
         if self._units is None:
-            check_unit(file, site.own.spacing(), self._spacing)
+            check_unit(file, site.own.spacing(), site.has_unit, self._spacing)
         log_notes(file, self._adjacency.notes(file, site))
         group = self._group_of(file, site)
         if group and (member := group.members.get((file, *stamp(file)))):
@@ -120,9 +120,9 @@ class Survey(Sites):
 
     def close(self) -> None:
         self._decoded.close()
-        if self._coders:
-            self._coders.close()
-        self._coders = None
+        if self._codec_pool:
+            self._codec_pool.close()
+        self._codec_pool = None
 
     def _group_of(self, file: Path, site: Site) -> Group | None:
         if len(files := self.together(file)) == 1:
@@ -130,9 +130,9 @@ class Survey(Sites):
         key = files[0], site.scale
         if self._latest is None or self._latest[0] != key:
             self._decoded.close()
-            if len(files) >= MANY_FILES and coders.are_available():
-                self._coders = self._coders or coders.Coders()
+            if len(files) >= MANY_FILES and codec_pool.are_available():
+                self._codec_pool = self._codec_pool or codec_pool.CodecPool()
                 for each in files:
-                    self._decoded.enter_context(decoded_once(each, self._coders))
+                    self._decoded.enter_context(decoded_once(each, self._codec_pool))
             self._latest = key, Group(files, site.scale, self._adjacency, self._cache)
         return self._latest[1]

@@ -153,7 +153,7 @@ def _width(points: np.ndarray) -> float:
 
 def _lattice(entry: Entry) -> _Lattice:
     """LAS states its steps. Elsewhere they are those of float32, or of the last decimal in use."""
-    if entry.layout.read is None:
+    if entry.conventions.read is None:
         scan = next((scan for scan in entry.chunks((), None) if len(scan)), None)
         if scan is None:
             return _Lattice(np.zeros(3), np.full(3, 10.0**-_MOST_DECIMALS), 0)

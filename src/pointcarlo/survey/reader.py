@@ -81,7 +81,7 @@ class SceneReader:
     def __init__(self, entry: Entry, reading: Reading, scale: Scale | None = None) -> None:
         self.name, self.count, self.label_field = str(entry.path), 0, ""
         self.notes: list[str] = []
-        self.scale = scale
+        self.scale, self.has_unit = scale, True
         self._entry, self._reading = entry, reading
 
     def map(
@@ -129,6 +129,7 @@ class SceneReader:
             return np.ones(3)
         try:
             if unit_lengths(scan, reading.units) is None:
+                self.has_unit = False
                 self.notes.append(
                     "no coordinate system is given, so the unit is taken to be the metre"
                 )

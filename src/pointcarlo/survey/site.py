@@ -17,6 +17,7 @@ class Site:
         scale: The metres on the ground per metre of the map, along x and y.
         label_field: The field that the stored labels come from.
         notes: What the reader assumed or left out.
+        has_unit: Whether the file or the user states the unit, which is otherwise assumed.
     """
 
     name: str
@@ -26,6 +27,7 @@ class Site:
     scale: Scale = (1.0, 1.0)
     label_field: str = ""
     notes: Sequence[str] = ()
+    has_unit: bool = True
 
 
 @dataclass

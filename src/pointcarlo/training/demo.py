@@ -4,12 +4,16 @@ import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
 from pointcarlo import io
 from pointcarlo.classes import VEGETATION, Relabelling
 from pointcarlo.device import Device
+from pointcarlo.pictures.canvas import Projection, draw
 from pointcarlo.pictures.colours import by_class, standard_styles
+from pointcarlo.pictures.depth_buffer import Camera
 from pointcarlo.pictures.page import write_picture
-from pointcarlo.pictures.raster import Camera, Raster
+from pointcarlo.pictures.statistics import ValueSummary
 from pointcarlo.pipeline.predict import predict
 from pointcarlo.progress import Progress
 from pointcarlo.tasks.scores import ConfusionMatrix, Scores
@@ -60,13 +64,12 @@ def run_demo(
     result = predict(files.truth, model=model, out=files.labelled, overwrite=True, device=device)
     labels = result.labels
     assert labels is not None
-    write_picture(
-        files.picture,
-        Raster(scan.points, Camera(tilt=45, turn=20), size=900),
-        [by_class("True classes", truth, _STYLES), by_class("Predicted classes", labels, _STYLES)],
-        unit="m",
-        caption=f"A simulated scan of {len(scan):,} points that the model has not seen",
-    )
+    projection, panels = Projection(Camera(tilt=45, turn=20), metres=np.ones(3)), []
+    for title, codes in {"True classes": truth, "Predicted classes": labels}.items():
+        colouring = by_class(title, ValueSummary(codes, are_classes=True), _STYLES)
+        panels.append(draw(scan.points, codes, colouring, projection, size=900))
+    caption = f"A simulated scan of {len(scan):,} points that the model has not seen"
+    write_picture(files.picture, panels, caption)
     matrix = ConfusionMatrix()
     matrix.add(truth, labels)
     return matrix.scores(model.classes.__getitem__), files

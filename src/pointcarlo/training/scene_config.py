@@ -11,7 +11,7 @@ from pointcarlo.models import UNet
 from pointcarlo.models.registry import parameters_of
 from pointcarlo.progress import log
 from pointcarlo.survey.reader import Reading
-from pointcarlo.survey.spacing import check_unit, measure_spacing, proposed_spacing
+from pointcarlo.survey.spacing import measure_spacing, proposed_spacing
 from pointcarlo.tasks.base import Task
 from pointcarlo.training.data import DataRequest
 from pointcarlo.training.defaults import network_arguments
@@ -76,11 +76,9 @@ def with_stated_margin(config: Config) -> Config:
 def default_spacing(request: DataRequest, reading: Reading) -> float:
     if request.options.network == "MCSegScanNet":
         return COARSEST_INDOORS  # the finest level of the paper's network for rooms
-    if spacing := request.training[0].layout.spacing:
+    if spacing := request.training[0].conventions.spacing:
         return spacing
     request.progress(0, "measuring the point spacing")
     spacing = proposed_spacing(distance := measure_spacing(request.training, reading))
-    if reading.units is None:
-        check_unit("the data", distance)
     log.info(f"points lie {distance:.2g} m apart, so --spacing is taken to be {spacing:g}")
     return spacing

@@ -53,7 +53,7 @@ _CROP_REACH = 1.4
 
 def prepare_scenes(task: SceneTask, request: DataRequest) -> "SceneData":
     """With a model to start from, only the classes may differ from its config."""
-    options, start, layout = request.options, request.start, request.training[0].layout
+    options, start, conventions = request.options, request.start, request.training[0].conventions
     field = options.label_field or (start.label_field if start and not task.has_classes else None)
     if field is None and not task.has_classes:
         raise ValueError("--label-field must name the field with the values to learn")
@@ -84,7 +84,7 @@ def prepare_scenes(task: SceneTask, request: DataRequest) -> "SceneData":
     evidence = (
         examine(samples, config.scenes.spacing) if task.has_classes else Evidence(True, False)
     )
-    labels = Labels(counts, samples, evidence, layout.class_names)
+    labels = Labels(counts, samples, evidence, conventions.class_names)
     if not start:
         tables = [sample.values for sample in samples]
         fields = scaled_fields(reading.fields, tables, must_vary=options.inputs is not None)
@@ -95,7 +95,7 @@ def prepare_scenes(task: SceneTask, request: DataRequest) -> "SceneData":
         config = task.describe(replace(config, label_field=field), labels, start)
         config = _with_ground(config, evidence, options.ground)
         config = config if start else with_stated_margin(config)
-    indoors = layout.indoors or config.scenes.spacing <= COARSEST_INDOORS
+    indoors = conventions.indoors or config.scenes.spacing <= COARSEST_INDOORS
     kinds = choose_kinds(options.augment, config, labels, is_deep=is_deep(config), indoors=indoors)
 
     groups = task.groups(config)

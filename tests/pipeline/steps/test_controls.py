@@ -162,15 +162,3 @@ def test_heights_need_a_ground(tmp_path):
     with pytest.raises(ValueError, match="no class 3, 4 or 5"):
         pc.predict(data, model=model, vegetation=(1, 2), lock=[2])
     assert np.isfinite(pc.predict(data, model=model, height=True, lock=[2]).height).all()
-
-
-@pytest.mark.parametrize(
-    ("scale", "units", "warns"),
-    [(1, None, False), (100, None, True), (1e-4, None, True), (100, "cm", False)],
-)
-def test_an_implausible_unit_gets_a_warning(caplog, scale, units, warns):
-    predict(pc.io.Scan((village.scan().points[::20] + 4e6 * (scale < 1)) * scale), units=units)
-    assert (
-        any("--units" in r.getMessage() for r in caplog.records if r.levelname == "WARNING")
-        == warns
-    )

@@ -12,7 +12,7 @@ from typing import Any, BinaryIO, NamedTuple
 import lazrs
 
 from pointcarlo.io.errors import FormatError
-from pointcarlo.io.formats.las.coder import Chunk
+from pointcarlo.io.formats.las.codec import Chunk
 from pointcarlo.io.formats.las.layout import LASZIP, LasLayout, read_range
 from pointcarlo.io.limits import check_claim
 

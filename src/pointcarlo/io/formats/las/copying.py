@@ -13,7 +13,7 @@ import lazrs
 import numpy as np
 
 from pointcarlo.io.errors import FormatError
-from pointcarlo.io.formats.las.coders import are_worthwhile
+from pointcarlo.io.formats.las.codec_pool import are_worthwhile
 from pointcarlo.io.formats.las.compression import has_threads
 from pointcarlo.io.formats.las.header import COMPRESSED_BIT, RawHeader
 from pointcarlo.io.formats.las.layout import EXTRA_BYTES, LASZIP, Vlr, new_record, read_range

@@ -17,8 +17,8 @@ import lazrs
 import numpy as np
 
 from pointcarlo.io.errors import FileError, FormatError
-from pointcarlo.io.formats.las import coder, coders
-from pointcarlo.io.formats.las.coders import Coders
+from pointcarlo.io.formats.las import codec, codec_pool
+from pointcarlo.io.formats.las.codec_pool import CodecPool
 from pointcarlo.io.formats.las.layout import read_range
 from pointcarlo.io.formats.las.source import LasSource, open_las
 from pointcarlo.threads import ahead
@@ -43,22 +43,24 @@ class WrittenChunks(NamedTuple):
 
 
 def compress_in_processes(
-    blocks: Iterable[np.ndarray], scheme: lazrs.LazVlr, output: BinaryIO, shared: Coders | None
+    blocks: Iterable[np.ndarray], scheme: lazrs.LazVlr, output: BinaryIO, shared: CodecPool | None
 ) -> WrittenChunks:
     """Writes the same bytes as the compressor of lazrs does."""
     record, chunk = scheme.record_data(), scheme.chunk_size()
-    batches = _batches(blocks, chunk * max(1, coders.TASK_BYTES // (chunk * scheme.item_size())))
+    batches = _batches(
+        blocks, chunk * max(1, codec_pool.TASK_BYTES // (chunk * scheme.item_size()))
+    )
     start, table, checksum = output.tell(), [], 0
     output.write(bytes(8))  # The table's offset goes here.
-    with nullcontext(shared) if shared else closing(Coders()) as processes:
+    with nullcontext(shared) if shared else closing(CodecPool()) as processes:
         # Wrap the array itself: Python crashes when it collects a memoryview's PickleBuffer.
         buffers = (pickle.PickleBuffer(batch.ravel()) for batch in batches)  # type: ignore[arg-type]
-        tasks = (processes.submit(coder.encode, buffer, record) for buffer in buffers)
+        tasks = (processes.submit(codec.encode, buffer, record) for buffer in buffers)
         # With two tasks for each process, none sits idle while we wait for a slower one.
         for task in ahead(tasks, 2 * processes.count):
             try:
-                data, sizes, is_same = coders.result_of(task)
-            except coders.CoderError as error:
+                data, sizes, is_same = codec_pool.result_of(task)
+            except codec_pool.CodecError as error:
                 raise FormatError(f"a process that compresses it failed: {error}") from None
             if not is_same:
                 raise FormatError(DIFFERENT)

@@ -13,7 +13,7 @@ import numpy as np
 from pointcarlo.io.errors import FormatError, wrap_errors
 from pointcarlo.io.fields import COLOURS
 from pointcarlo.io.formats.las import unpacked
-from pointcarlo.io.formats.las.coders import CoderError
+from pointcarlo.io.formats.las.codec_pool import CodecError
 from pointcarlo.io.formats.las.compression import choose_decoder
 from pointcarlo.io.formats.las.extra_bytes import describe_point
 from pointcarlo.io.formats.las.header import FORMAT_BITS, RETURN_FIELDS
@@ -86,7 +86,7 @@ class LasSource:
                         yield laspy.PackedPointRecord.from_buffer(data.data, self.point_format)
                         done += 1
                     return
-                except CoderError as error:  # If the file is at fault, the second try says so.
+                except CodecError as error:  # If the file is at fault, the second try says so.
                     log_notes(self.path, [f"it is decoded again, as a process failed: {error}"])
             yield from islice(self._read(step, only), done, None)
 

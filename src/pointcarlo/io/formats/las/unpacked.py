@@ -13,8 +13,8 @@ from typing import BinaryIO
 
 import numpy as np
 
-from pointcarlo.io.formats.las import coder, coders
-from pointcarlo.io.formats.las.coders import CoderError, Coders, result_of
+from pointcarlo.io.formats.las import codec, codec_pool
+from pointcarlo.io.formats.las.codec_pool import CodecError, CodecPool, result_of
 from pointcarlo.io.formats.las.compression import Decoder
 from pointcarlo.io.formats.las.layout import read_range
 
@@ -28,22 +28,22 @@ class OnDisk:
 
     threads = 2
     """This many threads should read ahead."""
-    shared: Coders | None = None
+    shared: CodecPool | None = None
 
     def __init__(self, file: BinaryIO, decoder: Decoder, size: int) -> None:
         chunks, self._size = decoder.chunks, size
         firsts = [0, *accumulate(count for *_, count in chunks)]
-        step = max(1, coders.TASK_BYTES * len(chunks) // (firsts[-1] * size))
+        step = max(1, codec_pool.TASK_BYTES * len(chunks) // (firsts[-1] * size))
         self._firsts, self._count = firsts[:-1:step], firsts[-1]
         # Both files stay open after `close`, because a thread may still be using them.
         self._file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
         weakref.finalize(self, self._file.close)
         source, target = os.dup(file.fileno()), self._file.fileno()
         weakref.finalize(self, os.close, source)
-        self._coders = Coders([source, target])
+        self._codec_pool = CodecPool([source, target])
         self._tasks = [
-            self._coders.submit(
-                coder.unpack, source, chunks[n : n + step], decoder.scheme, target, firsts[n] * size
+            self._codec_pool.submit(
+                codec.unpack, source, chunks[n : n + step], decoder.scheme, target, firsts[n] * size
             )
             for n in range(0, len(chunks), step)
         ]
@@ -57,11 +57,11 @@ class OnDisk:
             self.close()
         data = np.empty((stop - start) * self._size, np.uint8)
         if os.preadv(self._file.fileno(), [data.data], start * self._size) < len(data):
-            raise CoderError("it left points out")
+            raise CodecError("it left points out")
         return data
 
     def close(self) -> None:
-        self._coders.close()
+        self._codec_pool.close()
 
 
 class InMemory:
@@ -69,10 +69,10 @@ class InMemory:
 
     threads = 0
 
-    def __init__(self, file: BinaryIO, decoder: Decoder, size: int, shared: Coders) -> None:
+    def __init__(self, file: BinaryIO, decoder: Decoder, size: int, shared: CodecPool) -> None:
         data = b"".join(read_range(file, start, start + n) for start, n, _ in decoder.chunks)
         table = [(count, length) for _, length, count in decoder.chunks]
-        self._task = shared.submit(coder.decode, data, decoder.scheme, table)
+        self._task = shared.submit(codec.decode, data, decoder.scheme, table)
         self._size, self.shared = size, shared
 
     def read(self, start: int, stop: int) -> np.ndarray:
@@ -89,7 +89,7 @@ _users: Counter[tuple[int, ...]] = Counter()
 
 
 @contextmanager
-def kept(file: BinaryIO, decoder: Decoder, size: int, shared: Coders | None) -> Iterator[None]:
+def kept(file: BinaryIO, decoder: Decoder, size: int, shared: CodecPool | None) -> Iterator[None]:
     """Makes `find` return this file's points within the block, if helper processes suit it."""
     key = _key(file)
     with _lock:
@@ -114,13 +114,13 @@ def find(file: BinaryIO) -> OnDisk | InMemory | None:
 
 
 def _begin(
-    file: BinaryIO, decoder: Decoder, size: int, shared: Coders | None
+    file: BinaryIO, decoder: Decoder, size: int, shared: CodecPool | None
 ) -> OnDisk | InMemory | None:
     counts = [count for *_, count in decoder.chunks]
     total = sum(counts) * size
     if shared and 0 < total <= _MOST_BYTES_IN_MEMORY:
         return InMemory(file, decoder, size, shared)
-    if not coders.are_worthwhile(sum(counts), max(counts, default=0) * size):
+    if not codec_pool.are_worthwhile(sum(counts), max(counts, default=0) * size):
         return None
     has_room = shutil.disk_usage(tempfile.gettempdir()).free >= _ROOM * total
     return OnDisk(file, decoder, size) if has_room else None

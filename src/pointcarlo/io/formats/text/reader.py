@@ -25,6 +25,7 @@ from pointcarlo.io.scan import Scan
 
 _BLOCK_CHARACTERS = 1 << 20
 _SAMPLE_LINES = 200
+_FEW_ROWS = 1_000_000
 
 
 def read(path: Path, columns: list[str] | None, keep_cells: bool = False) -> Scan:
@@ -39,18 +40,21 @@ def read(path: Path, columns: list[str] | None, keep_cells: bool = False) -> Sca
     if decimal_comma is None:
         decimal_comma = has_decimal_commas(_marked_cells(table, line_numbers), dialect.delimiter)
 
-    named, numerals = {}, {}
+    # Each column's cells are freed once it is converted.
+    named, numerals, waiting = {}, {}, table.columns[::-1]
+    del table
     for index, name in enumerate(dialect.names):
+        cells = waiting.pop()
+        if len(cells) > _FEW_ROWS:
+            pa.default_memory_pool().release_unused()
         if name == SKIPPED:
             continue
-        values = column_values(name, table[index], line_numbers, bool(decimal_comma))
+        values = column_values(name, cells, line_numbers, bool(decimal_comma))
         is_number = values.dtype.kind in "iuf"
         if name != f"column_{index + 1}" or not (is_number and np.isnan(values).all()):
             named[name] = values
         if keep_cells and is_number and name not in AXES:
-            numerals[name] = pc.replace_substring(table[index], ",", ".")
-    del table
-    pa.default_memory_pool().release_unused()
+            numerals[name] = pc.replace_substring(cells, ",", ".")
     scan = scan_from_columns(named)
     scan.notes, scan._numerals = notes, numerals
     if dialect.header:

@@ -18,7 +18,7 @@ from typing import Any
 
 import lazrs
 
-from pointcarlo.io.formats.las import coder
+from pointcarlo.io.formats.las import codec
 from pointcarlo.threads import usable_cores
 
 # With fewer points, starting the processes costs more than they save.
@@ -28,7 +28,7 @@ _MOST_PROCESSES = 16
 TASK_BYTES, _LARGEST_CHUNK_BYTES = 1 << 22, 1 << 25
 
 
-class CoderError(Exception):
+class CodecError(Exception):
     """A process has died, or could not do its task."""
 
 
@@ -43,7 +43,7 @@ def are_worthwhile(points: int, chunk_bytes: int) -> bool:
     return points >= _FEWEST_POINTS and chunk_bytes <= _LARGEST_CHUNK_BYTES and are_available()
 
 
-class Coders:
+class CodecPool:
     """Up to one process for each core. They start when needed, and inherit the open `files`."""
 
     def __init__(self, files: Sequence[int] = ()) -> None:
@@ -74,19 +74,19 @@ class Coders:
         except (OSError, EOFError, ValueError, pickle.UnpicklingError):
             self._own.process = None
             process.kill()
-            raise CoderError(f"it ended with status {process.wait()}") from None
+            raise CodecError(f"it ended with status {process.wait()}") from None
         if failure:
-            raise CoderError(failure)
+            raise CodecError(failure)
         return result
 
     def _start(self) -> Any:
         settings = {"PYTHONPATH": str(Path(lazrs.__file__).parents[1]), "RAYON_NUM_THREADS": "1"}
         with self._lock:
             if self._processes is None:
-                raise CoderError("it was stopped")
+                raise CodecError("it was stopped")
             try:
                 process = subprocess.Popen(
-                    [sys.executable, "-S", "-P", coder.__file__],
+                    [sys.executable, "-S", "-P", codec.__file__],
                     stdin=subprocess.PIPE,
                     stdout=subprocess.PIPE,
                     stderr=subprocess.DEVNULL,
@@ -94,7 +94,7 @@ class Coders:
                     env=os.environ | settings,
                 )
             except OSError as error:
-                raise CoderError(f"it cannot be started ({error.strerror})") from None
+                raise CodecError(f"it cannot be started ({error.strerror})") from None
             self._processes.callback(_end, process)
         return process
 
@@ -103,7 +103,7 @@ def result_of(task: Future[Any]) -> Any:
     try:
         return task.result()
     except CancelledError:
-        raise CoderError("it was stopped") from None
+        raise CodecError("it was stopped") from None
 
 
 def _end(process: subprocess.Popen[bytes]) -> None:

@@ -10,34 +10,34 @@ import pytest
 from pointcarlo import io
 from pointcarlo.io import chunks
 from pointcarlo.io.chunks import decoded_once
-from pointcarlo.io.formats.las import coders, copying, source
+from pointcarlo.io.formats.las import codec_pool, copying, source
 from pointcarlo.io.labels import write_labels
 from tests.io import samples
 
-pytestmark = pytest.mark.skipif(not coders.are_available(), reason="needs two cores and POSIX")
+pytestmark = pytest.mark.skipif(not codec_pool.are_available(), reason="needs two cores and POSIX")
 COUNT = 100_123
 LABELS = np.arange(COUNT) % 7 + 1
 
 
 def running():
     alive = [p for p in psutil.Process().children() if p.status() != psutil.STATUS_ZOMBIE]
-    return [p for p in alive if "coder.py" in " ".join(p.cmdline())]
+    return [p for p in alive if "codec.py" in " ".join(p.cmdline())]
 
 
 @pytest.fixture(autouse=True)
 def tasks(monkeypatch):
     """Every file counts as large. Gives the names of the tasks that reach a process."""
-    names, call = [], coders.Coders._call
+    names, call = [], codec_pool.CodecPool._call
 
     def counting(self, name, arguments):
         names.append(name)
         return call(self, name, arguments)
 
-    monkeypatch.setattr(coders, "_FEWEST_POINTS", 1)
-    monkeypatch.setattr(coders, "TASK_BYTES", 1)
+    monkeypatch.setattr(codec_pool, "_FEWEST_POINTS", 1)
+    monkeypatch.setattr(codec_pool, "TASK_BYTES", 1)
     monkeypatch.setattr(chunks, "_SMALL_BYTES", 0)
     monkeypatch.setattr(source, "_CHUNK_POINTS", 30_011)
-    monkeypatch.setattr(coders.Coders, "_call", counting)
+    monkeypatch.setattr(codec_pool.CodecPool, "_call", counting)
     yield names
     assert not running()
 
@@ -46,18 +46,18 @@ def tasks(monkeypatch):
 def laz(tmp_path_factory):
     data = laspy.create(point_format=3)
     data.X = data.Y = data.Z = np.arange(COUNT) ** 2 % 1009
-    data.write(path := tmp_path_factory.mktemp("coders") / "a.laz")
+    data.write(path := tmp_path_factory.mktemp("codec_pool") / "a.laz")
     return path
 
 
 def kill_each_at_its_start(monkeypatch):
-    start = coders.Coders._start
+    start = codec_pool.CodecPool._start
 
     def starting(self):
         (process := start(self)).kill()
         return process
 
-    monkeypatch.setattr(coders.Coders, "_start", starting)
+    monkeypatch.setattr(codec_pool.CodecPool, "_start", starting)
 
 
 @pytest.mark.parametrize("kind", ["equal chunks", "layers", "copc"])
@@ -75,7 +75,7 @@ def test_a_copy_has_the_bytes_that_one_process_writes(kind, laz, tmp_path, tasks
         write_labels(laz, tmp_path / "many.laz", labels, **options)
     assert set(tasks) == {"unpack", "encode"}
     tasks.clear()
-    monkeypatch.setattr(coders, "_FEWEST_POINTS", 10**9)
+    monkeypatch.setattr(codec_pool, "_FEWEST_POINTS", 10**9)
     write_labels(laz, tmp_path / "one.laz", labels, **options)
     assert not tasks
     assert (tmp_path / "many.laz").read_bytes() == (tmp_path / "one.laz").read_bytes()
@@ -97,12 +97,12 @@ def test_a_dead_encoder_leaves_no_output(laz, tmp_path, monkeypatch):
 
 
 def test_a_dead_process_is_replaced():
-    pool = coders.Coders()
-    nothing = coders.coder.encode, b"", copying.PointStream(None, 3, 34).scheme().record_data()
+    pool = codec_pool.CodecPool()
+    nothing = codec_pool.codec.encode, b"", copying.PointStream(None, 3, 34).scheme().record_data()
     pool._threads._max_workers = 1
     assert pool.submit(*nothing).result() == (b"", [], True)
     running()[0].kill()
-    assert isinstance(pool.submit(*nothing).exception(), coders.CoderError)
+    assert isinstance(pool.submit(*nothing).exception(), codec_pool.CodecError)
     assert pool.submit(*nothing).result() == (b"", [], True)
     pool.close()
 
