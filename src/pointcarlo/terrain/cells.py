@@ -57,29 +57,6 @@ def in_box(points: Array, lower: Array, upper: Array) -> Array:
     return (x >= lower[0]) & (x < upper[0]) & (y >= lower[1]) & (y < upper[1])
 
 
-class Tiling:
-    """Points sorted into large cells, to fetch those in a box without looking at the rest."""
-
-    def __init__(self, points: Array, side: float) -> None:
-        self._points, self._side = points, side
-        cells = find_cells(points, side)
-        self.places = cells.places
-        self._order, self._starts = cells.members()
-
-    def rows_of(self, tile: int) -> Array:
-        return self._order[self._starts[tile] : self._starts[tile + 1]]
-
-    def rows_in(self, lower: Array, upper: Array) -> Array:
-        """The rows of the points that are `in_box`."""
-        parts = [self._order[:0]]
-        for tile in np.flatnonzero(in_box(self.places, lower // self._side, upper / self._side)):
-            rows, corner = self.rows_of(tile), self.places[tile] * self._side
-            if (corner < lower).any() or (corner + self._side > upper).any():
-                rows = rows[in_box(self._points.take(rows, axis=0), lower, upper)]
-            parts.append(rows)
-        return np.concatenate(parts)
-
-
 @kernel
 def sort_by_key(keys: Array, count: int) -> tuple[Array, Array]:
     """A stable counting sort of int32 keys below `count`: the order, and each key's start."""

@@ -9,8 +9,8 @@ at which each starts, and `twins` the half-edge that runs the other way. Four ve
 the points come last, so that no insertion ever lies outside the mesh.
 """
 
-from collections.abc import Callable
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -21,6 +21,7 @@ UNITS_PER_METRE = 1024
 # In units. Differences stay within 2²⁶, which `_in_circle` relies on.
 _FRAME = 1 << 25
 _WIDEST = _FRAME // 2
+_GRAIN = 1 << 16
 
 
 class Mesh:
@@ -52,24 +53,34 @@ class Mesh:
         """The two vertices [E, 2] of each edge between the points."""
         return _edges(self.corners, self._twins, self.count)
 
+    def on_hull(self) -> Array:
+        """Which points lie on the hull."""
+        found = np.zeros(self.count + 4, bool)
+        found[self.corners.reshape(-1, 3)[np.flatnonzero(self.corners >= self.count) // 3]] = True
+        return found[: self.count]
+
     def locate(self, points: Array) -> Array:
         """The vertices [N, 3] of the triangle that holds each point.
 
         Outside the hull, at least one is a vertex of the frame, and so `count` or more.
         """
         found = np.empty((len(points), 3), np.int32)
-        self._run(_locate, points, found)
+        run(_locate, even_chunks(len(points), _GRAIN), self._arrays(), *plan_of(points), found)
         return found
 
     def interpolate(self, values: Array, points: Array) -> Array:
         """[N, C]: the vertices' values [count, C], linear in each triangle and NaN outside."""
         found = np.empty((len(points), values.shape[1]))
-        self._run(_interpolate, points, np.require(values, np.float64, "CW"), found)
+        self.interpolate_rows(values, *plan_of(points), np.arange(len(points)), found)
         return found
 
-    def _run(self, function: Callable[..., None], points: Array, *arrays: Array) -> None:
-        mesh = self._plan, self.corners, self._twins, *self._starts, self._origin
-        run(function, even_chunks(len(points), 1 << 16), mesh, *plan_of(points), *arrays)
+    def interpolate_rows(self, values: Array, x: Array, y: Array, rows: Array, out: Array) -> None:
+        """As `interpolate`, for some rows of the points and of `out`."""
+        values = np.require(values, np.float64, "CW")
+        run(_interpolate, even_chunks(len(rows), _GRAIN), self._arrays(), x, y, rows, values, out)
+
+    def _arrays(self) -> tuple[Any, ...]:
+        return self._plan, self.corners, self._twins, *self._starts, self._origin
 
     @cached_property
     def _starts(self) -> tuple[Array, int]:
@@ -265,15 +276,21 @@ def _locate(mesh: tuple, x: Array, y: Array, found: Array, first: int, stop: int
 
 @kernel
 def _interpolate(
-    mesh: tuple, x: Array, y: Array, values: Array, found: Array, first: int, stop: int
+    mesh: tuple, x: Array, y: Array, rows: Array, values: Array, found: Array, first: int, stop: int
 ) -> None:
     plan = mesh[0]
-    for point in range(first, stop):
+    for point in rows[first:stop]:
         u, v, a, b, c = _find(mesh, x[point], y[point])
-        weights = _side(plan, b, c, u, v), _side(plan, c, a, u, v), _side(plan, a, b, u, v)
+        wa, wb, wc = _side(plan, b, c, u, v), _side(plan, c, a, u, v), _side(plan, a, b, u, v)
+        # On an edge it must not matter which triangle was found, so a vertex of no weight is
+        # replaced: it may be the frame's, or have no value.
+        other = a if wa else b if wb else c
+        a, b, c = a if wa else other, b if wb else other, c if wc else other
+        if max(a, b, c) >= len(values):
+            found[point] = np.nan
+            continue
+        to_b, to_c = wb / (wa + wb + wc), wc / (wa + wb + wc)
         for column in range(values.shape[1]):
-            total = 0.0
-            for vertex, weight in ((a, weights[0]), (b, weights[1]), (c, weights[2])):
-                if weight:  # on an edge, it must not matter which of its triangles was found
-                    total += weight * (values[vertex, column] if vertex < len(values) else np.nan)
-            found[point, column] = total / (weights[0] + weights[1] + weights[2])
+            start = values[a, column]
+            rise = to_b * (values[b, column] - start) + to_c * (values[c, column] - start)
+            found[point, column] = start + rise

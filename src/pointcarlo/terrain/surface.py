@@ -13,8 +13,9 @@ from concurrent.futures import Future
 import numpy as np
 
 from pointcarlo.ops.runtime.cpu import Array, kernel, run
-from pointcarlo.terrain.cells import Tiling, find_cells, plan_of
+from pointcarlo.terrain.cells import find_cells, plan_of
 from pointcarlo.terrain.delaunay import Mesh
+from pointcarlo.terrain.table import Table
 
 # All lengths are in metres.
 _TILE, _LATTICE = 256.0, 8.0
@@ -28,25 +29,29 @@ REACH = _MARGIN + WIDEST_GAP + 2 * _LATTICE
 """Nodes farther from a place than this have no bearing on its height."""
 # Past the edge, the slope goes on for this far, and then the surface is level.
 _SLOPING = 16.0
-_KEPT_TILES = 64
+_KEPT_TILES = 24
+
+
+def node_table(columns: int = 1) -> Table:
+    """An empty table for nodes whose "point" has x, y and this many values."""
+    return Table([("point", "f8", 2 + columns)])
 
 
 class Surface:
     """The surface through nodes [N, 3], in metres. Further columns are interpolated as z is.
 
-    The result does not depend on the order of the nodes, nor on those beyond `REACH`. Its methods
-    may be called from several threads.
+    The nodes may also come in a `node_table`, which keeps memory bounded. The result does not
+    depend on their order, nor on those beyond `REACH`. Threads may share a surface.
     """
 
-    def __init__(self, nodes: Array) -> None:
-        self.nodes = np.ascontiguousarray(nodes, np.float64)
-        if not np.isfinite(self.nodes).all():
-            raise ValueError("the nodes of a surface must be finite")
-        self._tiling = Tiling(self.nodes, _TILE / 4)
-        cells = find_cells(self.nodes, _LATTICE)
-        self._places = cells.places
-        self._outermost = _outermost(self.nodes, cells.of_point, len(cells.places))
-        self._cell_tiling = Tiling(self._places, _TILE / _LATTICE)
+    def __init__(self, nodes: Array | Table) -> None:
+        if not isinstance(nodes, Table):
+            if not np.isfinite(rows := np.ascontiguousarray(nodes, np.float64)).all():
+                raise ValueError("the nodes of a surface must be finite")
+            nodes = node_table(rows.shape[1] - 2)
+            nodes.add(rows.view(nodes.dtype)[:, 0])
+        self._nodes, self._width = nodes, nodes.dtype["point"].shape[0]
+        self._corners = nodes.map(_at_cell_corners, 2 * _TILE, 0, Table(nodes.dtype))
         self._tiles: OrderedDict[tuple[int, ...], Future[tuple[Mesh, Array]]] = OrderedDict()
         self._lock = threading.Lock()
 
@@ -56,16 +61,16 @@ class Surface:
 
     def sample(self, points: Array) -> Array:
         """As `at`, with the nodes' further columns after the height."""
-        found = np.full((len(points), self.nodes.shape[1] - 2), np.nan)
-        plan = np.stack(plan_of(points), axis=1)
-        tiling = Tiling(plan, _TILE)
+        found = np.empty((len(points), self._width - 2))
+        x, y = plan_of(points)
+        tiles = find_cells(points, _TILE)
+        order, starts = tiles.members()
 
         def sample_tile(tile: int, _: int) -> None:
-            mesh, values = self._tile(tiling.places[tile])
-            rows = tiling.rows_of(tile)
-            found[rows] = mesh.interpolate(values, plan.take(rows, axis=0))
+            mesh, values = self._tile(tiles.places[tile])
+            mesh.interpolate_rows(values, x, y, order[starts[tile] : starts[tile + 1]], found)
 
-        run(sample_tile, range(len(tiling.places) + 1))
+        run(sample_tile, range(len(tiles.places) + 1))
         return found
 
     def _tile(self, place: Array) -> tuple[Mesh, Array]:
@@ -83,7 +88,7 @@ class Surface:
         return tile.result()
 
     def _build(self, lower: Array, upper: Array) -> tuple[Mesh, Array]:
-        nodes = self.nodes.take(self._tiling.rows_in(lower, upper), axis=0)
+        nodes = self._nodes.within(lower, upper)["point"]
         nodes = np.concatenate([nodes, self._lattice(lower, upper)])
         mesh = Mesh(nodes)
         if mesh.has_duplicates:
@@ -94,30 +99,40 @@ class Surface:
         """The lattice points in a box that have no node in the four cells around them."""
         rings = round(WIDEST_GAP / _LATTICE) + 2
         first, stop = (lower / _LATTICE).astype(int) - rings, (upper / _LATTICE).astype(int) + rings
-        cells = self._cell_tiling.rows_in(first, stop)
+        nodes = self._corners.within(first * _LATTICE, stop * _LATTICE)["point"]
+        cells = find_cells(nodes, _LATTICE)
         table = np.full(stop - first, -1)
-        table[*(self._places[cells] - first).T] = cells
+        table[*(cells.places - first).T] = np.arange(len(cells.places))
 
         empty = table < 0
         is_open = empty[1:, 1:] & empty[1:, :-1] & empty[:-1, 1:] & empty[:-1, :-1]
         places = np.argwhere(is_open[rings - 1 : 1 - rings, rings - 1 : 1 - rings]) + rings
-        lattice = np.full((len(places), self.nodes.shape[1]), np.nan)
+        lattice = np.full((len(places), self._width), np.nan)
         lattice[:, :2] = (places + first) * _LATTICE
-        if not len(places) or not len(cells):
+        if not len(places) or not len(nodes):
             return lattice
 
         # A cell is on an outline if one of the eight around it is empty.
         beside = empty[2:] | empty[1:-1] | empty[:-2]
         on_outline = (beside[:, 2:] | beside[:, 1:-1] | beside[:, :-2]) & ~empty[1:-1, 1:-1]
-        outline = self.nodes[np.unique(self._outermost[table[1:-1, 1:-1][on_outline]])]
+        outermost = _outermost(nodes, cells.of_point, len(cells.places))
+        outline = nodes[np.unique(outermost[table[1:-1, 1:-1][on_outline]])]
         outline = outline[outline[:, 2].argsort()]
         mesh = Mesh(outline)
         triangles = mesh.locate(lattice)
         spanned = (triangles < len(outline)).all(axis=1)
         spanned[spanned] = _diameters(outline[triangles[spanned], :2]) <= WIDEST_GAP
         lattice[spanned, 2:] = mesh.interpolate(outline[:, 2:], lattice[spanned])
-        _extrapolate(self.nodes, self._outermost, table, places, spanned, lattice)
+        _extrapolate(nodes, outermost, table, places, spanned, lattice)
         return lattice
+
+
+def _at_cell_corners(records: Array) -> Array:
+    """The few nodes that outlines are made of."""
+    cells = find_cells(records["point"], _LATTICE)
+    is_kept = np.zeros(len(records), bool)
+    is_kept[_outermost(records["point"], cells.of_point, len(cells.places))] = True
+    return records.compress(is_kept)
 
 
 def _diameters(triangles: Array) -> Array:
