@@ -91,7 +91,7 @@ def _sparse(device: torch.device) -> Iterator[Case]:
 
     with_map = {"note": ", with the map", "with_map": True}
     if device.type == "cpu":
-        group, points = "Sparse convolution, 100k voxels", 167_000
+        group, points = "Sparse convolution, 100k voxels", 170_000
         for part in ("forward", "both"):
             yield layer(points, (64, 64), torch.float32, part, note=", one thread", threads=1)
         yield layer(points, (64, 64), torch.float32, "both", note=", spconv on one thread")

@@ -8,17 +8,19 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pointcarlo.ops.basisconv.cpu_mixing import ROWS, STEP, mix
-from pointcarlo.ops.conv.checks import padded
+from pointcarlo.ops.basisconv.cpu_mixing import ROWS, STEP
+from pointcarlo.ops.conv.checks import packed, padded
 from pointcarlo.ops.runtime.cpu import (
     Array,
     aligned_zeros,
     borrowing,
     empty,
     even_chunks,
+    helper,
     kernel,
     run,
 )
+from pointcarlo.ops.runtime.gathers import add_row_multiples, load_rows, row_offsets, store_rows
 from pointcarlo.ops.runtime.simd import (
     WIDE,
     add_multiples,
@@ -37,6 +39,9 @@ _BLOCK = 512  # outputs
 _RUN = 64  # pairs that the weights' gradient multiplies at once
 _GRAIN = 2**24  # multiply-adds, if every tap had a pair
 _PARTIAL_VALUES = 2**23  # in the partial sums of the weights' gradient
+_ZEROS = np.zeros(WIDE, np.float32)
+
+Lists = tuple[Array, Array, Array]
 
 
 def convolve(table: Table, features: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
@@ -49,7 +54,7 @@ def convolve(table: Table, features: Tensor, weight: Tensor, bias: Tensor | None
     out = empty((count, len(weight)), torch.float32)
     run(
         _convolve, even_chunks(count, max(_GRAIN // weight.numel(), _BLOCK // 2)), table.sources,
-        table.order, table.is_mirrored, padded(features, torch.float32, WIDE), panels,
+        table.order, table.is_mirrored, packed(features, torch.float32), panels,
         padded(bias[None], torch.float32, WIDE)[0], out,
     )  # fmt: skip
     return _cut(out, outputs, features.dtype)
@@ -61,15 +66,29 @@ def _cut(matrix: Tensor, columns: int, dtype: torch.dtype) -> Tensor:
     return matrix[:, :columns].to(dtype, copy=True, memory_format=torch.contiguous_format)
 
 
+@helper
+def _empty_lists(taps: int) -> Lists:
+    room = taps * _BLOCK + _RUN + ROWS  # what is fetched ahead may lie past the last pair
+    return np.zeros(taps + 1, np.int64), np.zeros(room, np.int32), np.zeros(room, np.int32)
+
+
 @borrowing
-def _list_pairs(sources: Array, first: int, stop: int, columns: Array, rows: Array) -> int:
-    """Lists the columns of one tap that have a source, and those sources. Returns how many."""
+def _list_pairs(sources: Array, top: int, bottom: int, lists: Lists) -> None:
+    """Fills in the taps' splits, and each pair's column within the block and its source."""
+    splits, columns, rows = lists
     count = np.uint64(0)
-    for column in range(first, stop):
-        source = sources[np.uint64(column)]
-        columns[count], rows[count] = column, source
-        count += np.uint64(source >= 0)
-    return np.int64(count)
+    for tap in range(len(sources)):
+        for column in range(top, bottom):
+            source = sources[np.uint64(tap), np.uint64(column)]
+            columns[count], rows[count] = column - top, source
+            count += np.uint64(source >= 0)
+        splits[tap + 1] = count
+
+
+@helper
+def _part(first: int, stop: int, parts: int, number: int) -> tuple[int, int]:
+    """One of so many even parts of a range."""
+    return first + (stop - first) * number // parts, first + (stop - first) * (number + 1) // parts
 
 
 @kernel
@@ -77,52 +96,62 @@ def _convolve(
     sources: Array, order: Array, is_mirrored: bool, features: Array, panels: Array, bias: Array,
     out: Array, first: int, stop: int,
 ) -> None:  # fmt: skip
-    taps, depth, width = len(sources), features.shape[1], out.shape[1]
-    inputs, products = aligned_zeros(depth * ROWS), aligned_zeros(width * ROWS)
-    sums, zero = aligned_zeros(_BLOCK * width), load_wide(products, 0)
-    columns, rows = np.zeros(_BLOCK + 2 * ROWS, np.int64), np.zeros(_BLOCK + 2 * ROWS, np.int64)
+    """Multiplies ROWS pairs by 16 output channels at a time, with the sums in registers."""
+    taps, width = len(sources), out.shape[1]
+    sums = aligned_zeros((_BLOCK + 1) * width).reshape(-1, width)  # the last row takes the spare
+    splits, columns, rows = lists = _empty_lists(taps)
     blocks = -(-(stop - first) // _BLOCK)
     for block in range(blocks):
-        top = first + (stop - first) * block // blocks
-        bottom = first + (stop - first) * (block + 1) // blocks
+        top, bottom = _part(first, stop, blocks, block)
+        _list_pairs(sources, top, bottom, lists)
         for tap in range(taps):
-            count = _list_pairs(sources[tap], top, bottom, columns, rows)
-            matrix = panels[taps - 1 - tap if is_mirrored else tap]
-            for pair in range(0, count, ROWS):
-                used = min(ROWS, count - pair)
-                for slot in range(used):
-                    row, later = rows[pair + slot], rows[pair + slot + ROWS]
-                    for channel in range(0, depth, WIDE):
-                        values = load_wide(features, (row, channel))
-                        store(inputs, channel * ROWS + slot * WIDE, values)
-                        prefetch(features, (later, channel))
-                mix(inputs, matrix, zero, products)
-                for slot in range(used):
-                    start = (columns[pair + slot] - top) * width
-                    for channel in range(0, width, WIDE):
-                        product = load_wide(products, channel * ROWS + slot * WIDE)
-                        store(sums, start + channel, load_wide(sums, start + channel) + product)
-        for column in range(top, bottom):
-            start, later = (column - top) * width, order[min(column + 8, bottom - 1)]
+            of_weights = taps - 1 - tap if is_mirrored else tap
+            _add_tap(
+                features, panels[of_weights], rows, columns, splits[tap], splits[tap + 1], sums
+            )
+        for column in range(bottom - top):
+            row = order[top + column]
+            _prefetch_row(out, order[min(top + column + 8, bottom - 1)])
             for channel in range(0, width, WIDE):
-                total = load_wide(sums, start + channel) + load_wide(bias, channel)
-                store(out, (order[column], channel), total)
-                store(sums, start + channel, zero)
-                prefetch(out, (later, channel))
+                total = load_wide(sums, (column, channel)) + load_wide(bias, channel)
+                store(out, (row, channel), total)
+                store(sums, (column, channel), load_wide(_ZEROS, 0))
+
+
+@borrowing
+def _add_tap(
+    features: Array, panels: Array, rows: Array, columns: Array, start: int, end: int, sums: Array
+) -> None:
+    for pair in range(start, end, ROWS):
+        used = min(ROWS, end - pair)
+        inputs = row_offsets(features, rows, pair, used, rows[pair], ROWS)
+        outputs = row_offsets(sums, columns, pair, used, _BLOCK, ROWS)
+        for panel in range(len(panels)):
+            for later in range(pair + used + panel, pair + used + ROWS, len(panels)):
+                _prefetch_row(features, rows[np.uint64(later)])
+            totals = load_rows(sums, outputs, panel * WIDE)
+            for channel in range(panels.shape[1]):
+                factors = load_wide(panels, (panel, channel, 0))
+                totals = add_row_multiples(features, inputs, channel, factors, totals)
+            store_rows(sums, outputs, panel * WIDE, totals)
 
 
 def parameter_gradients(
     table: Table, features: Tensor, grad_out: Tensor, dtype: torch.dtype, with_bias: bool
 ) -> list[Tensor]:
-    """A task adds up one tap over one span of outputs. The spans depend on the sizes alone."""
+    """Each span of outputs has sums of its own. The spans depend on the sizes alone."""
     (taps, count), inputs, outputs = table.sources.shape, features.shape[1], grad_out.shape[1]
     features, grad_out = (padded(t, torch.float32, WIDE) for t in (features, grad_out))
     shape = -(-inputs // ROWS), grad_out.shape[1] // WIDE, STEP
     size = taps * shape[0] * shape[1] * STEP
     spans = max(min(count // (8 * _BLOCK), _PARTIAL_VALUES // size), 1)
     partial = empty((spans, taps, *shape), torch.float32)
-    chunks = even_chunks(spans * taps, max(_GRAIN * taps * spans // (size * count), 1))
-    run(_add_products, chunks, table.sources, table.order, features, grad_out, partial)
+    # Where there are too few spans for the threads, they share out the taps too.
+    shares = min(
+        -(-4 * torch.get_num_threads() // spans), size * count // spans // _GRAIN + 1, taps
+    )
+    arguments = table.sources, table.order, features, grad_out, partial, shares
+    run(_add_products, range(spans * shares + 1), *arguments)
     total = partial[0]
     for part in partial[1:]:
         total += part
@@ -134,50 +163,56 @@ def parameter_gradients(
 
 @kernel
 def _add_products(
-    sources: Array, order: Array, features: Array, grad_out: Array, partial: Array, first: int,
-    stop: int,
+    sources: Array, order: Array, features: Array, grad_out: Array, partial: Array, shares: int,
+    task: int, _: int,
 ) -> None:  # fmt: skip
-    """Fills `partial` [spans, K, in / ROWS, out / 16, ROWS × 16]."""
-    (taps, count), spans = sources.shape, len(partial)
+    """Fills a share of the taps of one span in `partial` [spans, K, in / ROWS, out / 16, STEP]."""
+    first, stop = _part(0, sources.shape[1], len(partial), task // shares)
+    first_tap, stop_tap = _part(0, len(sources), shares, task % shares)
+    sums = partial[task // shares, first_tap:stop_tap]
+    sums[:] = 0
     depth, width = features.shape[1], grad_out.shape[1]
-    # [pairs, in] and [out / 16, pairs, 16]. The last rows of sums may read past the inputs.
+    # [pairs, in] and [out / 16, pairs, 16]. The last group of inputs may read past the row.
     inputs, grads = aligned_zeros(_RUN * depth + ROWS), aligned_zeros(_RUN * width)
-    products = aligned_zeros(STEP)
-    zero, longest = load_wide(products, 0), count // spans + 2 + _RUN
-    columns, rows = np.zeros(longest, np.int64), np.zeros(longest, np.int64)
-    for task in range(first, stop):
-        span, tap = divmod(task, taps)
-        top, bottom = count * span // spans, count * (span + 1) // spans
-        pairs, sums = _list_pairs(sources[tap], top, bottom, columns, rows), partial[span, tap]
-        sums[:] = 0
-        for start in range(0, pairs, _RUN):
-            used = min(_RUN, pairs - start)
-            for slot in range(used):
-                row, output = rows[start + slot], order[columns[start + slot]]
-                for channel in range(0, depth, WIDE):
-                    store(inputs, slot * depth + channel, load_wide(features, (row, channel)))
-                for channel in range(0, width, WIDE):
-                    values = load_wide(grad_out, (output, channel))
-                    store(grads, channel * _RUN + slot * WIDE, values)
-            # The next run's rows are fetched a few at a time, between the products.
-            ahead, share = start + _RUN, -(-_RUN // (sums.shape[0] * sums.shape[1]))
-            last = min(start + 2 * _RUN, pairs)
-            for group in range(sums.shape[0]):
-                for panel in range(sums.shape[1]):
-                    for later in range(ahead, min(ahead + share, last)):
+    products, blocks = aligned_zeros(STEP), -(-(stop - first) // _BLOCK)
+    splits, columns, rows = lists = _empty_lists(len(sums))
+    for block in range(blocks):
+        top, bottom = _part(first, stop, blocks, block)
+        _list_pairs(sources[first_tap:stop_tap], top, bottom, lists)
+        for tap in range(len(sums)):
+            of_tap, runs = sums[tap], -(-(splits[tap + 1] - splits[tap]) // _RUN)
+            for number in range(runs):
+                start, end = _part(splits[tap], splits[tap + 1], runs, number)
+                for slot in range(end - start):
+                    row, output = rows[start + slot], order[top + columns[start + slot]]
+                    for channel in range(0, depth, WIDE):
+                        store(inputs, slot * depth + channel, load_wide(features, (row, channel)))
+                    for channel in range(0, width, WIDE):
+                        values = load_wide(grad_out, (output, channel))
+                        store(grads, channel * _RUN + slot * WIDE, values)
+                for group in range(len(of_tap)):
+                    # The next run's rows are fetched a few at a time, between the products.
+                    ahead = _part(end, end + _RUN, len(of_tap), group)
+                    for later in range(ahead[0], ahead[1]):
                         _prefetch_row(features, rows[later])
-                        _prefetch_row(grad_out, order[columns[later]])
-                    ahead += share
-                    block = repeated(zero, ROWS)
-                    for slot in range(used):
-                        factors = (load_wide(grads, (panel * _RUN + slot) * WIDE),)
-                        block = add_multiples(
-                            inputs, slot * depth + group * ROWS, 1, factors, block
-                        )
-                    store_all(products, 0, WIDE, block)
-                    for place in range(0, STEP, WIDE):
-                        total = load_wide(sums, (group, panel, place)) + load_wide(products, place)
-                        store(sums, (group, panel, place), total)
+                        _prefetch_row(grad_out, order[min(top + columns[later], bottom - 1)])
+                    _add_group(inputs, depth, grads, end - start, group, products, of_tap)
+
+
+@borrowing
+def _add_group(
+    inputs: Array, depth: int, grads: Array, pairs: int, group: int, products: Array, sums: Array
+) -> None:
+    """Adds the products of ROWS inputs with all outputs, over one run of pairs."""
+    for panel in range(sums.shape[1]):
+        block = repeated(load_wide(_ZEROS, 0), ROWS)
+        for slot in range(pairs):
+            factors = (load_wide(grads, (panel * _RUN + slot) * WIDE),)
+            block = add_multiples(inputs, slot * depth + group * ROWS, 1, factors, block)
+        store_all(products, 0, WIDE, block)
+        for place in range(0, STEP, WIDE):
+            total = load_wide(sums, (group, panel, place)) + load_wide(products, place)
+            store(sums, (group, panel, place), total)
 
 
 @borrowing
