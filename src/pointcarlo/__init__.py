@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from pointcarlo.model_file import Model, load
     from pointcarlo.pipeline.evaluate import evaluate
     from pointcarlo.pipeline.predict import predict, predict_files
+    from pointcarlo.pipeline.rasterize import rasterize
     from pointcarlo.pipeline.results import FileResult, Prediction
     from pointcarlo.structures import Clouds, Grid, Neighbors
     from pointcarlo.tasks.normals import NormalScores
@@ -44,6 +45,7 @@ __all__ = [
     "predict",
     "predict_files",
     "pyg",
+    "rasterize",
     "train",
 ]
 
@@ -64,6 +66,7 @@ _HOMES = {
     "evaluate": "pipeline.evaluate",
     "predict": "pipeline.predict",
     "predict_files": "pipeline.predict",
+    "rasterize": "pipeline.rasterize",
     "train": "training.train",
 }
 

@@ -12,12 +12,13 @@ from typing import Annotated, Any, NoReturn
 import typer
 
 from pointcarlo import __version__
-from pointcarlo.cli import compare, demo, evaluate, info, predict, train, view
+from pointcarlo.cli import compare, demo, evaluate, info, predict, raster, train, view
 from pointcarlo.cli.console import USER_ERRORS, error_text, print_error
 
 # Typer does not export the base class of its usage errors.
 _UsageError: Any = typer.BadParameter.__base__
 _INTERRUPTED = 130
+_PIPELINE_COMMANDS = ("predict", "evaluate", "raster")
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
 app.command()(demo.demo)
@@ -25,6 +26,7 @@ app.command()(info.info)
 app.command()(train.train)
 app.command()(evaluate.evaluate)
 app.command()(predict.predict)
+app.command()(raster.raster)
 app.command()(compare.compare)
 app.command()(view.view)
 
@@ -44,7 +46,7 @@ def _pointcarlo(
     if version or context.invoked_subcommand is None:
         print(f"pointcarlo {__version__}" if version else context.get_help())
         raise typer.Exit
-    if context.invoked_subcommand in ("predict", "evaluate") and "torch" not in sys.modules:
+    if context.invoked_subcommand in _PIPELINE_COMMANDS and "torch" not in sys.modules:
         # torch's idle threads would else spin, on the cores that our kernels need.
         os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
         # Full collections find nothing among the imports, and take half a second in all.

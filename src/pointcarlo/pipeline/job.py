@@ -16,6 +16,7 @@ from pointcarlo.pipeline.shapes import ShapeFiles
 from pointcarlo.pipeline.steps import STEPS, Step
 from pointcarlo.survey.blocks import Tiling
 from pointcarlo.survey.files import Sites, Survey
+from pointcarlo.survey.plain_files import PlainFiles
 from pointcarlo.survey.reader import Reading
 from pointcarlo.tasks import SCENES, TASKS, task_named
 
@@ -31,7 +32,9 @@ class Job:
 
     def files(self, entries: Sequence[Entry]) -> Sites:
         plan = self.plan
-        if plan.task and SCENES not in plan.task.scopes:
+        if plan.given_model is None:
+            return PlainFiles(entries, plan.reading, plan.tiling.cell)
+        if SCENES not in plan.task.scopes:
             return ShapeFiles(entries, plan)
         return Survey(entries, plan.reading, plan.tiling, plan.reach, self.inputs.separate)
 

@@ -7,6 +7,7 @@ from typing import Any
 from pointcarlo.options import declared, kinds, option
 from pointcarlo.pipeline.outputs.arrays import Arrays
 from pointcarlo.pipeline.outputs.labelled_copy import LabelledCopy
+from pointcarlo.pipeline.outputs.rasters import Rasters
 from pointcarlo.pipeline.outputs.scores import Scoring
 from pointcarlo.pipeline.steps import STEPS, SceneNetwork
 from pointcarlo.tasks import SCENES
@@ -60,3 +61,4 @@ PREDICT = declared(LabelledCopy, *STEPS, Arrays, InputOptions, without=["separat
 PREDICT_FLAGS = declared(LabelledCopy, *STEPS, InputOptions, Distribution)
 PREDICT_FILES = {name: each for name, each in PREDICT_FLAGS.items() if name != "category"}
 EVALUATE = declared(Scoring, SceneNetwork, InputOptions)
+RASTERIZE = declared(Rasters, InputOptions, without=["separate"])

@@ -1,0 +1,40 @@
+"""`pointcarlo raster`."""
+
+import json
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from pointcarlo.cli import options
+from pointcarlo.cli.console import print_result, working
+from pointcarlo.cli.predict import _head_start as head_start
+from pointcarlo.pipeline.options import RASTERIZE
+
+
+@options.flags(RASTERIZE, after="out")
+def raster(
+    inputs: Annotated[
+        list[Path], Argument(metavar="INPUT...", help="Classified point files, or folders of them.")
+    ],
+    out: Annotated[
+        Path, Option(metavar="FOLDER", help="The folder that receives KIND.tif of each kind.")
+    ],
+    as_json: options.Json = False,
+    **flags: Any,
+) -> None:
+    """Make terrain, surface and canopy rasters of a classified survey."""
+    given = options.as_keywords(RASTERIZE, flags)
+    with head_start(inputs), working("cpu", names_device=False) as work:
+        from pointcarlo.pipeline.rasterize import make_rasters
+
+        paths, grid = make_rasters(inputs, out, given, work.progress)
+
+    (height, width), resolution = grid.shape, grid.spacing.resolution
+    if as_json:
+        results = [{"kind": kind, "output": str(path)} for kind, path in paths.items()]
+        facts = {"resolution": resolution, "width": width, "height": height, "bounds": grid.bounds}
+        print(json.dumps({"results": results, **facts}))
+        return
+    for path in paths.values():
+        print_result(f"{path}: {width:,} by {height:,} cells at a resolution of {resolution:g}")
