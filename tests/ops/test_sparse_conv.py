@@ -1,14 +1,23 @@
 """The sparse convolution and its maps, against dense torch and against loops over a dictionary."""
 
 import itertools
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
 import torch.nn.functional as F
+from torch.utils.data import DataLoader
 
 import pointcarlo as pc
 from pointcarlo.ops import Voxels, sparse_conv, sparse_pool, strided_map, submanifold_map
-from tests.support import assert_near, assert_same_bits, interpreted, random_voxels, using
+from tests.support import (
+    assert_near,
+    assert_same_bits,
+    interpreted,
+    needs_gpu,
+    random_voxels,
+    using,
+)
 
 
 def sites(voxels):
@@ -152,7 +161,9 @@ def test_without_a_shape_no_voxel_is_lost(device):
     assert sparse_pool(ones, down, "sum")[:, 0].tolist() == counts.tolist()
 
 
-@pytest.mark.parametrize(("size", "repeats"), [((3, 3, 3), 25), ((2, 3, 4), 0), ((2, 1, 3), 25)])
+@pytest.mark.parametrize(
+    ("size", "repeats"), [((3, 3, 3), 25), ((1, 3, 3), 0), ((2, 3, 4), 0), ((2, 1, 3), 25)]
+)
 def test_duplicates_read_themselves_and_the_lowest_row_of_other_cells(device, size, repeats):
     voxels = random_voxels(50, (4, 4, 5), device, repeats=repeats, lower=-2)
     kernel_map, pairs = submanifold_map(voxels, size), submanifold_pairs(voxels, size)
@@ -305,11 +316,74 @@ def test_many_voxels_give_the_reference_and_equal_bits(real_device, build, repea
     request.addfinalizer(lambda: torch.set_num_threads(threads))
     torch.set_num_threads(2 if threads == 1 else 1)
     assert_same_bits(convolved(build(Voxels(voxels.cells, voxels.batch)), tensors), results)
+    torch.set_num_threads(threads)
     with using("reference"):
         again = build(Voxels(voxels.cells.cpu(), voxels.batch.cpu()))
         expected = convolved(again, [t.detach().cpu().requires_grad_() for t in tensors])
     for result, wanted in zip(results, expected, strict=True):
         assert_near(result, wanted, 2e-6)
+
+
+def test_a_cell_with_70000_rows_has_a_finite_mean_and_a_right_sum(real_device):
+    cells = torch.zeros(70_001, 3, dtype=torch.int16, device=real_device)
+    cells[-1] = 5
+    down, ones = strided_map(Voxels(cells)), torch.ones(70_001, 1, device=real_device)
+    assert sparse_pool(ones.half(), down, "mean").tolist() == [[1], [1]]
+    assert sparse_conv(ones, down, ones.new_ones(1, 2, 2, 2, 1)).tolist() == [[70_000], [1]]
+
+
+@needs_gpu
+def test_more_than_2_to_the_31_features():
+    if torch.cuda.mem_get_info()[0] < 30e9:
+        pytest.skip("needs 30 GB on the GPU")
+    count, channels = 2**23 + 1000, 256
+    kernel_map = submanifold_map(Voxels(torch.arange(count, device="cuda")[:, None]))
+    features = torch.zeros(count, channels, dtype=torch.float16, device="cuda")
+    features[-1] = 1
+    weight = torch.ones(channels, 3, channels, device="cuda", requires_grad=True)
+    out = sparse_conv(features, kernel_map, weight)
+    assert out[:, -1].nonzero()[:, 0].tolist() == [count - 2, count - 1]
+    assert torch.autograd.grad(out, weight, features)[0].sum((0, 2)).tolist() == [0, 256**2, 0]
+
+
+@needs_gpu
+def test_a_side_stream_a_cuda_graph_and_two_devices():
+    kernel_map = strided_map(random_voxels(5000, (30, 30, 9), "cuda", repeats=50), 3)
+    features, weight, bias = tensors = leaves(kernel_map)
+    grad_out = torch.randn(len(kernel_map.query), 5, device="cuda")
+
+    def run():
+        out = sparse_conv(features, kernel_map, weight, bias)
+        return [out.detach(), *torch.autograd.grad(out, tensors, grad_out)]
+
+    stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    stream.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(stream):
+        run()
+    with torch.cuda.graph(graph, stream=stream):
+        results = run()
+    features.data.normal_()
+    graph.replay()
+    assert_same_bits(results, run())
+    with pytest.raises(ValueError, match="weight is on cpu, but features is on cuda"):
+        sparse_conv(features, kernel_map, weight.cpu())
+
+
+@pytest.mark.filterwarnings("ignore:.*multi-threaded.*fork")
+def test_maps_from_forked_workers_inference_mode_and_two_threads(real_device):
+    voxels = random_voxels(900, (12, 12, 9), repeats=9)
+    kernel_map = strided_map(voxels.to(real_device))
+    tensors = leaves(kernel_map)
+    expected = convolved(kernel_map, tensors)
+    options = {"num_workers": 2, "collate_fn": strided_map, "multiprocessing_context": "fork"}
+    maps = [
+        built.to(real_device) for built in DataLoader([voxels] * 2, None, timeout=120, **options)
+    ]
+    with torch.inference_mode():
+        maps.append(strided_map(Voxels(voxels.cells, voxels.batch).to(real_device)))
+    with ThreadPoolExecutor(2) as pool:
+        for results in pool.map(lambda built: convolved(built, tensors), [*maps, *maps]):
+            assert_same_bits(results, expected)
 
 
 def test_the_layer_starts_as_torchs_does():

@@ -128,8 +128,8 @@ def _product(*arguments: Any) -> Tensor:
     return _Product.apply(*arguments) if torch.is_grad_enabled() else _compute(*arguments)
 
 
-def _keep(ctx: Any, arguments: Sequence[Any], _: object = None) -> None:
-    ctx.kernel_map, ctx.missing, _, *tensors, _ = arguments
+def _keep(ctx: Any, inputs: Sequence[Any], output: object = None) -> None:
+    ctx.kernel_map, ctx.missing, _, *tensors, _ = inputs
     ctx.save_for_backward(*tensors)
 
 

@@ -160,6 +160,9 @@ class KernelMap:
         """The members and splits of the duplicates whose sums the table reads after row N."""
         return self._source._duplicates[:2] if _adds_duplicates(self._window) else []
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_table": replace(self._table, pairs=[]), "_derived": {}}
+
     def __repr__(self) -> str:
         sizes = f"{len(self._query)} queries, {len(self._source)} sources"
         return f"KernelMap(kernel_size={self.kernel_size}, {sizes}, {self._table.sources.device})"
@@ -293,8 +296,9 @@ def _table_parts(source: Voxels, query: Voxels, window: Window) -> list[Tensor]:
 
 def _fake_table(source: list[Tensor], query: list[Tensor], window: list[int]) -> list[Tensor]:
     taps, count = math.prod(window[: (len(window) - 2) // 4]), query[0].shape[0]
-    shapes, tiles = [(taps, count)], (count + TILE - 1) // TILE
+    shapes: list[tuple[int, ...]] = [(taps, count)]
     if query[0].is_cuda:
+        tiles = (count + TILE - 1) // TILE
         shapes += [(tiles, taps + 1, TILE), (tiles, taps + 1)]
     return [query[0].new_empty(shape, dtype=torch.int32) for shape in shapes]
 

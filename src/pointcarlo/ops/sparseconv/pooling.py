@@ -73,8 +73,9 @@ def _neighbors(kernel_map: KernelMap, splits: Tensor, indices: Tensor) -> Neighb
         for v in sides
     )
     radii = splits.new_ones(source.num_clouds, dtype=torch.float64)
-    # Long rows are right uncut, and only duplicates can make them longer than the kernel.
-    bounds = [indices.shape[0] if side._duplicates else LONGEST_ROW for side in sides]
+    # Only duplicates make a row longer than the kernel. A padded run cannot wait to cut long rows.
+    taps = LONGEST_ROW if padding.active() else kernel_map._table.sources.shape[0]
+    bounds = [indices.shape[0] if side._duplicates else taps for side in sides]
     if not torch.compiler.is_compiling():
         bounds[0] = tightened(bounds[0], splits)
     orders = [side._order.int() for side in sides]

@@ -220,5 +220,6 @@ def reached_voxels(start: Voxels, reach: Reach, shape: Sequence[int]) -> list[Te
 def fake_voxels(like: Tensor, dims: int) -> list[Tensor]:
     """What a registered operator's `distinct_voxels` looks like to the compiler."""
     count = unknown_size()
-    parts = [like.new_empty(shape, dtype=torch.int64) for shape in ((count, dims), *[count] * 3)]
+    shapes: list[Any] = [(count, dims), (count,), (count,), (count,)]
+    parts = [like.new_empty(*shape, dtype=torch.int64) for shape in shapes]
     return [*parts, like.new_empty(8, dtype=torch.int64, device="cpu")]

@@ -6,6 +6,7 @@ voxels with fewer have leading coordinates of 0.
 """
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple, Self
 
 from pointcarlo.ops.grid.keys import FARTHEST_CELL, KEY_BITS
@@ -70,6 +71,7 @@ class Reach(NamedTuple):
         return math.prod(-(-taps * math.gcd(step, by) // by) for taps, step, by in axes)
 
 
-def triple(values: list[int] | tuple[int, ...], filler: int) -> Triple:
-    x, y, z = *[filler] * (3 - len(values)), *values
+def triple(values: Sequence[int], filler: int) -> Triple:
+    """The values for the last axes, with the filler on those before them."""
+    x, y, z = [filler] * (3 - len(values)) + list(values)
     return x, y, z

@@ -89,18 +89,24 @@ def _find(
 ) -> None:  # fmt: skip
     taps, extent = geometry[0], geometry[-1]
     clouds, cells = _axes(keys[first:stop], geometry)
-    for tap in range(len(table)):
-        tap_x, tap_y, tap_z = tap // (taps[1] * taps[2]), tap // taps[2] % taps[1], tap % taps[2]
-        xs, ys, zs, found = cells[0, tap_x], cells[1, tap_y], cells[2, tap_z], table[tap, first:]
-        place = 0
+    last = len(end_keys) - 1
+    for tap_xy in range(taps[0] * taps[1]):
+        xs, ys, first_place = cells[0, tap_xy // taps[1]], cells[1, tap_xy % taps[1]], 0
         for row in range(stop - first):
-            if xs[row] | ys[row] | zs[row] < 0:
-                found[row] = -1
-                continue
-            key = ((clouds[row] * extent[0] + xs[row]) * extent[1] + ys[row]) * extent[2] + zs[row]
-            place = _seek(end_keys, key, place)
-            value = values[place]
-            found[row] = value if end_keys[place] == key else -1
+            column = ((clouds[row] * extent[0] + xs[row]) * extent[1] + ys[row]) * extent[2]
+            place = -1
+            for tap_z in range(taps[2]):
+                z, value = cells[2, tap_z, row], -1
+                if xs[row] | ys[row] | z >= 0:
+                    if place < 0:
+                        place = first_place = _seek(end_keys, column + z, first_place)
+                    else:  # along z, the next key is nearly always the one
+                        place = min(place + (end_keys[np.uint64(place)] < column + z), last)
+                        if end_keys[np.uint64(place)] < column + z:
+                            place = _seek(end_keys, column + z, place)
+                    found = values[np.uint64(place)]
+                    value = found if end_keys[np.uint64(place)] == column + z else -1
+                table[np.uint64(tap_xy * taps[2] + tap_z), np.uint64(first + row)] = value
 
 
 @borrowing

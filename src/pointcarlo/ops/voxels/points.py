@@ -70,7 +70,7 @@ def _voxelize(clouds: Clouds, cell_size: float) -> list[Tensor]:
             cells.clamp(-bound, bound),
         )
     else:
-        LengthScale(points, None, None).warn_if_coarse(clouds, cell_size)
+        LengthScale.measure(clouds, relative=False).warn_if_coarse(clouds, cell_size)
         lower, upper = (
             [math.floor(x / cell_size) for x in side] for side in (clouds._lower, clouds._upper)
         )
