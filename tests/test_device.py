@@ -34,3 +34,14 @@ def test_a_gpu_that_cannot_run_the_kernels_gives_way_unless_it_is_named(
     assert cause in caplog.text
     with pytest.raises(ValueError, match=cause):
         device.pick_device("cuda")
+
+
+def test_under_torchrun_a_process_tries_its_own_gpu(monkeypatch):
+    tried = []
+    monkeypatch.setenv("LOCAL_RANK", "3")
+    monkeypatch.setattr("torch.cuda.is_available", lambda: True)
+    monkeypatch.setattr("torch.cuda.device_count", lambda: 4)
+    monkeypatch.setattr("torch.cuda.get_device_capability", lambda _: (9, 0))
+    monkeypatch.setattr(device, "find_spec", lambda name: True)
+    monkeypatch.setattr(device, "_try_a_kernel", tried.append)
+    assert (str(device.pick_device(None)), [*map(str, tried)]) == ("cuda", ["cuda:3"])

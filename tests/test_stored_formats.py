@@ -28,7 +28,7 @@ def on_the_shape(task, **options):
 
 
 def test_a_scene_model():
-    result = pc.predict(STORED / "scan.laz", model=STORED / "segment.safetensors")
+    result = pc.predict(STORED / "scan.laz", model=STORED / "segment.safetensors", keep="none")
     np.testing.assert_array_equal(result.labels, EXPECTED["segment"])
     np.testing.assert_allclose(result.confidence, EXPECTED["confidence"], atol=1e-3)  # halves
 
@@ -181,7 +181,7 @@ def test_a_pickled_model_and_its_results(tmp_path):
     model.save(tmp_path / "again.safetensors")
     assert pc.load(tmp_path / "again.safetensors").classes == model.classes
     np.testing.assert_array_equal(
-        pc.predict(STORED / "scan.laz", model=model).labels, EXPECTED["segment"]
+        pc.predict(STORED / "scan.laz", model=model, keep="none").labels, EXPECTED["segment"]
     )
     assert (scores.mean_iou, scores.left_out) == (
         pc.evaluate(STORED / "scan.laz", model=model).mean_iou,

@@ -33,7 +33,7 @@ def pick_device(device: Device) -> torch.device:
 
 
 def check_device(device: Device) -> None:
-    """The part of `pick_device` that takes no time."""
+    """Makes those of `pick_device`'s checks that take no time."""
     if device is None or str(device) == "cpu":
         return
     if not re.fullmatch(r"cuda(:\d{1,2})?", str(device)):
@@ -43,7 +43,10 @@ def check_device(device: Device) -> None:
 
 
 def _obstacle(device: torch.device) -> str | None:
-    """Why our kernels cannot run on a GPU."""
+    """Returns why our kernels cannot run on a GPU, if they cannot."""
+    rank = int(os.environ.get("LOCAL_RANK", "0"))
+    if device.index is None and 0 < rank < torch.cuda.device_count():
+        device = torch.device("cuda", rank)  # under torchrun, the first GPU is another process's
     if find_spec("triton") is None:
         return "Triton is not installed; it comes with torch's CUDA builds for Linux"
     try:
@@ -63,6 +66,19 @@ def _obstacle(device: torch.device) -> str | None:
 @cache
 def _try_a_kernel(device: torch.device) -> None:
     bounding_boxes(torch.zeros(1, 3, dtype=torch.float32, device=device))
+
+
+@contextmanager
+def memory_errors() -> Iterator[None]:
+    """Raises MemoryError where torch or a new thread finds no memory on the host."""
+    try:
+        yield
+    except RuntimeError as error:
+        if not re.search(
+            "can't allocate memory|not enough memory|bad_alloc|start new thread", str(error)
+        ):
+            raise
+        raise MemoryError(str(error)) from error
 
 
 @contextmanager

@@ -6,12 +6,13 @@ wherever a run is killed, no output is left without a record, and none has anoth
 
 import hashlib
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
 from pointcarlo import upgrade
 from pointcarlo.io.atomic import replacing
+from pointcarlo.io.fields import common_name
 
 _FOLDER = ".pointcarlo"
 
@@ -24,6 +25,9 @@ class CompletionRecord:
         work: All that decides the output: the `model`, the `options` and the `input`.
         context: A digest of the files around the input.
         output: The output's size and time.
+        classes: The number of points that have each class now, by its code.
+        kept: The same for the points that kept their class.
+        label_field: The field that holds the classes.
         version: The version of pointcarlo that made the output.
     """
 
@@ -33,10 +37,15 @@ class CompletionRecord:
     points: int
     labelled: int
     version: str
+    classes: dict[str, int] = field(default_factory=dict)
+    kept: dict[str, int] = field(default_factory=dict)
+    label_field: str | None = None
 
     def counts(self) -> dict[str, Any]:
         """Returns what a `FileResult` tells of the points."""
-        return {"points": self.points, "labelled": self.labelled}
+        by_code = {"classes": self.classes, "kept": self.kept}
+        counts = {name: {int(code): n for code, n in v.items()} for name, v in by_code.items()}
+        return {"points": self.points, "labelled": self.labelled, **counts}
 
 
 def stamp(file: Path) -> list[int]:
@@ -66,6 +75,19 @@ def read_record(output: Path, planned: dict[str, Any] | None = None) -> Completi
         return record if record.output == stamp(output) else None
     except (OSError, ValueError, TypeError):
         return None
+
+
+def kept_classes(output: Path, name: str) -> list[int]:
+    """Returns the classes in a field that a run kept from its input, and did not find itself.
+
+    The output may have been copied or touched since, as long as its record is beside it.
+    """
+    try:
+        stored = json.loads(_place(output).read_text())
+        is_same = common_name(stored.get("label_field") or "") == common_name(name)
+        return sorted(map(int, stored.get("kept", ()))) if is_same else []
+    except (OSError, ValueError, TypeError, AttributeError):
+        return []
 
 
 def is_output(file: Path) -> bool:

@@ -127,10 +127,11 @@ def _as_format_1(config: Json) -> Json:
         present = (key for key in keys.split() if key in entries)
         return {key: entries[key] for key in present if entries[key] or key not in optional}
 
+    fields = [only(each, "name offset scale default") for each in config["inputs"]["fields"]]
     more = " outputs settings" if config["task"] == "regress" else ""
     return only(config, _CONFIG_KEYS + more) | {
         "setup": only(config["setup"], _SETUP_KEYS),
-        "inputs": only(config["inputs"], "fields height_cells height_scale"),
+        "inputs": only(config["inputs"], "fields height_cells height_scale") | {"fields": fields},
         "relabelling": only(config["relabelling"], "merge ignore either"),
     }
 

@@ -54,24 +54,26 @@ def test_train_predict_and_evaluate(run):
     assert notes[0].startswith("device: cpu")
     assert pc.load(json.loads(out)["model"]).classes.keys() == {2, 5, 6}
 
-    status, out, _ = run("predict data/a.laz --model run --out [b].laz")
+    status, out, _ = run("predict data/a.laz --model run --keep none --out [b].laz")
     count = len(pc.io.read("[b].laz"))
-    assert (status, out) == (0, f"[b].laz: {count:,} of {count:,} points labelled\n")
+    lines = out.splitlines()
+    assert (status, lines[0]) == (0, f"[b].laz: {count:,} of {count:,} points labelled")
+    assert lines[-1].split() == ["all", f"{count:,}", "0"]
 
     status, out, _ = run("evaluate [b].laz --model run --json")
     assert (status, json.loads(out)["mean_iou"]) == (0, 1)
 
 
 def test_aerial_is_the_default_model(run):
-    assert run("predict data --out labelled")[0] == 0
+    assert run("predict data --keep none --out labelled")[0] == 0
     labels = pc.io.read("labelled/a.laz").fields["classification"]
-    np.testing.assert_array_equal(labels, pc.predict("data/a.laz").labels)
+    np.testing.assert_array_equal(labels, pc.predict("data/a.laz", keep="none").labels)
     assert set(labels) <= {1, 2, 5, 6, 7, 17}
     assert json.loads(run("evaluate data --json")[1])["accuracy"] == pc.evaluate("data").accuracy
     assert pc.evaluate("data").recall[2] > 0.7
 
     Path("model.safetensors").rename("aerial")
-    run("predict data --model ./aerial --out own")
+    run("predict data --model ./aerial --keep none --out own")
     assert 64 in pc.io.read("own/a.laz").fields["classification"]
 
 

@@ -33,9 +33,11 @@ def test_aerial_is_built_in_whatever_else_has_that_name(tmp_path, monkeypatch):
 
 
 def test_a_saved_model_predicts_the_same(saved):
-    expected = pc.predict(village.scan(), model=village.model()).labels
+    expected = pc.predict(village.scan(), model=village.model(), keep="none").labels
     for path in (saved, saved.parent):
-        np.testing.assert_array_equal(pc.predict(village.scan(), model=path).labels, expected)
+        np.testing.assert_array_equal(
+            pc.predict(village.scan(), model=path, keep="none").labels, expected
+        )
     assert pc.load(saved).classes == {2: "ground", 5: "vegetation", 64: ""}
 
 
@@ -110,11 +112,13 @@ def test_a_network_that_would_not_load_as_it_is_cannot_be_saved(saved, change):
 @pytest.mark.parametrize("convert", [torch.nn.Module.half, torch.nn.Module.double, torch.compile])
 def test_a_converted_or_compiled_network_is_saved_and_applied(saved, convert):
     model = pc.load(saved)
-    expected = pc.predict(village.scan(), model=model).labels
+    expected = pc.predict(village.scan(), model=model, keep="none").labels
     model.network = convert(model.network)
     model.save(saved)
     for each in (model, saved):
-        assert np.mean(pc.predict(village.scan(), model=each).labels == expected) > 0.999
+        assert (
+            np.mean(pc.predict(village.scan(), model=each, keep="none").labels == expected) > 0.999
+        )
 
 
 def test_the_shipped_model_is_the_same_by_name_by_path_and_as_a_copy(tmp_path):

@@ -1,5 +1,6 @@
 """Users' own networks, through the whole pipeline."""
 
+import importlib
 import subprocess
 import sys
 from pathlib import Path
@@ -199,7 +200,7 @@ def test_compare_needs_a_network_that_takes_a_weighting(capsys):
 def test_embeddings_are_the_input_of_the_last_linear_layer():
     scan, model = village.scan(), village.model()
     scan.points[5] = np.nan
-    result = pc.predict(scan, model=model, embeddings=True, tile_size=25)
+    result = pc.predict(scan, model=model, embeddings=True, tile_size=25, keep="none")
     best = model.network.head[-1](torch.from_numpy(result.embeddings)).argmax(dim=1)
     assert np.mean(np.take(list(model.classes), best) == result.labels) > 0.999
     assert not result.embeddings[5].any()
@@ -264,3 +265,33 @@ def test_a_plugin_that_fails_is_named(text, cause, capsys):
     error = capsys.readouterr().err
     assert error.startswith("error: plugin other.py: ")
     assert cause in error
+
+
+def test_a_rerun_notices_a_change_in_the_plugin_or_in_what_it_imports():
+    Path("layers.py").write_text("def twice(x):\n    return 2 * x\n")
+    importlib.invalidate_caches()
+    plugin = sys.modules[registry.network_class("Plain").__module__]
+    plugin.twice = importlib.import_module("layers").twice
+    model = pc.train("segment", "a.laz", out="run", **QUICK)
+
+    def is_skipped():
+        return pc.predict_files("a.laz", out="out", model=model, overwrite=True)[0].skipped
+
+    assert [is_skipped(), is_skipped()] == [False, True]
+    for name in ("nets.py", "layers.py"):
+        Path(name).write_text(Path(name).read_text().replace("return ", "return -"))
+        assert [is_skipped(), is_skipped()] == [False, True]
+    del sys.modules["layers"]
+
+
+@pytest.mark.parametrize("task", ["segment", "normals"])
+def test_nan_from_the_network_fails_the_file(task):
+    data, options, source = "a.laz", QUICK, "a.laz"
+    if task == "normals":
+        data, options = figures.write_folder(Path("data")), figures.QUICK | {"network": "Plain"}
+        source = "data/box/test/4.ply"
+    model = pc.train(task, data, out="run", **options)
+    model.network.gain[:] = torch.nan
+    with pytest.raises(ValueError, match="gives NaN"):
+        pc.predict(source, model=model, out="b.ply")
+    assert not Path("b.ply").exists()

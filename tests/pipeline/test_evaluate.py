@@ -35,7 +35,7 @@ def test_files_are_scored_as_the_model_was_trained(tmp_path):
         codes[codes == 5] = recode
         truth.append(codes)
         file = village.write(tmp_path / f"{seed}.laz", scan)
-        predicted.append(pc.predict(file, model=village.model()).labels)
+        predicted.append(pc.predict(file, model=village.model(), keep="none").labels)
     truth, predicted = np.concatenate(truth), np.concatenate(predicted)
 
     # The model merges 3 into 5, ignores 7, and has never met 9.
@@ -63,7 +63,7 @@ def test_points_without_a_class_are_counted_apart_whatever_the_type_of_the_codes
 
 def test_a_file_of_several_blocks_gets_the_labels_of_predict(tmp_path, monkeypatch):
     scan = village.strip(12)
-    scan.fields["classification"] = pc.predict(scan, model=village.model()).labels
+    scan.fields["classification"] = pc.predict(scan, model=village.model(), keep="none").labels
     monkeypatch.setattr(
         tiled_network, "_TILE_POINTS", dict.fromkeys(["cpu", "cuda"], 0.9 * len(scan))
     )

@@ -31,7 +31,9 @@ def parts(tmp_path, monkeypatch):
 
 
 def label(out="out", **options):
-    results = pc.predict_files("in", out=out, model=village.model(), device="cpu", **options)
+    results = pc.predict_files(
+        "in", out=out, model=village.model(), device="cpu", keep="none", **options
+    )
     return {result.input.name: result.error for result in results if result.error}
 
 
@@ -44,7 +46,7 @@ def joined(parts, name):
 
 @pytest.mark.parametrize("share", [1, 0.6])
 def test_they_get_the_labels_and_heights_of_one_file(share, parts, tiles, monkeypatch):  # noqa: F811
-    whole = pc.predict(strip(), model=village.model(), height=True, device="cpu")
+    whole = pc.predict(strip(), model=village.model(), height=True, keep="none", device="cpu")
     monkeypatch.setattr(groups, "_GROUP_POINTS", share * len(strip()))
     tiles.clear()
     assert not label(height="above", confidence="trust")
@@ -86,7 +88,10 @@ def test_outputs_that_exist_or_that_another_run_is_writing_are_refused(parts):
 
 
 def test_a_group_that_fails_is_labelled_file_by_file(parts, monkeypatch):
-    expected, run = pc.predict(strip(), model=village.model()), tiled_network.TiledNetwork.run_tile
+    expected, run = (
+        pc.predict(strip(), model=village.model(), keep="none"),
+        tiled_network.TiledNetwork.run_tile,
+    )
 
     def in_little_memory(self, points, *others):
         if len(points) == len(strip()):
@@ -103,3 +108,14 @@ def test_they_are_scored_as_a_group_and_each_gets_its_own_scores(parts, tiles): 
     assert tiles == [len(strip())]
     sizes = {file.name: each.confusion.sum() for file, each in scores.files.items()}
     assert sizes == {name: rows.sum() for name, rows in parts.items()}
+
+
+def test_files_that_a_twin_run_has_finished_meanwhile_are_skipped(parts):
+    twin = []
+
+    def start_twin(_):
+        twin.extend([] if twin else [label()])
+
+    assert not label(on_result=start_twin)
+    assert all("another run is writing it" in error for error in twin[0].values())
+    assert len(outputs()) == FILES

@@ -11,7 +11,7 @@ pytestmark = pytest.mark.usefixtures("one_validation")
 
 
 def labels_of(scan, **options):
-    return pc.predict(scan, model=village.model(), **options).labels
+    return pc.predict(scan, model=village.model(), **{"keep": "none"} | options).labels
 
 
 def accuracy(scan):
@@ -115,7 +115,7 @@ def test_nan_rows_stay_in_place_unlabelled():
     scan = village.scan()
     finite = np.arange(len(scan)) % 7 != 0
     scan.points[~finite, 1] = np.nan
-    result = pc.predict(scan, model=village.model())
+    result = pc.predict(scan, model=village.model(), keep="none")
     np.testing.assert_array_equal(result.labelled, finite)
     np.testing.assert_array_equal(result.labels[finite], labels_of(village.subset(scan, finite)))
     assert (result.labels[~finite] == -1).all()

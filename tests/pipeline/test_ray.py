@@ -1,4 +1,5 @@
 import json
+import math
 import os
 import secrets
 import signal
@@ -7,6 +8,7 @@ import threading
 import time
 from ipaddress import ip_address
 from pathlib import Path
+from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -119,3 +121,53 @@ def test_what_ray_cannot_do_is_refused(label, monkeypatch):
     monkeypatch.setattr("ray.init", None)
     monkeypatch.delattr("ray._private.node.Node.start_api_server")
     assert "cannot keep Ray" in label("--out out --ray local")[2]
+
+
+@pytest.mark.parametrize("fault", ["start", "label"])
+def test_one_bad_node_does_not_end_the_job_or_fail_a_file(monkeypatch, fault):
+    """No cluster runs here. As Ray does, this stand-in puts a new worker in a free place."""
+    library = pytest.importorskip("ray")
+    free, clock, failure = ["good", "bad"], [0], library.exceptions.RayError("a faulty GPU")
+
+    class Call:
+        def __init__(self, seconds, result):
+            self.end, self.result = clock[0] + seconds, result
+
+    def new_worker():
+        place = [free.pop(0)] if free else []
+        failing = fault if place == ["bad"] else None
+
+        def start(*_):
+            return Call(
+                10 if place else math.inf, failure if failing == "start" else "".join(place)
+            )
+
+        def label(files):
+            return Call(1, failure) if failing == "label" else Call(30 * len(files), (files, []))
+
+        remote = {"start": start, "label": label}
+        return SimpleNamespace(
+            place=place, **{k: SimpleNamespace(remote=v) for k, v in remote.items()}
+        )
+
+    def wait(calls):
+        first = min(calls, key=lambda call: call.end)
+        clock[0] = first.end
+        return [first], []
+
+    def get(call):
+        if call.result is failure:
+            raise failure
+        return call.result
+
+    def kill(worker):
+        free.extend(worker.place)
+        worker.place.clear()
+
+    for name, value in {"put": id, "wait": wait, "get": get, "kill": kill}.items():
+        monkeypatch.setattr(library, name, value)
+    monkeypatch.setattr(ray, "_packed", id)
+    files = [Path(f"/survey/{number}.laz") for number in range(20)]
+    job = SimpleNamespace(outputs={}, files=SimpleNamespace(together=lambda file: [file]))
+    results = ray._dispatch(SimpleNamespace(remote=new_worker), 2, job, files, "cuda")
+    assert sorted(results) == sorted(files)

@@ -144,3 +144,12 @@ def test_a_mistake_is_named(tmp_path, options, cause):
     path = write(tmp_path / "a.las", POINTS[:5], TRUTH[:5])
     with pytest.raises(ValueError, match=cause):
         pc.evaluate(path, reference=path, **options)
+
+
+def test_a_reference_must_pair_with_half_of_the_points_but_may_be_a_part(tmp_path):
+    truth = write(tmp_path / "a.las", POINTS, TRUTH)
+    moved = POINTS + np.outer(np.arange(len(POINTS)) >= 1900, [0, 0, 0.5])
+    with pytest.raises(ValueError, match="only 1,900 of its points can be paired"):
+        pc.evaluate(write(tmp_path / "b.las", moved, TRUTH), reference=truth)
+    part = write(tmp_path / "c.las", POINTS[:100], TRUTH[:100])
+    assert pc.evaluate(truth, reference=part).unpaired == (3900, 0)

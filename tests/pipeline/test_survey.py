@@ -1,4 +1,5 @@
 import copy
+import errno
 import json
 import signal
 import subprocess
@@ -6,15 +7,18 @@ import sys
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
+from unittest import mock
 
 import laspy
 import numpy as np
 import pytest
+import torch
 from pyproj import CRS
 
 import pointcarlo as pc
 from pointcarlo.cli import main
 from pointcarlo.io.formats.las import source
+from pointcarlo.pipeline.paths import claimed
 from pointcarlo.pipeline.steps import tiled_network
 from pointcarlo.survey import disk_array, groups, store
 from tests import village
@@ -34,7 +38,7 @@ def strip():
 
 @cache
 def uncut():
-    return pc.predict(strip(), model=village.model())
+    return pc.predict(strip(), model=village.model(), keep="none")
 
 
 def write(name, rows=slice(None), crs=LAMBERT):
@@ -63,8 +67,9 @@ def predict(capsys, tmp_path, monkeypatch):
     village.model().save("model")
 
     def predict(options=""):
+        keep = "" if "--keep" in options else "--keep none"
         with pytest.raises(SystemExit) as stopped:
-            main(f"predict in --model model --out out --json {options}".split())
+            main(f"predict in --model model --out out --json {keep} {options}".split())
         printed = capsys.readouterr()
         result = json.loads(printed.out)
         done = [Path(each["input"]).name for each in result["results"] if not each["skipped"]]
@@ -123,8 +128,8 @@ def test_a_cut_through_a_roof_leaves_no_seam(predict, suffix, crs, slant, are_la
     assert error < 0.02 < agreement("--separate")[1]
 
 
-@pytest.mark.parametrize(("first", "second"), [(None, None), (LAMBERT, CRS("EPSG:32631"))])
-def test_unrelated_scenes_at_the_same_coordinates_stay_apart(predict, tiles, first, second):
+@pytest.mark.parametrize(("first", "second"), [(LAMBERT, CRS("EPSG:32631"))])
+def test_files_in_different_coordinate_systems_stay_apart(predict, tiles, first, second):
     write("a.laz", slice(0, 1000, 2), first)
     write("b.laz", slice(1, 1000, 2), second)
     assert "takes no margin" in predict()["notes"]
@@ -310,7 +315,7 @@ def replace_or_die(self, target):
         os.kill(os.getpid(), signal.SIGKILL)
     return replace(self, target)
 pathlib.Path.replace = replace_or_die
-main("predict in --model model --out out".split())
+main("predict in --model model --out out --keep none".split())
 """
 
 
@@ -359,3 +364,35 @@ def test_earlier_outputs_are_no_inputs_unless_their_folder_is_named(predict):
     assert predict("--out in/second")["done"] == ["a.laz"]
     assert sum(pc.evaluate("in", model="model").counts.values()) == 500
     assert sum(pc.evaluate("in/first", model="model").counts.values()) == 500
+
+
+def test_a_file_that_finds_no_memory_fails_alone(predict, monkeypatch):
+    write_thirds()
+    run, sizes = tiled_network.TiledNetwork.run, iter([0, 2**60, 0])
+
+    def allocating(*arguments):
+        torch.empty(next(sizes), dtype=torch.uint8)
+        return run(*arguments)
+
+    monkeypatch.setattr(tiled_network.TiledNetwork, "run", allocating)
+    result = predict("--separate")
+    assert result["done"] == ["a.laz", "c.laz"]
+    assert "not enough memory" in result["failed"][0]["error"]
+
+
+def test_a_rerun_notices_separate_and_a_new_prj_file(predict):
+    write("a.laz", slice(500), crs=None)
+    predict()
+    assert "exists already" in predict("--separate")["failed"][0]["error"]
+    Path("in/a.prj").write_text(CRS(2263).to_wkt("WKT1_ESRI"))
+    assert "exists already" in predict()["failed"][0]["error"]
+
+
+@pytest.mark.parametrize("code", [errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP])
+def test_a_file_system_without_locks_takes_outputs_and_runs(predict, monkeypatch, code):
+    pytest.importorskip("fcntl")
+    source = write("a.laz", slice(2000))
+    monkeypatch.setattr("fcntl.flock", mock.Mock(side_effect=OSError(code, "no locks")))
+    with claimed(Path("out/a.laz")):  # as a job that was killed on another node leaves it
+        assert predict()["done"] == ["a.laz"]
+    assert pc.train("segment", source, out="run", **village.QUICK | {"levels": 1, "steps": 1})

@@ -6,6 +6,7 @@ import pytest
 
 import pointcarlo as pc
 from pointcarlo.cli import main
+from pointcarlo.tasks import task_named
 from tests import village
 
 pytestmark = pytest.mark.usefixtures("one_validation")
@@ -81,21 +82,42 @@ def test_a_mistake_is_named(tmp_path, options, cause):
         pc.train("regress", data, out=tmp_path / "run", **village.QUICK | options)
 
 
-@pytest.mark.parametrize("role", ["label_field", "inputs"])
-def test_a_field_whose_detail_float32_loses_is_named(tmp_path, caplog, role):
-    scan = village.subset(with_values(1), slice(1500))
-    detail = np.linspace(0, 1, 1500)
-    scan.fields |= {"fine": 1e3 + detail, "coarse": 3e8 + 100 * detail, "lost": 3e8 + detail}
-    data = village.write(tmp_path / "a.laz", scan)
+def test_values_and_inputs_with_a_large_offset_keep_their_detail(tmp_path):
+    """Near 3e8, as GPS times are, float32 has steps of 32."""
+    scan = village.subset(village.scan(), slice(1500))
+    detail = np.random.default_rng(0).random(1500)
+    scan.fields |= {"time": 3e8 + detail, "later": 4e8 + 2 * detail}
+    data, options = village.write(tmp_path / "a.laz", scan), village.QUICK | {"levels": 1}
+    options |= {"steps": 40, "learning_rate": 0.03, "label_field": "later", "inputs": "time"}
+    pc.train("regress", data, out=tmp_path / "run", **options)
+    values = pc.predict(data, model=tmp_path / "run", out=tmp_path / "b.laz").values
+    assert np.abs(values - scan.fields["later"]).mean() < 0.25
+    np.testing.assert_array_equal(pc.io.read(tmp_path / "b.laz").fields["predicted_later"], values)
+    assert pc.evaluate(data, model=tmp_path / "run").r2 > 0.7
 
-    def train(name):
-        options = village.QUICK | {"levels": 1, "steps": 1, "label_field": "mass", role: name}
-        pc.train("regress", data, out=tmp_path / name, **options)
 
-    train("fine")
-    assert "float32" not in caplog.text
-    train("coarse")
-    assert "field 'coarse' varies by" in caplog.text
-    assert "steps of 32; subtract an offset" in caplog.text
-    with pytest.raises(ValueError, match=r"'lost' is .* to the 7 digits of float32"):
-        train("lost")
+@pytest.mark.parametrize("mark", [-9999, 65535, np.finfo(np.float32).min])
+def test_a_mark_for_no_data_is_neither_learnt_nor_scored(tmp_path, mark):
+    scan, models = village.subset(village.scan(), slice(1500)), []
+    heights = (scan.points[:, 2] - 100).astype(np.float32)
+    for name, gap in {"nan": np.nan, "marked": mark}.items():
+        scan.fields["h"] = np.where(np.arange(1500) % 50, heights, np.float32(gap))
+        data, options = village.write(tmp_path / f"{name}.laz", scan), village.QUICK | {"levels": 1}
+        models.append(pc.train("regress", data, out=tmp_path / name, label_field="h", **options))
+    assert models[0]._config.settings == models[1]._config.settings
+    assert pc.evaluate(data, model=models[1]).count == 1470
+    targets = task_named("regress").encode(models[1]._config, scan.fields["h"].astype(float))
+    np.testing.assert_array_equal(np.isnan(targets), np.arange(1500) % 50 == 0)
+
+
+@pytest.mark.parametrize("suffix", [".laz", ".ply"])
+def test_withheld_points_keep_their_values(tmp_path, suffix):
+    scan = village.subset(village.scan(), slice(1500))
+    scan.fields |= {"h": np.float32(scan.points[:, 2]), "withheld": np.uint8(np.arange(1500) < 9)}
+    data, options = village.write(tmp_path / f"a{suffix}", scan), village.QUICK | {"levels": 1}
+    model = pc.train("regress", data, out=tmp_path / "run", label_field="h", **options)
+    for name, expected in {"h": scan.fields["h"][:9], "new": np.nan}.items():
+        values = pc.predict(data, model=model, out=tmp_path / f"{name}{suffix}", field=name).values
+        written = pc.io.read(tmp_path / f"{name}{suffix}").fields[name]
+        np.testing.assert_array_equal(written[:9], expected)
+        np.testing.assert_array_equal(written[9:], values[9:])

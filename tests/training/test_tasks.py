@@ -1,3 +1,4 @@
+import json
 import math
 import tomllib
 
@@ -195,3 +196,20 @@ def test_float64_as_the_programs_default_changes_nothing(data, task):
         torch.set_default_dtype(torch.float32)
     assert figures.same_weights(model, expected)
     assert scores.keys() == pc.evaluate(paths, model=expected)._as_json().keys()
+
+
+def test_fine_tuning_learns_the_tiles_own_classes_and_must_beat_the_start(tmp_path):
+    scan = village.subset(village.scan(), slice(None, None, 2))
+    codes = scan.fields["classification"]
+    codes[scan.points[:, 1] < 2], codes[scan.points[:, 1] > 38], codes[:9] = 9, 14, 0
+    data, run = village.write(tmp_path / "a.laz", scan), tmp_path / "run"
+    ruinous = FROZEN | {"learning_rate": 1, "batch_points": 1000}
+    tuned, start = (
+        pc.train("segment", data, out=run, start_from="aerial", **ruinous),
+        pc.load("aerial"),
+    )
+    assert tuned.classes.keys() == start.classes.keys() | {9, 14, 64}
+    assert (tuned._config.name, tuned._config.scenes.airborne) == ("", False)
+    record = json.loads((run / "run.json").read_text())
+    assert ([entry["steps"] for entry in record["history"]], record["best"]["steps"]) == ([0, 1], 0)
+    assert torch.equal(*(next(model.network.parameters()) for model in (tuned, start)))

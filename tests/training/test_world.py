@@ -4,8 +4,13 @@ import socket
 import subprocess
 import sys
 
+import pytest
+import torch
+
 import pointcarlo as pc
-from tests import figures
+from pointcarlo.training.job import default_workers
+from pointcarlo.training.world import World
+from tests import figures, village
 
 # A user's own network, and then the real command, which also leaves each process's weights and
 # batch size after every step.
@@ -77,3 +82,24 @@ def test_two_processes_train_one_model_on_clouds_of_unequal_size(tmp_path):
     assert [weight.tolist() for weight in saved.parameters()] == weights[-1]
     record = json.loads((tmp_path / "run" / "run.json").read_text())
     assert record["history"][-1]["points"] == sum(sizes) + sum(other_sizes)
+
+
+@pytest.mark.parametrize(("cores", "here", "size", "expected"), [(64, 8, 32, 7), (4, 1, 1, 2)])
+def test_loaders_follow_the_cores_that_this_node_allows(monkeypatch, cores, here, size, expected):
+    monkeypatch.setenv("LOCAL_WORLD_SIZE", str(here))
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(cores)), raising=False)
+    assert default_workers(World(torch.device("cuda"), 0, size)) == expected
+
+
+def test_a_script_without_a_guard_trains_with_spawned_loaders(tmp_path):
+    village.write(tmp_path / "a.laz")
+    options = village.QUICK | {"levels": 1, "workers": 1, "augment": "none"}
+    (tmp_path / "script.py").write_text(
+        "import pointcarlo as pc\n"
+        "from pointcarlo.training import loader, run_folder\n"
+        "loader._START_METHOD = 'spawn'\n"
+        "run_folder.draw_curves = run_folder.draw_confusion = lambda *_: None\n"
+        f"print('once', pc.train('segment', 'a.laz', out='run', **{options}).task)\n"
+    )
+    printed = subprocess.check_output([sys.executable, "script.py"], cwd=tmp_path, timeout=300)
+    assert printed.split() == [b"once", b"segment"]

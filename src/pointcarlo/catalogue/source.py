@@ -49,14 +49,17 @@ class Source:
             raise self._error("its normals (nx, ny, nz) are all zero or NaN")
         return np.divide(normals, lengths, np.zeros_like(normals), where=usable).astype(np.float32)
 
-    def values(self, defaults: Mapping[str, float | None]) -> np.ndarray:
+    def values(
+        self, defaults: Mapping[str, float | None], origins: Mapping[str, float] = {}
+    ) -> np.ndarray:
         """Returns float32 [N, fields]. A field without a default must be in the file."""
         values = np.empty((self.usable.sum(), len(defaults)), np.float32)
         for column, (name, default) in enumerate(defaults.items()):
             if default is not None and name not in self.scan.fields:
                 values[:, column] = default
             else:
-                values[:, column] = self.field(name, "which the model takes as input")
+                raw = self.field(name, "which the model takes as input")
+                values[:, column] = raw - np.float64(origins[name]) if name in origins else raw
         return values
 
     def label_field(self, preferred: Sequence[str]) -> str:

@@ -2,13 +2,15 @@
 
 import json
 import sys
+from collections import Counter
 from contextlib import ExitStack, nullcontext, redirect_stdout, suppress
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
 import pointcarlo as pc
+from pointcarlo.classes import STANDARD_NAMES
 from pointcarlo.cli import options
 from pointcarlo.cli.console import (
     USER_ERRORS,
@@ -17,7 +19,11 @@ from pointcarlo.cli.console import (
     print_result,
     working,
 )
+from pointcarlo.cli.tables import print_table
 from pointcarlo.pipeline.options import PREDICT_FLAGS
+
+if TYPE_CHECKING:
+    from pointcarlo.model_file.config import Config
 
 _SWITCH_SECONDS = 0.0005
 
@@ -64,6 +70,8 @@ def predict(
 
     if as_json:
         print(json.dumps({"results": results, "failed": failed}))
+    else:
+        _print_classes(results, labelling.job.plan.config)
     exit_if_any_failed(failed)
 
 
@@ -87,8 +95,31 @@ def _facts(result: "pc.FileResult", prediction: "pc.Prediction | None") -> dict[
         return {"error": result.error}
     if prediction and (probabilities := prediction.probabilities):
         return {"class": next(iter(probabilities)), "probabilities": probabilities}
-    counts = {"points": result.points, "labelled": result.labelled}
+    counts: dict[str, Any] = {"points": result.points, "labelled": result.labelled}
+    counts |= {"classes": result.classes, "kept": result.kept} if result.classes else {}
     return {"output": str(result.output), **counts, "skipped": result.skipped}
+
+
+def _print_classes(results: list[dict[str, Any]], config: "Config") -> None:
+    """Prints the number of points in each class, over all the files."""
+    classes, kept = Counter[int](), Counter[int]()
+    for facts in results:
+        classes.update(facts.get("classes"))
+        kept.update(facts.get("kept"))
+    if not classes:
+        return
+    names = dict(zip(config.codes, config.names, strict=True))
+    if config.has_standard_codes:
+        # Where low and medium vegetation occur too, class 5 is only the high one.
+        names = names | STANDARD_NAMES if classes.keys() & {3, 4} else STANDARD_NAMES | names
+    rows = [
+        (f"{code} {names.get(code, '')}", classes[code], kept[code]) for code in sorted(classes)
+    ]
+    rows.append(("all", classes.total(), kept.total()))
+    print()
+    print_table([["class", "points", "kept"], *([name, f"{n:,}", f"{k:,}"] for name, n, k in rows)])
+    if older := sum("classes" not in facts and facts["labelled"] > 0 for facts in results):
+        print(f"not counted: {older:,} files that an earlier version labelled")
 
 
 def _line(facts: dict[str, Any]) -> str:

@@ -64,7 +64,7 @@ class OutputField(NamedTuple):
     """These are the class codes that may occur. It is None for floats."""
     rows: np.ndarray | None = None
     """This masks the rows to write, or is None for all. In a new field, the rest get `missing`."""
-    missing: int = 0
+    missing: float = 0
 
     def check_count(self, points: int) -> None:
         if self.values.shape != (points,):

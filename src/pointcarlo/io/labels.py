@@ -77,6 +77,7 @@ def write_labels(
     labelled: np.ndarray | None = None,
     codes: Iterable[int] | None = None,
     extra: Mapping[str, np.ndarray] = {},
+    values: str | None = None,
     columns: str | Sequence[str] | None = None,
     before_rename: BeforeRename = None,
     wait_for: WaitFor = lambda rows: None,
@@ -87,7 +88,8 @@ def write_labels(
         labelled: A mask of the rows to write. The others keep their value. In a new field they
             get 0, or -1 if 0 is a label.
         codes: The labels that could occur, so that a new field has the same type in all files.
-        extra: float32 fields [N] by name, which are written for every row.
+        extra: Fields [N] of floats by name, which are written for every row.
+        values: The one among them that is written only for the `labelled` rows, if any.
         wait_for: Is called before rows are used, because the arrays may still be filling.
     """
     source, destination = Path(source), Path(destination)
@@ -97,7 +99,10 @@ def write_labels(
     if not streams or codes is None or 0 in codes:
         wait_for(sys.maxsize)
     new = [] if labels is None or field is None else [_label_field(field, labels, labelled, codes)]
-    new += [OutputField(name, np.asarray(values), _FLOAT) for name, values in extra.items()]
+    for name, array in extra.items():
+        dtype = np.dtype("<f8") if name == values and array.dtype == np.float64 else _FLOAT
+        rows = labelled if name == values else None
+        new.append(OutputField(name, np.asarray(array), dtype, None, rows, np.nan))
     _check_destination(source, destination, new)
     if streams:
         from pointcarlo.io.formats.las import relabel
@@ -157,11 +162,12 @@ def _put(scan: Scan, output: OutputField) -> list[str]:
         name, previous = output.name, np.array(output.missing)
     elif name != "classification":
         notes.append(_replacing_note(name))
-    if output.rows is None:
-        scan.fields[name] = output.values.astype(output.dtype)
+    if output.codes is None:
+        floats = np.where(True if output.rows is None else output.rows, output.values, previous)
+        scan.fields[name] = floats.astype(output.dtype)
         return notes
     wide = output.values.astype(np.int64)
-    values = np.where(output.rows, wide, previous)
+    values = np.where(True if output.rows is None else output.rows, wide, previous)
     narrow = next((t for t in (output.dtype, np.dtype("<i4")) if fits(values, t)), values.dtype)
     scan.fields[name] = values.astype(narrow)
     return notes

@@ -15,15 +15,17 @@ _COLUMN_STRIDE = 1 << 32
 
 @dataclass(frozen=True)
 class InputField:
-    """A field of the file, given to the network as (value - offset) / scale.
+    """A field of the file, given to the network as (value - origin - offset) / scale.
 
-    `default` stands in where a file lacks the field; None makes the field required.
+    `default` stands in where a file lacks the field; None makes the field required. `origin` is
+    subtracted before the values become float32, where that would lose their detail.
     """
 
     name: str
     offset: float
     scale: float
     default: float | None
+    origin: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,10 @@ class Inputs:
     @property
     def channels(self) -> int:
         return 1 + len(self.height_cells) + len(self.fields)
+
+    @property
+    def origins(self) -> dict[str, float]:
+        return {field.name: field.origin for field in self.fields if field.origin}
 
     @property
     def defaults(self) -> dict[str, float | None]:

@@ -33,6 +33,16 @@ class Batch(NamedTuple):
         return network(features, clouds, self.categories.to(device))
 
 
+class NotFiniteError(ValueError):
+    pass
+
+
+def check_outputs(outputs: Tensor, subject: str = "it") -> None:
+    """Minus infinity passes, since a network may rule a class out with it."""
+    if outputs.numel() and not outputs.amax(dim=-1).isfinite().all():
+        raise NotFiniteError(f"the network gives NaN or infinity for {subject}")
+
+
 @contextmanager
 def _beside_queued_work(given: Tensor, device: torch.device) -> Iterator[list[Tensor]]:
     """So that a batch is copied and checked while the GPU still works on the last step."""

@@ -1,13 +1,14 @@
 """Networks by name. A model file holds a name from here, and never code."""
 
+import hashlib
 import importlib.util
 import sys
 import traceback
 import zlib
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from importlib.metadata import entry_points
-from inspect import Parameter, signature
+from inspect import Parameter, getmodule, iscode, isfunction, ismodule, signature
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -81,6 +82,40 @@ def cause_of(error: BaseException) -> str:
 
 def is_built_in(network: type) -> bool:
     return network.__module__.startswith("pointcarlo.")
+
+
+def source_digest(network: nn.Module) -> str:
+    """Returns a digest of the user's code in a network, or "" if it has none.
+
+    That is the modules that define its layers, and what those import from the user's own folders.
+    """
+    waiting = [kind.__module__ for layer in network.modules() for kind in type(layer).__mro__]
+    sources: dict[str, bytes] = {}
+    while waiting:
+        name = waiting.pop()
+        if name in sources or name.partition(".")[0] in _LIBRARIES or name not in sys.modules:
+            continue
+        module, sources[name] = sys.modules[name], b""
+        with suppress(OSError, TypeError):
+            sources[name] = Path(getattr(module, "__file__", None)).read_bytes()  # type: ignore[arg-type]
+        if name == "__main__":  # the rest of a script or a notebook may change freely
+            kinds = dict.fromkeys(type(layer) for layer in network.modules())
+            sources[name] = repr([_code_of(k) for k in kinds if k.__module__ == name]).encode()
+        for value in [*vars(module).values()]:
+            used = value if ismodule(value) else getmodule(value) if callable(value) else None
+            file = getattr(used, "__file__", None) or "site-packages"
+            if used and not {"site-packages", "dist-packages"} & {*Path(file).parts}:
+                waiting.append(used.__name__)
+    return hashlib.sha256(b"".join(sorted(sources.values()))).hexdigest() if sources else ""
+
+
+def _code_of(value: Any) -> Any:
+    """Returns what a class's methods do, without their places in a file."""
+    if isinstance(value, type):
+        return [_code_of(each.__code__) for each in vars(value).values() if isfunction(each)]
+    if iscode(value):
+        return [value.co_code, value.co_names, *map(_code_of, value.co_consts)]
+    return sorted(map(repr, value)) if isinstance(value, frozenset) else value
 
 
 def parameters_of(name: str) -> Mapping[str, Parameter]:

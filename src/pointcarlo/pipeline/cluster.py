@@ -25,7 +25,7 @@ _LOCAL_ENVIRONMENT = {
 def connected(address: str) -> Iterator[None]:
     """A program that is connected already keeps its own connection."""
     if find_spec("ray") is None:
-        raise ImportError('--ray needs Ray: pip install "pointcarlo[ray]"')
+        raise ImportError("--ray needs Ray: pip install ray")
     import ray
 
     if ray.is_initialized():

@@ -96,6 +96,7 @@ def _first_plan(model: Model, inputs: InputOptions, is_default: bool) -> Plan:
         decimals = setup.decimals
     reading = Reading(
         fields=config.inputs.defaults,
+        origins=config.inputs.origins,
         decimals=decimals,
         columns=inputs.columns,
         units=inputs.units,

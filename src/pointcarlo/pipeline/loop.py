@@ -8,6 +8,7 @@ last ones write.
 import math
 import operator
 import threading
+import traceback
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
@@ -21,7 +22,7 @@ from typing import Any, TypeVar
 import numpy as np
 import torch
 
-from pointcarlo.device import Device, check_device, describe_device, pick_device
+from pointcarlo.device import Device, check_device, describe_device, memory_errors, pick_device
 from pointcarlo.models import UNet
 from pointcarlo.ops import bounding_boxes
 from pointcarlo.pipeline.job import Job
@@ -69,8 +70,11 @@ class Outcome:
     def attempt(self, stage: Callable[["Outcome"], None]) -> None:
         try:
             if not self.error and not self.is_skipped:
-                stage(self)
+                with memory_errors():
+                    stage(self)
         except FILE_ERRORS as error:
+            # Its frames would hold on to the memory that the next file needs.
+            traceback.clear_frames(error.__traceback__)
             self.error = self.error or error
 
     def close(self) -> None:
@@ -83,6 +87,8 @@ def describe_failure(file: Path, error: BaseException) -> str:
     cause = str(error) or type(error).__name__
     if isinstance(error, torch.OutOfMemoryError):
         cause = "the GPU is out of memory; choose a smaller --tile-size"
+    elif isinstance(error, MemoryError):
+        cause = f"there is not enough memory for it; choose a smaller --tile-size: {cause}"
     return cause if str(file) in cause else f"{file}: {cause}"
 
 

@@ -4,16 +4,15 @@ import os
 import re
 import zlib
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-
-import filelock
 
 from pointcarlo.catalogue.inputs import InputFile, find_inputs
 from pointcarlo.catalogue.source import Paths
 from pointcarlo.io import FileError
 from pointcarlo.io.atomic import discard_leftovers
 from pointcarlo.io.registry import FORMATS, format_of, output_format_of
+from pointcarlo.locks import locked
 from pointcarlo.records import read_record
 
 # Holds any coordinates and fields at full precision.
@@ -66,19 +65,15 @@ def files_of_shard(files: list[Path], number: int, count: int) -> list[Path]:
 @contextmanager
 def claimed(output: Path) -> Iterator[None]:
     """Keeps other runs from an output. The system ends the claim with the process."""
-    output.parent.mkdir(parents=True, exist_ok=True)
     path = output.with_name(f".{zlib.crc32(os.fsencode(output.name)):08x}.lock.part")
-    lock = filelock.FileLock(path, timeout=0, thread_local=False)
-    try:
-        lock.acquire()
-    except filelock.Timeout:
-        raise FileError(output, "another run is writing it") from None
-    except NotImplementedError:  # some clusters' file systems have no locks
-        pass
-    try:
-        discard_leftovers(output)
-        yield
-    finally:
-        with suppress(OSError):
-            path.unlink()
-        lock.release()
+    with ExitStack() as stack:
+        try:
+            stack.enter_context(locked(path))
+        except TimeoutError:
+            raise FileError(output, "another run is writing it") from None
+        try:
+            discard_leftovers(output)
+            yield
+        finally:
+            with suppress(OSError):
+                path.unlink()

@@ -54,11 +54,13 @@ def predict(
     entry = Entry(Path("the scan" if isinstance(source, Scan) else source))
     entry = entry.holding(source) if isinstance(source, Scan) else entry
     outputs: list[Output] = [configured(Arrays, given)]
-    if out is not None:
-        outputs.append(_copy_to({entry.path: Path(out)}, given, loaded))
+    if copy := None if out is None else _copy_to({entry.path: Path(out)}, given, loaded):
+        outputs.append(copy)
         if isinstance(source, Scan):
             raise TypeError("out needs a file as the source; io.write saves a scan")
     job = make_job(loaded, given, outputs, is_default=model is None)
+    if copy and SCENES in job.plan.task.scopes:
+        copy.reruns = Reruns(job.plan, skips=False)
     for column, name in job.plan.extra_fields.items():
         if out is None and name:
             raise ValueError(f"{column} names a field of out, which is not given")

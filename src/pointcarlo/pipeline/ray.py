@@ -28,19 +28,27 @@ _CORES_PER_WORKER = 4
 # Files that follow each other share neighbours, and a worker reads one while it labels another.
 _MOST_FILES_AT_ONCE = 8
 _ATTEMPTS = 3
+# A node on which this many workers die before any finishes a file gets no more files.
+_MOST_LOST_ON_A_NODE = 2
 
 
 class _Worker:
-    def start(self, packed: bytes, paths: list[str], device: str, folder: str | None) -> None:
+    def start(self, packed: bytes, paths: list[str], device: str, folder: str | None) -> str:
+        """Returns the name of its node. It fails on one that cannot reach the files."""
+        import ray
+
         sys.path += [path for path in paths if path not in sys.path]
         if folder:
             os.chdir(folder)
         self._labelling = pickle.loads(packed)
+        if not any(map(Path.exists, self._labelling.todo)):
+            raise FileNotFoundError(f"its node does not see {self._labelling.todo[0]}")
         self._loop = self._labelling.loop(device)
         self._loop.start()
         self._notes: queue.SimpleQueue[logging.LogRecord] = queue.SimpleQueue()
         log.setLevel(logging.INFO)
         log.addHandler(QueueHandler(self._notes))
+        return ray.get_runtime_context().get_node_id()
 
     def label(self, files: Sequence[Path]) -> tuple[list[FileResult], list[str]]:
         results = [*map(self._labelling.result, self._loop.run(files, silent, is_last=False))]
@@ -106,29 +114,29 @@ def _dispatch(
     start = ray.put(_packed(labelling)), sys.path, device, str(Path.cwd()) if is_relative else None
     fresh, again = deque(files), deque[Path]()
     deaths: Counter[Path] = Counter()
-    failed_starts = 0
-    calls: dict[Any, tuple[Any, list[Path]]] = {}
-    workers = []
+    failed_starts, lost, proven = 0, Counter[str](), set[str]()
+    calls: dict[Any, tuple[Any, str, list[Path]]] = {}
+    workers, nodes = [], set()
 
     def hire() -> None:
         workers.append(actor.remote())
-        calls[workers[-1].start.remote(*start)] = workers[-1], []
+        calls[workers[-1].start.remote(*start)] = workers[-1], "", []
 
     try:
         for _ in range(count):
             hire()
-        while fresh or again or any(batch for _, batch in calls.values()):
+        while fresh or again or any(batch for *_, batch in calls.values()):
             (call,), _ = ray.wait(list(calls))
-            worker, batch = calls.pop(call)
+            worker, node, batch = calls.pop(call)
             try:
-                results, notes = ray.get(call) or ([], [])
+                answer = ray.get(call)
             except exceptions.RayError as error:
                 cause = str(getattr(error, "cause", None) or error).strip().partition("\n")[0]
                 log.info("a Ray worker was lost, and another takes its place: %s", cause)
-                ray.kill(worker)
                 deaths.update(batch)
+                lost[node] += 1
                 failed_starts += not batch
-                if failed_starts >= _ATTEMPTS * count:
+                if failed_starts >= _ATTEMPTS * count and not batch and not calls:
                     raise OSError(f"the Ray workers cannot start: {cause}") from error
                 for file in batch:
                     if deaths[file] < _ATTEMPTS:
@@ -136,17 +144,27 @@ def _dispatch(
                     else:
                         failure = OSError(f"{_ATTEMPTS} workers died on it: {cause}")
                         yield labelling.result(Outcome(file, error=failure))
-                hire()
+                ray.kill(worker)
+                if batch or failed_starts < _ATTEMPTS * count:
+                    hire()
                 continue
-            # Alone the second time, so that a file which kills its worker takes no other along.
+            if batch:
+                proven.add(node)
+                for note in answer[1]:
+                    log.info("%s", note)
+            else:
+                nodes.add(node := answer)
+            is_suspect = node not in proven and lost[node] >= _MOST_LOST_ON_A_NODE
+            if is_suspect and any(o in proven or not lost[o] for o in nodes - {node}):
+                hire()  # the idle one keeps its place, so that Ray puts the new one elsewhere
+                continue
+            # A file goes alone the second time, so that one which kills its worker takes no other.
             size = min(_MOST_FILES_AT_ONCE, math.ceil(len(fresh) / (2 * count)))
-            if batch := [again.popleft()] if again else _taken(fresh, size, labelling):
-                calls[worker.label.remote(batch)] = worker, batch
+            if taken := [again.popleft()] if again else _taken(fresh, size, labelling):
+                calls[worker.label.remote(taken)] = worker, node, taken
             else:
                 ray.kill(worker)
-            for note in notes:
-                log.info("%s", note)
-            yield from results
+            yield from answer[0] if batch else ()
     finally:
         for worker in workers:
             ray.kill(worker)

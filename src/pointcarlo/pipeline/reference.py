@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +17,7 @@ from pointcarlo.io.registry import stem_of
 from pointcarlo.pipeline.loop import FILE_ERRORS
 from pointcarlo.pipeline.outputs.scores import Scoring
 from pointcarlo.progress import Progress, log, log_notes
+from pointcarlo.records import kept_classes
 from pointcarlo.survey.pairing import Pairs
 from pointcarlo.survey.reader import Reading
 from pointcarlo.survey.scene import NO_LABEL, WITHHELD
@@ -38,13 +38,13 @@ def compare_files(
         Reading(columns=columns, label_fields=label_fields(field), label_purpose=purpose),
         Reading(columns=columns, label_fields=label_fields(scoring.label_field)),
     )
-    new_matrix = partial(ConfusionMatrix, scoring.classes, scoring.relabelling)
-    total, matrices, unpaired, is_standard = new_matrix(), {}, np.zeros(2, int), True
+    total = ConfusionMatrix(scoring.classes, scoring.relabelling)
+    matrices, unpaired, is_standard = {}, np.zeros(2, int), True
     files = _paired_files(paths, references)
     for number, (file, reference) in enumerate(files):
         progress(number / len(files), f"comparing {file}")
         try:
-            pairs = _compare(file, reference, readings, matrix := new_matrix())
+            pairs, matrix = _compare(file, reference, readings, scoring)
         except FILE_ERRORS as error:
             on_failure(file, error)
             continue
@@ -59,18 +59,35 @@ def compare_files(
 
 
 def _compare(
-    file: Path, reference: Path, readings: tuple[Reading, Reading], matrix: ConfusionMatrix
-) -> Pairs:
+    file: Path, reference: Path, readings: tuple[Reading, Reading], scoring: Scoring
+) -> tuple[Pairs, ConfusionMatrix]:
     pairs = Pairs((Entry(file), Entry(reference)), readings)
+    relabelling = scoring.relabelling
+    if kept := kept_classes(file, pairs.readers[0].label_field):
+        log.warning(
+            f"{file}: class {', '.join(map(str, kept))} was kept from its input, and is left out "
+            "of the scores; label with --keep none to score it"
+        )
+        merge = dict(relabelling.merge)
+        kept += [merge[code] for code in kept if code in merge]
+        kept += [old for old, new in merge.items() if new in kept]
+        relabelling = replace(relabelling, ignore=(*relabelling.ignore, *kept))
+    matrix = ConfusionMatrix(scoring.classes, relabelling)
     for predicted, truth in pairs:
         shown = (predicted != WITHHELD) & (truth != WITHHELD)
         predicted, truth = predicted[shown], truth[shown]
         matrix.add(truth, np.where(predicted == NO_LABEL, UNLABELLED, predicted), truth != NO_LABEL)
     for reader, count in zip(pairs.readers, pairs.unpaired.tolist(), strict=True):
         log_notes(reader.name, reader.notes + [f"{count:,} points have no partner"] * bool(count))
-    if pairs.unpaired.all() and matrix.is_empty:
-        raise FileError(file, f"none of its points lies at a point of {reference}")
-    return pairs
+    # One file may be a part of the other, but most of that part must then pair.
+    if pairs.unpaired.min() > pairs.paired:
+        share = f"only {pairs.paired:,}" if pairs.paired else "none"
+        raise FileError(
+            file,
+            f"{share} of its points can be paired with a point of {reference}, which is under "
+            "half; both must have the same coordinates",
+        )
+    return pairs, matrix
 
 
 def _paired_files(

@@ -11,18 +11,27 @@ from typing import Any
 import safetensors.torch
 
 import pointcarlo
+from pointcarlo.io.prj import find_prj
 from pointcarlo.model_file.checksummed import unshared
+from pointcarlo.models.registry import source_digest
 from pointcarlo.pipeline.plan import Plan
 from pointcarlo.progress import log_notes
-from pointcarlo.records import CompletionRecord, digest, read_record, stamp, write_record
+from pointcarlo.records import CompletionRecord, digest, is_output, read_record, stamp, write_record
 
 
 class Reruns:
-    """What the files of one job have in common: the model and the options."""
+    """What the files of one job have in common: the model and the options.
 
-    def __init__(self, plan: Plan) -> None:
+    Unless it `skips`, an output is always made anew, and gets a record only if it has kept classes,
+    which a score must not count as found.
+    """
+
+    def __init__(self, plan: Plan, skips: bool = True) -> None:
+        self._skips = skips
         weights = safetensors.torch.save(unshared(plan.model._weights()))
         model = {"weights": hashlib.sha256(weights).hexdigest(), "config": plan.config.as_dict()}
+        if code := source_digest(plan.model._plain()):
+            model["code"] = code
         self._work = {"model": model, "options": json.loads(json.dumps(plan.options))}
 
     def of(self, file: Path, output: Path, around: Sequence[Path]) -> "Rerun":
@@ -31,7 +40,9 @@ class Reruns:
             with suppress(FileNotFoundError):
                 stamps.append(stamp(other))
         work = self._work | {"input": [file.name, stamp(file)]}
-        return Rerun(file, output, work, digest(sorted(stamps)))
+        if prj := find_prj(file):
+            work["prj"] = hashlib.sha256(prj.read_bytes()).hexdigest()
+        return Rerun(file, output, work, digest(sorted(stamps)), self._skips)
 
 
 @dataclass(frozen=True)
@@ -42,10 +53,11 @@ class Rerun:
     output: Path
     work: dict[str, Any]
     context: str
+    skips: bool
 
     def finished(self, overwrite: bool) -> CompletionRecord | None:
         """Returns the output's record if it is to be skipped, and notes any doubt about it."""
-        record = read_record(self.output, self.work)
+        record = read_record(self.output, self.work) if self.skips else None
         if record is None or record.work | {"model": None} != self.work | {"model": None}:
             return None
         doubts, is_older = [], record.version != pointcarlo.__version__
@@ -65,7 +77,12 @@ class Rerun:
         log_notes(self.file, [f"{doubt}; --overwrite redoes it" for doubt in doubts])
         return record
 
-    def record(self, written: Path, counts: dict[str, Any]) -> None:
+    def record(self, written: Path, counts: dict[str, Any], field: str | None) -> None:
         """Writes the record for `written`, which is about to take the output's name."""
+        if not (self.skips or counts["kept"] or is_output(self.output)):
+            return
         facts = {"work": self.work, "context": self.context, "version": pointcarlo.__version__}
-        write_record(self.output, CompletionRecord(output=stamp(written), **(counts | facts)))
+        write_record(
+            self.output,
+            CompletionRecord(output=stamp(written), label_field=field, **(counts | facts)),
+        )

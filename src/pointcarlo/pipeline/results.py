@@ -1,6 +1,6 @@
 """What `predict` and `predict_files` return."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -22,8 +22,8 @@ class Prediction:
         normals: For "normals": float32 unit vectors [N, 3], and NaN where not `labelled`.
         probabilities: For "classify": each class's probability by name, the likeliest first.
         height: With `height`: float32 metres above the ground, and NaN with no ground in reach.
-        values: For "regress": float32 numbers in the unit of the field that was learnt, and NaN
-            where not `labelled`.
+        values: For "regress": numbers in the unit of the field that was learnt, and NaN where
+            not `labelled`. They are float32, unless that would lose their detail.
         embeddings: With `embeddings`: float32 [N, C], the input of the last linear layer that
             the network calls; 0 for a point that it does not see. A classifier gives one row.
     """
@@ -46,6 +46,8 @@ class FileResult:
     Attributes:
         labelled: How many of its `points` got a label: all but those that have no finite
             position or are withheld.
+        classes: The number of labelled points in each class, by its code.
+        kept: How many of them kept the class that they had in the input, by its code.
         skipped: Whether an earlier run had finished it.
         error: Why this run wrote no `output`, or None.
     """
@@ -54,6 +56,8 @@ class FileResult:
     output: Path
     points: int = 0
     labelled: int = 0
+    classes: dict[int, int] = field(default_factory=dict, compare=False)
+    kept: dict[int, int] = field(default_factory=dict, compare=False)
     skipped: bool = False
     error: str | None = None
 

@@ -47,6 +47,7 @@ class ShapeReader:
     count: int
     is_limited: bool = True
     fields: Mapping[str, float | None] = field(default_factory=dict)
+    origins: Mapping[str, float] = field(default_factory=dict)
     needs_normals: bool = False
     label_fields: tuple[str, ...] = ()
     relabelling: Relabelling = AS_THEY_ARE
@@ -78,7 +79,7 @@ class ShapeReader:
                 rows = np.sort(rng.choice(len(rows), self.count, replace=False))
             points, normals = points[rows], source.normals(required=self.needs_normals)[rows]
         labels, labelled = self._labels(source)
-        values = source.values(self.fields)
+        values = source.values(self.fields, self.origins)
         check_colour(source.name, self.fields, (column.any() for column in values.T))
         return Shape(
             source.name,

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from pointcarlo.device import Device, pick_device
 from pointcarlo.model_file import Model
-from pointcarlo.models.batch import Batch
+from pointcarlo.models.batch import Batch, check_outputs
 from pointcarlo.progress import Progress
 from pointcarlo.shapes.reader import Shape, in_unit_box
 
@@ -65,6 +65,8 @@ class ShapeRunner:
     def _run(self, clouds: Sequence[Shape]) -> list[np.ndarray]:
         outputs = self._batch(clouds).forward(self._network, self._device).float().cpu()
         parts = outputs.split([len(cloud.points) if self._per_point else 1 for cloud in clouds])
+        for cloud, part in zip(clouds, parts, strict=True):
+            check_outputs(part, cloud.name)
         return [self._decode(c.category, part) for c, part in zip(clouds, parts, strict=True)]
 
     def _batch(self, clouds: Sequence[Shape]) -> Batch:

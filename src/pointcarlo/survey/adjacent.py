@@ -1,6 +1,7 @@
-"""Which of a survey's files are adjacent, and so give each other a margin."""
+"""Which of a survey's files belong together, and so give each other a margin."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import combinations
 from pathlib import Path
 from typing import Any
 
@@ -8,17 +9,26 @@ import numpy as np
 
 from pointcarlo.catalogue.entry import Entry
 from pointcarlo.io.crs import same_crs
+from pointcarlo.io.strays import STRAY_DISTANCE, corners_without_strays
+from pointcarlo.survey.overlap import show_one_scene, step_between
 from pointcarlo.survey.reader import Reading
 from pointcarlo.survey.site import Site
+from pointcarlo.survey.spacing import COARSEST_INDOORS
+from pointcarlo.survey.store import StoredScene, sample_of
+
+# Without a coordinate system, a file that overlaps more files than this is one of many plots at
+# one origin. Comparing each with each would take very long.
+_MOST_OVERLAPS = 32
 
 
 class Adjacency:
-    """Files within `reach` metres of each other are adjacent. Only their headers are read."""
+    """Files within `reach` metres of each other are adjacent. At first only headers are read."""
 
     def __init__(
         self, entries: Sequence[Entry], reading: Reading, spacing: float, reach: float
     ) -> None:
         self._spacing, self._reach = spacing, reach
+        self._verdicts: dict[tuple[Path, ...], bool] = {}
         self.counts: dict[Path, int] = {}
         """The number of points in each file that may have neighbours."""
         boxes: list[np.ndarray] = []
@@ -47,28 +57,61 @@ class Adjacency:
         return zip(self._files, self._boxes, self.counts.values(), strict=True)
 
     def near(self, file: Path, site: Site | None = None) -> tuple[list[Path], int]:
-        """Returns the adjacent files, and how many others are within reach but may be unrelated.
+        """Returns the files that may be adjacent, and how many more are in reach but cannot be.
 
         Once the file has been read, its `site` tells where it really lies.
         """
         if (number := self._numbers.get(file)) is None:
             return [], 0
         system, scale = self._systems[number], site.scale if site else (1.0, 1.0)
-        box = site.own.box() / scale if site else self._boxes[number]
-        lowers, uppers = self._boxes[:, 0], self._boxes[:, 1]
-        overlap = (np.minimum(uppers, box[1]) - np.maximum(lowers, box[0])).min(axis=1)
+        overlap = _overlap(self._boxes, _box_of(site) if site else self._boxes[number])
         near = overlap >= -self._reach / min(scale)
         near[number] = False
-        # Without a coordinate system, files that overlap may be unrelated scenes at one origin.
         is_placed = (self._systems != 0) & (system != 0)
-        joins = np.where(is_placed, self._systems == system, overlap <= self._spacing)
+        is_doubtful = near & ~is_placed & (overlap > self._spacing)
+        joins = np.where(is_placed, self._systems == system, True)
+        if is_doubtful.sum() > _MOST_OVERLAPS or self._spacing <= COARSEST_INDOORS:
+            joins &= ~is_doubtful  # rooms agree in their floors and ceilings, related or not
         return [self._files[n] for n in np.flatnonzero(near & joins)], int((near & ~joins).sum())
 
-    def notes(self, file: Path, site: Site) -> Iterator[str]:
-        if unrelated := self.near(file, site)[1]:
-            why = "since no shared coordinate system says that they are one survey"
-            yield f"takes no margin from {unrelated} files at the same coordinates, {why}"
-        if (number := self._numbers.get(file)) is not None:
-            stated, box = self._boxes[number], site.own.box() / site.scale
-            if max((stated[0] - box[0]).max(), (box[1] - stated[1]).max()) > self._spacing:
-                yield "its header's bounds are wrong, so other files may miss it"
+    def of_one_scene(
+        self, file: Path, own: StoredScene, near: Mapping[Path, StoredScene]
+    ) -> dict[Path, StoredScene]:
+        """Returns those of the files `near` this one that belong with it."""
+        scenes = {**near, file: own}
+        kept = {other: near[other] for other in near if not self._differ(file, other, scenes)}
+        # Of two flights beside the file, it takes the one that it runs on into.
+        boxes = self._boxes[[self._numbers[other] for other in kept]]
+        overlaps = _overlap(boxes[:, None], boxes) > self._spacing
+        for (first, one), (second, other) in combinations(enumerate([*kept]), 2):
+            is_open = overlaps[first, second] and one in kept and other in kept
+            if is_open and self._differ(one, other, scenes):
+                del kept[max(one, other, key=lambda each: step_between(own, near[each]))]
+        return kept
+
+    def has_wrong_bounds(self, file: Path, site: Site) -> bool:
+        if (number := self._numbers.get(file)) is None:
+            return False
+        stated, box = self._boxes[number], _box_of(site)
+        return bool(max((stated[0] - box[0]).max(), (box[1] - stated[1]).max()) > self._spacing)
+
+    def _differ(self, one: Path, other: Path, scenes: Mapping[Path, StoredScene]) -> bool:
+        if _overlap(*(self._boxes[self._numbers[file]] for file in (one, other))) <= self._spacing:
+            return False
+        if (pair := tuple(sorted([one, other]))) not in self._verdicts:
+            self._verdicts[pair] = show_one_scene(scenes[pair[0]], scenes[pair[1]])
+        return not self._verdicts[pair]
+
+
+def _overlap(boxes: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """Returns how deep boxes [..., 2, 2] reach into each other. A gap is negative."""
+    uppers = np.minimum(boxes[..., 1, :], others[..., 1, :])
+    return (uppers - np.maximum(boxes[..., 0, :], others[..., 0, :])).min(axis=-1)
+
+
+def _box_of(site: Site) -> np.ndarray:
+    """Returns the site's box on the map, without far strays such as a point at 0, 0, 0."""
+    box = site.own.box()
+    if len(site.own) and np.ptp(box, axis=0).max() > STRAY_DISTANCE:
+        box = corners_without_strays(sample_of([site.own])[0].points)[:, :2]
+    return box / site.scale

@@ -10,6 +10,7 @@ from pointcarlo.catalogue.entry import Entry
 from pointcarlo.io import FileError
 from pointcarlo.io.chunks import decoded_once
 from pointcarlo.records import stamp
+from pointcarlo.survey.adjacent import Adjacency
 from pointcarlo.survey.reader import Reading, Scale, SceneReader
 from pointcarlo.survey.site import Site
 from pointcarlo.survey.store import Store, StoredScene
@@ -41,7 +42,20 @@ class SiteCache:
         self._sites[key] = site = self._sites.pop(key, None) or self._stored(entry, scale)
         return site
 
-    def read_at(
+    def read_around(
+        self, file: Path, site: Site, adjacency: Adjacency
+    ) -> tuple[dict[Path, StoredScene], int, dict[Path, str]]:
+        """Reads the files near one.
+
+        Returns:
+            Those that belong with it, how many others do not, and the errors of the rest.
+        """
+        near, apart = adjacency.near(file, site)
+        scenes, errors = self._read_at(near, site.scale)
+        around = adjacency.of_one_scene(file, site.own, scenes)
+        return around, apart + len(scenes) - len(around), errors
+
+    def _read_at(
         self, files: Sequence[Path], scale: Scale
     ) -> tuple[dict[Path, StoredScene], dict[Path, str]]:
         """Returns the files that can be read, at this scale, and what is wrong with the others."""

@@ -90,16 +90,20 @@ class Survey(Sites):
         log_notes(file, site.notes)
         if self._units is None:
             check_unit(file, site.own.spacing(), site.has_unit, self._spacing)
-        log_notes(file, self._adjacency.notes(file, site))
+        if self._adjacency.has_wrong_bounds(file, site):
+            log_notes(file, ["its header's bounds are wrong, so other files may miss it"])
         group = self._group_of(file, site)
         if group and (member := group.members.get((file, *stamp(file)))):
             near = self.around(file) if group.errors else ()
             errors = {other: group.errors[other] for other in near if other in group.errors}
             site = Member(**vars(site), group=group, first_row=member[1])
         else:
-            around, errors = self._cache.read_at(self._adjacency.near(file, site)[0], site.scale)
+            around, apart, errors = self._cache.read_around(file, site, self._adjacency)
             self._cache.trim(1 + len(around))
             site = replace(site, around=[*around.values()])
+            if apart:
+                why = "they show another scene, or have another coordinate system"
+                log_notes(file, [f"takes no margin from {apart:,} files near it, since {why}"])
         log_notes(file, [f"takes no margin from {error}" for error in errors.values()])
         return site
 

@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from pointcarlo.device import memory_errors
 from pointcarlo.io import FileError
 from pointcarlo.records import stamp
 from pointcarlo.survey.adjacent import Adjacency
@@ -53,25 +54,27 @@ class Group:
     ) -> None:
         self.members: dict[tuple[object, ...], tuple[Site, int]] = {}
         self.errors: dict[Path, str] = {}
-        near: dict[Path, None] = {}
-        count = 0
+        near: dict[Path, StoredScene] = {}
+        inside, count = [], 0
         for file in files:
             with suppress(FileError, FileNotFoundError):  # it is named when its own turn comes
                 key, site = (file, *stamp(file)), cache.read(file)
-                adjacent, unrelated = adjacency.near(file, site)
-                if site.scale == scale and adjacent and not unrelated:
+                adjacent, apart, errors = cache.read_around(file, site, adjacency)
+                if site.scale == scale and adjacent and not apart:
                     self.members[key], count = (site, count), count + site.count
-                    near |= dict.fromkeys(adjacent)
+                    inside.append(file)
+                    near |= adjacent
+                    self.errors |= errors
         if len(self.members) < 2:
             self.members.clear()
             return
-        inside = dict.fromkeys(key[0] for key in self.members)
-        around, self.errors = cache.read_at([f for f in near if f not in inside], scale)
-        cache.trim(len(inside) + len(around))
+        cache.trim(len(near.keys() | inside))
+        members = set(inside)
+        around = {file: scene for file, scene in near.items() if file not in members}
         small = [(scene, 0) for scene in around.values() if len(scene) <= _SMALL_FILE_POINTS]
         large = [scene for scene in around.values() if len(scene) > _SMALL_FILE_POINTS]
         own = _concatenated([(site.own, first) for site, first in self.members.values()])
-        name = f"{next(iter(inside))} and {len(inside) - 1} more"
+        name = f"{inside[0]} and {len(inside) - 1} more"
         self._site = Site(name, count, own, [*large, _concatenated(small)] if small else large)
         self._results: tuple[Block, np.ndarray] | None = None
         self._is_processed = False
@@ -81,7 +84,7 @@ class Group:
         if not self._is_processed:
             self._is_processed = True
             # One file may be at fault. Processed alone, that one fails and the others do not.
-            with suppress(ValueError, MemoryError, torch.OutOfMemoryError):
+            with suppress(ValueError, MemoryError, torch.OutOfMemoryError), memory_errors():
                 blocks: list[Block] = []
                 process(self._site, blocks.append)
                 self._results = _merged(blocks, self._site.count)

@@ -67,6 +67,7 @@ class Pairs:
             for entry, reading in zip(loaded, readings, strict=True)
         ]
         self._scenes = [stored(reader) for reader in self.readers]
+        self.paired = 0
         self.unpaired = np.array([len(scene) for scene in self._scenes])
         """Each file's points without a partner, once all pairs have been given."""
 
@@ -101,6 +102,7 @@ class Pairs:
         labels = sides[0]["label"][rows[0]], sides[1]["label"][rows[1]]
         sides[:] = map(np.delete, sides, rows)
         self.unpaired -= len(rows[0])
+        self.paired += len(rows[0])
         return labels
 
 

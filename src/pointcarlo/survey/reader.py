@@ -36,19 +36,23 @@ class Reading:
 
     Attributes:
         fields: The input fields, each with the value that stands in for it, if it may be missing.
+        origins: What is subtracted from some of them.
         decimals: Coordinates are rounded, so that the file's unit leaves no trace in the sampling.
         label_fields: The first of these that a file has gives the labels.
+        needs_labels: If not, a file without classes in such a field has no labels.
         has_classes: Whether labels are class codes, and not any numbers.
         keeps_withheld: Withheld points come too, labelled WITHHELD.
         in_metres: If not, coordinates stay as the file has them.
     """
 
     fields: Mapping[str, float | None] = field(default_factory=dict)
+    origins: Mapping[str, float] = field(default_factory=dict)
     decimals: int | None = None
     columns: Columns = None
     units: str | None = None
     label_fields: tuple[str, ...] = ()
     label_purpose: str = "for the labels (--label-field names another)"
+    needs_labels: bool = True
     has_classes: bool = True
     relabelling: Relabelling = AS_THEY_ARE
     keeps_withheld: bool = False
@@ -196,7 +200,7 @@ class SceneReader:
     def _values(self, source: Source) -> np.ndarray:
         """A return number without the count, or the other way round, says nothing."""
         fields = self._reading.fields
-        values = source.values(fields)
+        values = source.values(fields, self._reading.origins)
         columns = [column for column, name in enumerate(fields) if name in RETURNS]
         if len(columns) == len(RETURNS):
             unknown = np.flatnonzero(~((values[:, columns[0]] > 0) & (values[:, columns[1]] > 0)))
@@ -208,7 +212,12 @@ class SceneReader:
         if not reading.label_fields:
             return np.broadcast_to(np.int32(NO_LABEL), count)
         if not reading.has_classes:
-            numbers = source.field(self.label_field, reading.label_purpose).astype(np.float32)
+            numbers = source.field(self.label_field, reading.label_purpose).astype(np.float64)
             return np.where(np.isfinite(numbers), numbers, np.nan)
-        codes, known = source.labels(self.label_field, reading.label_purpose)
+        try:
+            codes, known = source.labels(self.label_field, reading.label_purpose)
+        except FileError:
+            if reading.needs_labels:
+                raise
+            return np.broadcast_to(np.int32(NO_LABEL), count)
         return np.where(known, reading.relabelling.merged(codes), NO_LABEL).astype(np.int32)

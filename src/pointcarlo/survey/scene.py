@@ -26,11 +26,13 @@ class Scene(NamedTuple):
 
 
 def groups_of(labels: np.ndarray) -> np.ndarray:
-    """What crops and validation areas are balanced by: the class, or 0 for any number."""
+    """Returns what crops and validation areas are balanced by: the class, or 0 for any number."""
     return np.where(np.isnan(labels), NO_LABEL, 0) if labels.dtype.kind == "f" else labels
 
 
 def count_groups(labels: np.ndarray) -> dict[int, int]:
-    """In ascending order."""
+    """Returns the number of points in each group, in ascending order."""
+    if labels.dtype.kind == "i" and len(labels) and 0 <= labels.min() <= labels.max() < 256:
+        return {code: n for code, n in enumerate(np.bincount(labels).tolist()) if n}
     groups, counts = np.unique(groups_of(labels), return_counts=True)
     return dict(zip(groups.tolist(), counts.tolist(), strict=True))

@@ -10,6 +10,9 @@ from pointcarlo.io.spacing import neighbor_distances
 from pointcarlo.progress import log
 from pointcarlo.survey.reader import Reading, SceneReader
 
+# In metres. A scan that calls for so fine a spacing is of rooms or objects, and not of terrain.
+COARSEST_INDOORS = 0.1
+
 _MOST_FILES = 16
 _ENOUGH_POINTS = 10_000_000
 _PATCHES = 8

@@ -49,7 +49,7 @@ class Store:
     ) -> None:
         self.cell, self.columns = cell, list(range(num_fields))
         point = [("point", "f8", 3), ("values", "f4", (num_fields,))]
-        label = ("label", "i4" if has_classes else "f4")
+        label = ("label", "i4" if has_classes else "f8")
         self.records = DiskArray(np.dtype([*point, label, ("row", "u4")], align=True))
         self.index = DiskArray(np.int64)
         self.ranks = DiskArray(np.uint32) if ranked else None

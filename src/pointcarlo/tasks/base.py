@@ -10,16 +10,10 @@ import torch
 from torch import Tensor
 
 from pointcarlo.model_file.config import Config
-from pointcarlo.model_file.inputs import InputField
 from pointcarlo.models.batch import IGNORED
-from pointcarlo.progress import log
 
 Loss = Callable[[Tensor, Tensor], Tensor]
 Table = list[list[str]]
-
-# In steps of float32. Rounding then adds an error of under 2% of a field's standard deviation.
-_LEAST_DEVIATION = 16
-CONSTANT = "the same for every training point, to the 7 digits of float32"
 
 
 class AnyScores(Protocol):
@@ -76,6 +70,10 @@ class Task(ABC):
         """Returns a key for each output, which is equal where two models mean the same class."""
         return config.codes
 
+    def dtypes(self, config: Config) -> dict[str, Any]:
+        """Returns the NumPy type of each of its `columns` for which 32 bits will not do."""
+        return {}
+
     def default_field(self, config: Config) -> str | None:
         """Returns the field that receives the main result, if it takes just one."""
         return None
@@ -106,22 +104,6 @@ def percent(fraction: float) -> str:
     return f"{100 * fraction:.1f}"
 
 
-def scaled_fields(
-    defaults: Mapping[str, float | None], tables: Sequence[np.ndarray], *, must_vary: bool
-) -> list[InputField]:
-    """Returns each field, which is a column of the tables, with its mean and deviation."""
-    scaled = []
-    for column, (name, default) in enumerate(defaults.items()):
-        values = np.concatenate([table[:, column] for table in tables], dtype=np.float64)
-        values = values[np.isfinite(values)]
-        mean, deviation = (values.mean(), values.std()) if len(values) else (0.0, 0.0)
-        step = float(np.spacing(np.float32(abs(mean))))
-        if must_vary and deviation == 0:
-            raise ValueError(f"input field {name!r} is absent or {CONSTANT}")
-        if 0 < deviation < _LEAST_DEVIATION * step:
-            log.warning(
-                f"field {name!r} varies by {deviation:.2g} round {mean:.7g}, where float32 rounds "
-                f"it to steps of {step:.2g}; subtract an offset from it to keep its detail"
-            )
-        scaled.append(InputField(name, float(mean), float(deviation), default))
-    return scaled
+def needs_float64(offset: float, scale: float) -> bool:
+    """Whether float32 rounds numbers of this mean to over a thousandth of their deviation."""
+    return 1000 * float(np.spacing(np.float32(abs(offset)))) > scale

@@ -12,10 +12,18 @@ from torch import Tensor
 
 from pointcarlo.classes import Relabelling
 from pointcarlo.model_file.config import Config
+from pointcarlo.progress import log
 from pointcarlo.public import public
 from pointcarlo.tasks import LABELS, SCENES
-from pointcarlo.tasks.base import CONSTANT, Loss, Metric, scaled_fields, weighted_mean
+from pointcarlo.tasks.base import Loss, Metric, needs_float64, weighted_mean
 from pointcarlo.tasks.scenes import Labels, SceneTask
+
+# Rasters and databases mark a missing value with one of these, or with a huge one.
+_MARKS = [*(10**digits - 1 for digits in range(2, 10)), 32767, 32768, 65535, 2**31 - 1, 2**31]
+_MARKS += [2**32 - 1, 999.9, 9999.9, 9999.99, 99999.9, 99999.99]
+_HUGE = 1e30
+# Such a number is a true value unless it lies this many standard deviations from the mean.
+_FARTHEST = 10
 
 
 @public()
@@ -52,21 +60,31 @@ class Regress(SceneTask):
     def describe(self, base: Config, labels: Labels, start: Config | None) -> Config:
         if start and start.label_field == base.label_field:
             return base
-        values = [sample.targets[:, None] for sample in labels.samples]
-        (target,) = scaled_fields({base.label_field: None}, values, must_vary=False)
-        if not target.scale:
-            raise ValueError(f"field {target.name!r} is NaN or {CONSTANT}")
-        settings = {"offset": target.offset, "scale": target.scale}
+        values = np.concatenate([sample.targets for sample in labels.samples])
+        plain = values[np.isfinite(values) & ~_look_like_marks(values)]
+        if len(plain) and (marks := _no_data(values, plain.mean(), plain.std())).any():
+            found = ", ".join(f"{mark:g}" for mark in np.unique(values[marks]))
+            log.info(f"the value {found} is taken to mean that a point has no data")
+            values = values[~marks]
+        values = values[np.isfinite(values)]
+        if not len(values) or values.min() == values.max():
+            raise ValueError(f"field {base.label_field!r} is NaN, or the same for every point")
+        settings = {"offset": float(values.mean()), "scale": float(values.std())}
         return replace(base, outputs=1, settings=settings)
 
     def groups(self, config: Config) -> Sequence[int]:
         return [0]
 
     def encode(self, config: Config, labels: np.ndarray) -> np.ndarray:
-        return (labels - config.settings["offset"]) / config.settings["scale"]
+        known = np.where(_no_data(labels, **config.settings), np.nan, labels)
+        return ((known - config.settings["offset"]) / config.settings["scale"]).astype(np.float32)
 
     def decode(self, config: Config, outputs: Tensor, barred: Collection[int]) -> dict[str, Tensor]:
-        return {"value": outputs[:, 0] * config.settings["scale"] + config.settings["offset"]}
+        values = outputs[:, 0].double() if self.dtypes(config) else outputs[:, 0]
+        return {"value": values * config.settings["scale"] + config.settings["offset"]}
+
+    def dtypes(self, config: Config) -> dict[str, Any]:
+        return {"value": np.float64} if needs_float64(**config.settings) else {}
 
     def loss(self, config: Config, class_weights: Tensor) -> Loss:
         return _huber
@@ -77,10 +95,21 @@ class Regress(SceneTask):
     def scorer(
         self, config: Config, further: Relabelling, only: Collection[int] | None
     ) -> "_Scorer":
-        return _Scorer(config.settings["offset"])
+        return _Scorer(**config.settings)
 
     def totals(self, scores: Mapping[str, Any]) -> dict[str, str]:
         return {name: f"{scores[name.lower()]:.4g}" for name in ("MAE", "RMSE", "R2")}
+
+
+def _look_like_marks(values: np.ndarray) -> np.ndarray:
+    sizes = np.abs(values)
+    return np.isin(sizes, [*_MARKS, *np.array(_MARKS, np.float32).tolist()]) | (sizes > _HUGE)
+
+
+def _no_data(values: np.ndarray, offset: float, scale: float) -> np.ndarray:
+    is_far = np.abs(values - offset) > _FARTHEST * scale
+    is_far[is_far] = _look_like_marks(values[is_far])
+    return is_far
 
 
 def _huber(outputs: Tensor, targets: Tensor) -> Tensor:
@@ -90,16 +119,17 @@ def _huber(outputs: Tensor, targets: Tensor) -> Tensor:
 
 
 class _Scorer:
-    def __init__(self, offset: float) -> None:
+    def __init__(self, offset: float, scale: float) -> None:
         # Values are summed about the offset, so that a large one does not swamp their variance.
-        self._offset, self._sums = offset, np.zeros(5)
+        self._offset, self._scale, self._sums = offset, scale, np.zeros(5)
 
     @property
     def has_scores(self) -> bool:
         return bool(self._sums[0])
 
     def add(self, truth: np.ndarray, results: np.ndarray) -> None:
-        truth = truth[known := ~np.isnan(truth)].astype(np.float64)
+        known = ~np.isnan(truth) & ~_no_data(truth, self._offset, self._scale)
+        truth = truth[known]
         errors, values = results[known] - truth, truth - self._offset
         self._sums += [len(truth), *map(np.sum, (abs(errors), errors**2, values, values**2))]
 
@@ -108,7 +138,7 @@ class _Scorer:
 
     def scores(self) -> RegressionScores:
         if not self.has_scores:
-            raise ValueError("no point can be scored: every value is NaN")
+            raise ValueError("no point can be scored: none has a value")
         mae, squared, mean, moment = (self._sums[1:] / self._sums[0]).tolist()
         variance = moment - mean**2
         r2 = 1 - squared / variance if variance > 1e-12 * moment else 0.0

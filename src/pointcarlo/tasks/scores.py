@@ -161,10 +161,6 @@ class ConfusionMatrix:
     def has_scores(self) -> bool:
         return bool(self._counts)
 
-    @property
-    def is_empty(self) -> bool:
-        return not self._counts and not self._left_out
-
     def update(self, other: Self) -> None:
         self._counts += other._counts
         self._left_out += other._left_out

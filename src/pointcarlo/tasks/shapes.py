@@ -54,6 +54,7 @@ class ShapeTask(Task):
             SPARE_POINTS * config.shapes.points,
             is_limited=not self.per_point,
             fields=config.inputs.defaults,
+            origins=config.inputs.origins,
             needs_normals=config.shapes.takes_normals or (self.learns_normals and bool(labels)),
             label_fields=labels if config.label_field else (),
             relabelling=config.relabelling,

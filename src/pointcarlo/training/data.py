@@ -1,7 +1,7 @@
 """What a run learns from, whatever its task."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Protocol
 
 import numpy as np
@@ -11,10 +11,11 @@ from torch import Tensor
 from pointcarlo.catalogue.entry import Entry
 from pointcarlo.model_file import Model
 from pointcarlo.model_file.config import Config
+from pointcarlo.model_file.inputs import InputField
 from pointcarlo.models.batch import Batch
 from pointcarlo.progress import Progress, silent
 from pointcarlo.tasks import CLASSES, task_named
-from pointcarlo.tasks.base import AnyScores, Loss
+from pointcarlo.tasks.base import AnyScores, Loss, needs_float64
 from pointcarlo.training.options import Options
 
 
@@ -26,6 +27,7 @@ class DataRequest:
         start: The config of the model that is fine-tuned, or of the run that is resumed.
         is_resumed: Whether `start` is taken as it is. Otherwise the data decides the classes.
         validates: Whether data is held out where there are no validation files.
+        origins: What is subtracted from some of a new model's input fields as they are read.
     """
 
     training: Sequence[Entry]
@@ -35,6 +37,7 @@ class DataRequest:
     is_resumed: bool = False
     progress: Progress = silent
     validates: bool = True
+    origins: Mapping[str, float] = field(default_factory=dict)
 
 
 class TrainingData(Protocol):
@@ -82,3 +85,32 @@ def _class_weights(data: TrainingData) -> Tensor:
 def check_not_input(label_field: str, inputs: Iterable[str]) -> None:
     if label_field in inputs:
         raise ValueError(f"field {label_field!r} holds the truth, so it cannot be an input")
+
+
+def scaled_fields(
+    defaults: Mapping[str, float | None], origins: Mapping[str, float], tables: Sequence[np.ndarray]
+) -> list[InputField]:
+    """Returns each field, which is a column of the tables, with its mean and deviation."""
+    scaled = []
+    for column, (name, default) in enumerate(defaults.items()):
+        values = np.concatenate([table[:, column] for table in tables], dtype=np.float64)
+        values = values[np.isfinite(values)]
+        mean, deviation = (values.mean(), values.std()) if len(values) else (0.0, 0.0)
+        scaled.append(
+            InputField(name, float(mean), float(deviation), default, origins.get(name, 0.0))
+        )
+    return scaled
+
+
+def origins_for(fields: Sequence[InputField]) -> dict[str, float]:
+    """Returns the mean of each field whose detail float32 has lost, as that of a GPS time."""
+    lossy = (
+        f for f in fields if f.default is None and f.offset and needs_float64(f.offset, f.scale)
+    )
+    return {each.name: each.offset for each in lossy}
+
+
+def check_varies(fields: Sequence[InputField]) -> None:
+    for each in fields:
+        if not each.scale:
+            raise ValueError(f"input field {each.name!r} is absent or the same for every point")

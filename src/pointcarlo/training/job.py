@@ -14,9 +14,11 @@ from pointcarlo import upgrade
 from pointcarlo.catalogue.entry import Entry
 from pointcarlo.catalogue.source import Paths
 from pointcarlo.catalogue.splits import entries_to_train_on
+from pointcarlo.classes import Relabelling
 from pointcarlo.model_file import Model, load
 from pointcarlo.model_file.config import Config, SceneSetup
 from pointcarlo.model_file.model import SHIPPED
+from pointcarlo.models.batch import NotFiniteError
 from pointcarlo.models.registry import is_built_in
 from pointcarlo.progress import Progress, log, silent
 from pointcarlo.records import digest
@@ -24,7 +26,7 @@ from pointcarlo.tasks import CLASSES, SHAPES
 from pointcarlo.tasks.base import Task
 from pointcarlo.tasks.scenes import SceneTask
 from pointcarlo.tasks.shapes import ShapeTask
-from pointcarlo.threads import map_ahead
+from pointcarlo.threads import map_ahead, usable_cores
 from pointcarlo.training.data import DataRequest, TrainingData, loss_for
 from pointcarlo.training.defaults import saved_options, with_defaults
 from pointcarlo.training.loop import seed_torch, train_with_pauses
@@ -38,6 +40,8 @@ from pointcarlo.training.transfer import transfer_weights
 from pointcarlo.training.world import World
 
 _MAX_WORKERS = 12
+# These classes differ only in their height, which the steps after the network measure.
+_ONE_KIND = ({3, 5}, {4, 5}, {7, 18})
 
 
 @dataclass(frozen=True)
@@ -84,6 +88,8 @@ class TrainingJob:
                 run.resume(state)
             elif self.world.is_main:
                 run.begin(saved_options(self.task, data.options))
+            if start:
+                self._pause(state, data, validates=True)
             workers = default_workers(self.world) if self.workers is None else self.workers
             for validates in train_with_pauses(
                 state, loss_of, self.task.metric, data, self.world, workers, self.progress
@@ -155,17 +161,25 @@ class TrainingJob:
             return
         position, metric = state.position, self.task.metric
         if validates:
-            position.add_validation(data.validate(state.model, self.world.device)._as_json())
+            try:
+                position.add_validation(data.validate(state.model, self.world.device)._as_json())
+            except NotFiniteError:
+                raise FloatingPointError(
+                    f"the network gives NaN or infinity in the validation after step "
+                    f"{position.steps}: try a lower --learning-rate"
+                ) from None
         self.run.save(state)
         if validates:
             last = position.history[-1]
             mark = ", the best so far" if last is best_entry(position.history, metric) else ""
             score = metric.text(last["validation"]) + mark
-            log.info("step %d: loss %.3f, validation %s", last["steps"], last["loss"], score)
+            loss = f"loss {last['loss']:.3f}" if last["steps"] else "the starting weights"
+            log.info("step %d: %s, validation %s", last["steps"], loss, score)
 
 
 def default_workers(world: World) -> int:
-    spare = max(1, ((os.cpu_count() or 1) - 2) // world.size)
+    local_size = int(os.environ.get("LOCAL_WORLD_SIZE", world.size))
+    spare = max(1, (usable_cores() - 2) // local_size)
     return 0 if world.device.type == "cpu" else min(_MAX_WORKERS, spare)
 
 
@@ -178,6 +192,11 @@ def prepare(task: Task, request: DataRequest) -> TrainingData:
 
 def _as_users_own(config: Config) -> Config:
     """A fine-tuned model is no shipped one, and is meant for whatever scans it was tuned on."""
+    if config.name:
+        # It merged and ignored what its own data could not teach. The user's tiles may teach it.
+        merge = {old: new for old, new in config.relabelling.merge if {old, new} in _ONE_KIND}
+        ignore = {0}.intersection(config.relabelling.ignore)
+        config = replace(config, relabelling=Relabelling.of(merge, ignore))
     if isinstance(config.setup, SceneSetup):
         config = replace(config, setup=replace(config.setup, airborne=False))
     return replace(config, name="")

@@ -6,7 +6,9 @@ would take the time of the process that launches the GPU's work.
 
 import itertools
 import math
+import sys
 from collections.abc import Iterator
+from types import ModuleType
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +21,8 @@ from pointcarlo.threads import map_ahead
 
 _AHEAD_PER_WORKER = 2
 _ALIGNMENT = 64
+# Python 3.14 no longer forks by default, but forked workers start with the kernels loaded.
+_START_METHOD = "fork" if sys.platform == "linux" else "spawn"
 # Augmentation adds points, so a batch may exceed its budget.
 _SPARE_ROOM = 1.1
 
@@ -31,9 +35,9 @@ def load(
     def pinned(batch: Batch) -> Batch:
         if device.type != "cuda":
             return batch
-        layout = _Layout.of(batch)
-        layout.write(batch, buffer := _buffer(layout.size, device))
-        return layout.view(buffer)
+        packing = _Packing.of(batch)
+        packing.write(batch, buffer := _buffer(packing.size, device))
+        return packing.view(buffer)
 
     if not workers:
         yield from (pinned(batches[number]) for number in numbers)
@@ -43,18 +47,20 @@ def load(
     # Forked workers inherit the kernels that this loads.
     first = batches[number]
     points = min(points, 2 * len(first.points))  # the data may fill little of a large budget
-    size = _aligned(_SPARE_ROOM * points * _Layout.of(first).size_per_row + _ALIGNMENT * len(first))
+    size = _aligned(
+        _SPARE_ROOM * points * _Packing.of(first).size_per_row + _ALIGNMENT * len(first)
+    )
     # Beside those that the workers fill, one buffer waits and one is being copied.
     ring = _shared_buffers(_AHEAD_PER_WORKER * workers + 2, size)
 
     def receive(sent: "Batch | _Parcel") -> Batch:
         if isinstance(sent, Batch):
             return pinned(sent)
-        layout = sent.layout
-        buffer = _buffer(layout.size, device)
-        # NumPy lets go of Python's lock, and starts no team of threads.
-        np.copyto(buffer.numpy(), ring.numpy()[sent.slot, : layout.size])
-        return layout.view(buffer)
+        packing = sent.packing
+        buffer = _buffer(packing.size, device)
+        # NumPy releases the GIL, and starts no team of threads.
+        np.copyto(buffer.numpy(), ring.numpy()[sent.slot, : packing.size])
+        return packing.view(buffer)
 
     loader = DataLoader(
         _Sender(batches, ring),
@@ -63,8 +69,15 @@ def load(
         num_workers=workers,
         collate_fn=_unchanged,
         prefetch_factor=_AHEAD_PER_WORKER,
+        multiprocessing_context=_START_METHOD,
     )
-    yield from map_ahead(receive, itertools.chain([first], iter(loader)), 1)
+    # A spawned worker would run the user's script again, although it needs nothing from it.
+    script, sys.modules["__main__"] = sys.modules["__main__"], ModuleType("__main__")
+    try:
+        sent = iter(loader)
+    finally:
+        sys.modules["__main__"] = script
+    yield from map_ahead(receive, itertools.chain([first], sent), 1)
 
 
 class _Part(NamedTuple):
@@ -74,14 +87,14 @@ class _Part(NamedTuple):
     shape: tuple[int, ...]
 
 
-class _Layout(NamedTuple):
+class _Packing(NamedTuple):
     """Where a batch's tensors lie in one buffer of bytes, and its other fields."""
 
     fields: list[object]
     size: int
 
     @classmethod
-    def of(cls, batch: Batch) -> "_Layout":
+    def of(cls, batch: Batch) -> "_Packing":
         fields, size = list[object](batch), 0
         for number, field in enumerate(batch):
             if isinstance(field, Tensor):
@@ -108,7 +121,7 @@ class _Layout(NamedTuple):
 
 class _Parcel(NamedTuple):
     slot: int
-    layout: _Layout
+    packing: _Packing
 
 
 class _Sender(Dataset[Batch | _Parcel]):
@@ -118,11 +131,11 @@ class _Sender(Dataset[Batch | _Parcel]):
     def __getitem__(self, order: tuple[int, int]) -> Batch | _Parcel:
         """A batch that is too large for its buffer goes the ordinary way."""
         slot, number = order
-        layout = _Layout.of(batch := self._batches[number])
-        if layout.size > len(buffer := self._ring[slot]):
+        packing = _Packing.of(batch := self._batches[number])
+        if packing.size > len(buffer := self._ring[slot]):
             return batch
-        layout.write(batch, buffer)
-        return _Parcel(slot, layout)
+        packing.write(batch, buffer)
+        return _Parcel(slot, packing)
 
 
 def _shared_buffers(count: int, size: int) -> Tensor:

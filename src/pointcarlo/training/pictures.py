@@ -23,7 +23,7 @@ def draw_curves(path: Path, history: Sequence[dict[str, Any]], metric: Metric) -
     figure = Figure(figsize=(9, 3.6))
     figure.subplots_adjust(left=0.07, right=0.98, bottom=0.14, top=0.9)
     curves = {
-        "training loss": [entry["loss"] for entry in history],
+        "training loss": [entry["loss"] if entry["steps"] else math.nan for entry in history],
         f"validation {metric.label}": [metric.shown(entry["validation"]) for entry in history],
     }
     for axes, (title, values) in zip(figure.subplots(1, 2), curves.items(), strict=True):

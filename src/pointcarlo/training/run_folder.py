@@ -7,13 +7,12 @@ wherever a run is killed, resuming writes them again and they agree.
 import json
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
-import filelock
-
-from pointcarlo.io.atomic import replacing
+from pointcarlo.io.atomic import check_writable, replacing
+from pointcarlo.locks import locked
 from pointcarlo.model_file.model import FILE_IN_RUN
 from pointcarlo.tasks.base import Metric, Task
 from pointcarlo.training.pictures import draw_confusion, draw_curves
@@ -31,8 +30,12 @@ _LOCK_SECONDS = 8
 
 
 def best_entry(history: Sequence[dict[str, Any]], metric: Metric) -> dict[str, Any] | None:
-    """Of equally good entries, it returns the later one."""
-    return max(reversed(history), key=lambda e: metric.score(e["validation"]), default=None)
+    """Of equally good entries it returns the later, but the starting weights must be beaten."""
+    return max(
+        reversed(history),
+        key=lambda entry: (metric.score(entry["validation"]), entry["steps"] == 0),
+        default=None,
+    )
 
 
 class RunFolder:
@@ -61,6 +64,7 @@ class RunFolder:
         folder, record = self.folder, self.record()
         if folder.exists() and not record and not self._is_empty():
             raise FileExistsError(f"{folder}: is neither empty nor a run; choose another --out")
+        check_writable(self.checkpoint)
         if overwrite or not any((folder / name).exists() for name in _RESULTS):
             return
         if not resume:
@@ -87,12 +91,11 @@ class RunFolder:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        self.folder.mkdir(parents=True, exist_ok=True)
-        try:
-            lock = filelock.FileLock(self.folder / _LOCK).acquire(_LOCK_SECONDS)
-        except filelock.Timeout:
-            raise FileExistsError(f"{self.folder}: another process is training there") from None
-        with lock:
+        with ExitStack() as stack:
+            try:
+                stack.enter_context(locked(self.folder / _LOCK, _LOCK_SECONDS))
+            except TimeoutError:
+                raise FileExistsError(f"{self.folder}: another process is training there") from None
             for unfinished in self.folder.glob(".*.part"):
                 unfinished.unlink()
             yield

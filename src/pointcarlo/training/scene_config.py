@@ -11,7 +11,7 @@ from pointcarlo.models import UNet
 from pointcarlo.models.registry import parameters_of
 from pointcarlo.progress import log
 from pointcarlo.survey.reader import Reading
-from pointcarlo.survey.spacing import measure_spacing, proposed_spacing
+from pointcarlo.survey.spacing import COARSEST_INDOORS, measure_spacing, proposed_spacing
 from pointcarlo.tasks.base import Task
 from pointcarlo.training.data import DataRequest
 from pointcarlo.training.defaults import network_arguments
@@ -22,8 +22,6 @@ _LEVELS = 4
 _HEIGHT_CELLS = (2, 8, 24)
 # This is less than the sum of the radii: what lies farther away all but never changes a label.
 _MARGIN = 40
-# In metres. A scan that calls for so fine a spacing is of rooms or objects, and not of terrain.
-COARSEST_INDOORS = 0.1
 
 
 def new_config(task: Task, options: Options) -> Config:

@@ -26,18 +26,24 @@ from pointcarlo.survey.files import Sites
 from pointcarlo.survey.reader import RETURNS, Chunk, Reading, SceneReader
 from pointcarlo.survey.scene import Scene
 from pointcarlo.survey.site import Site
+from pointcarlo.survey.spacing import COARSEST_INDOORS
 from pointcarlo.survey.store import Store, StoredScene, sample_of
-from pointcarlo.tasks.base import AnyScores, scaled_fields
+from pointcarlo.tasks.base import AnyScores
 from pointcarlo.tasks.scenes import Labels, SceneTask
 from pointcarlo.training.augment import THINNING, augment
 from pointcarlo.training.augment.choice import choose_kinds
 from pointcarlo.training.augment.context import Context
 from pointcarlo.training.crops import CropBatches
-from pointcarlo.training.data import DataRequest, check_not_input
+from pointcarlo.training.data import (
+    DataRequest,
+    check_not_input,
+    check_varies,
+    origins_for,
+    scaled_fields,
+)
 from pointcarlo.training.loader import load
 from pointcarlo.training.options import Options
 from pointcarlo.training.scene_config import (
-    COARSEST_INDOORS,
     default_spacing,
     is_deep,
     new_config,
@@ -69,6 +75,7 @@ def prepare_scenes(task: SceneTask, request: DataRequest) -> "SceneData":
     reading = replace(
         reading,
         fields=config.inputs.defaults if start else {name: RETURNS.get(name) for name in names},
+        origins=config.inputs.origins if start else request.origins,
         decimals=config.scenes.decimals,
         label_fields=label_fields(field),
         has_classes=task.has_classes,
@@ -87,7 +94,10 @@ def prepare_scenes(task: SceneTask, request: DataRequest) -> "SceneData":
     labels = Labels(counts, samples, evidence, conventions.class_names)
     if not start:
         tables = [sample.values for sample in samples]
-        fields = scaled_fields(reading.fields, tables, must_vary=options.inputs is not None)
+        fields = scaled_fields(reading.fields, reading.origins, tables)
+        if not request.origins and (origins := origins_for(fields)):
+            return prepare_scenes(task, replace(request, options=options, origins=origins))
+        check_varies(fields if options.inputs else ())
         store.columns = [column for column, each in enumerate(fields) if each.scale > 0]
         inputs = replace(config.inputs, fields=tuple(fields[i] for i in store.columns))
         config = replace(config, inputs=inputs)
@@ -104,7 +114,7 @@ def prepare_scenes(task: SceneTask, request: DataRequest) -> "SceneData":
             raise ValueError(f"the {role} files have no point with a label that is not ignored")
     choose = validation_scenes if others else hold_out_areas
     validation = choose(others or training, groups, options.seed) if request.validates else []
-    adjacent = _adjacent(request.training, reading, config) if is_deep(config) else []
+    adjacent = _adjacent(request.training, training, reading, config) if is_deep(config) else []
     return SceneData(task, training, validation, config, replace(options, augment=kinds), adjacent)
 
 
@@ -134,11 +144,17 @@ def _with_ground(config: Config, evidence: Evidence, asked: str | None) -> Confi
     return replace(config, setup=replace(config.scenes, checked_ground=checks))
 
 
-def _adjacent(files: Sequence[Entry], reading: Reading, config: Config) -> list[list[int]]:
+def _adjacent(
+    files: Sequence[Entry], scenes: Sequence[StoredScene], reading: Reading, config: Config
+) -> list[list[int]]:
     """Returns for each file the numbers of those that its crops run on into."""
     adjacency = Adjacency(files, reading, config.scenes.spacing, _crop_reach(config))
     numbers = {entry.path: number for number, entry in enumerate(files)}
-    return [[numbers[other] for other in adjacency.near(entry.path)[0]] for entry in files]
+    found = []
+    for entry, scene in zip(files, scenes, strict=True):
+        near = {other: scenes[numbers[other]] for other in adjacency.near(entry.path)[0]}
+        found.append([numbers[other] for other in adjacency.of_one_scene(entry.path, scene, near)])
+    return found
 
 
 def _crop_reach(config: Config) -> float:

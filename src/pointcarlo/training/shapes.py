@@ -19,9 +19,15 @@ from pointcarlo.shapes.batches import Augmentation, ShapeBatches
 from pointcarlo.shapes.protocols import NEED_NORMALS
 from pointcarlo.shapes.reader import Shape
 from pointcarlo.tasks import LABELS
-from pointcarlo.tasks.base import AnyScores, scaled_fields
+from pointcarlo.tasks.base import AnyScores
 from pointcarlo.tasks.shapes import ShapeTask, check_category
-from pointcarlo.training.data import DataRequest, check_not_input
+from pointcarlo.training.data import (
+    DataRequest,
+    check_not_input,
+    check_varies,
+    origins_for,
+    scaled_fields,
+)
 from pointcarlo.training.defaults import network_arguments
 from pointcarlo.training.options import Options
 
@@ -49,12 +55,16 @@ def prepare_shapes(task: ShapeTask, request: DataRequest) -> "ShapeData":
         base = replace(base, label_field=field)
 
     reader = replace(task.reader(base, (base.label_field,)), fields=defaults, is_limited=True)
+    reader = replace(reader, origins=request.origins or reader.origins)
     if not set(options.sampling).isdisjoint(NEED_NORMALS):
         reader = replace(reader, needs_normals=True)
     shapes = reader.read_all([*files, *held_out], options.columns, request.progress)
     training, validation = shapes[: len(files)], shapes[len(files) :]
     if not request.start:
-        fields = scaled_fields(defaults, [shape.values for shape in training], must_vary=True)
+        fields = scaled_fields(defaults, request.origins, [shape.values for shape in training])
+        if not request.origins and (origins := origins_for(fields)):
+            return prepare_shapes(task, replace(request, origins=origins))
+        check_varies(fields)
         base = replace(base, inputs=replace(base.inputs, fields=tuple(fields)))
     config = (
         request.start if request.start and request.is_resumed else task.describe(base, training)

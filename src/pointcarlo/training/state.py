@@ -34,7 +34,8 @@ class TrainerState:
 
     def add_validation(self, scores: dict[str, Any]) -> None:
         totals = {"steps": self.steps, "seconds": self.seconds, "points": self.points}
-        self.history.append({**totals, "loss": self.mean_loss(), "validation": scores})
+        loss = self.mean_loss() if self.steps else None
+        self.history.append({**totals, "loss": loss, "validation": scores})
         self.loss_sum = 0.0
 
 

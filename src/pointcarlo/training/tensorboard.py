@@ -8,7 +8,7 @@ from typing import Any
 
 def check_tensorboard() -> None:
     if find_spec("tensorboard") is None:
-        raise ImportError('TensorBoard is not installed: pip install "pointcarlo[tensorboard]"')
+        raise ImportError("TensorBoard is not installed: pip install tensorboard")
 
 
 def write_events(folder: Path, entries: Sequence[dict[str, Any]]) -> None:
@@ -16,7 +16,8 @@ def write_events(folder: Path, entries: Sequence[dict[str, Any]]) -> None:
 
     with SummaryWriter(str(folder)) as writer:
         for entry in entries:
-            writer.add_scalar("training/loss", entry["loss"], entry["steps"])
+            if entry["steps"]:
+                writer.add_scalar("training/loss", entry["loss"], entry["steps"])
             for name, value in entry["validation"].items():
                 if isinstance(value, float):
                     writer.add_scalar(f"validation/{name}", value, entry["steps"])

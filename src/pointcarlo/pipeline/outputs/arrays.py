@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 _ATTRIBUTES = {"label": "labels", "value": "values", "normal": "normals", "embedding": "embeddings"}
 # What a point has in these columns if it is not labelled. In any other, it has NaN.
 _MISSING = {"label": UNLABELLED, "confidence": 0, "embedding": 0}
+_DTYPES = {"label": np.int32}
 
 
 @dataclass
@@ -41,14 +42,14 @@ class Arrays(Output):
             plan.extra_fields["embedding"] = None
 
     def open(self, file: Path, plan: Plan, files: Sites) -> ArraySink:
-        return ArraySink(dict.fromkeys([*plan.task.columns, *plan.extra_fields]))
+        return ArraySink(plan, dict.fromkeys([*plan.task.columns, *plan.extra_fields]))
 
 
 class ArraySink(Sink):
     """Gathers columns into one array each. A column without a type becomes int32 or float32."""
 
-    def __init__(self, dtypes: Mapping[str, Any]) -> None:
-        self.dtypes = dict(dtypes)
+    def __init__(self, plan: Plan, dtypes: Mapping[str, Any]) -> None:
+        self.dtypes = {**dtypes, **plan.task.dtypes(plan.config)}
         self.arrays: dict[str, np.ndarray] = {}
         self._whole: dict[str, Any] = {}
 
@@ -65,7 +66,7 @@ class ArraySink(Sink):
 
     def array(self, name: str, shape: tuple[int, ...] = ()) -> np.ndarray:
         if name not in self.arrays:
-            dtype = self.dtypes[name] or (np.int32 if name == "label" else np.float32)
+            dtype = self.dtypes[name] or _DTYPES.get(name, np.float32)
             # Zeros take no memory until they are written.
             array = self.arrays[name] = np.zeros((len(self.labelled), *shape), dtype)
             if name not in _MISSING:

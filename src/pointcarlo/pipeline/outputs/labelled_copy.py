@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -13,7 +14,7 @@ import numpy as np
 
 from pointcarlo.io import FileError
 from pointcarlo.io.chunks import decoded_once
-from pointcarlo.io.fields import NORMALS
+from pointcarlo.io.fields import NORMALS, common_name
 from pointcarlo.io.labels import check_label_output, write_labels
 from pointcarlo.options import kinds, option
 from pointcarlo.pipeline.outputs.arrays import ArraySink
@@ -21,17 +22,19 @@ from pointcarlo.pipeline.outputs.base import Output
 from pointcarlo.pipeline.results import FileResult
 from pointcarlo.progress import log_notes
 from pointcarlo.records import CompletionRecord, stamp
+from pointcarlo.survey.scene import WITHHELD, count_groups
 from pointcarlo.tasks import LABELS
 
 if TYPE_CHECKING:
     from pointcarlo.pipeline.plan import Plan
     from pointcarlo.pipeline.reruns import Reruns
     from pointcarlo.survey.files import Sites
+    from pointcarlo.survey.site import Block
 
 
 @dataclass
 class LabelledCopy(Output):
-    """Writes each file to its place in `paths`. With `reruns`, finished ones are skipped."""
+    """Writes each file to its place in `paths`. With `reruns`, it keeps records of them."""
 
     field: str | None = option(
         kinds.NAME,
@@ -69,16 +72,17 @@ class CopySink(ArraySink):
         assert output.paths
         self._output, self._plan, self._file, self._path = output, plan, file, output.paths[file]
         self._claim, self._is_claimed = ExitStack(), False
+        self._classes, self._kept, self._count = Counter[int](), Counter[int](), 0
         self._fields = {column: name for column, name in plan.extra_fields.items() if name}
         if "normal" in plan.task.columns:
             self._fields["normal"] = ""
         super().__init__(
-            {name: np.float16 if name == "confidence" else None for name in self._fields}
+            plan, {name: np.float16 if name == "confidence" else None for name in self._fields}
         )
         if not file.exists():
             raise FileError(file, "no such file or directory")
-        self._stamp, self._around = stamp(file), files.around(file)
-        self._rerun = output.reruns and output.reruns.of(file, self._path, self._around)
+        self._stamp = stamp(file)
+        self._rerun = output.reruns and output.reruns.of(file, self._path, files.around(file))
         self._record: CompletionRecord | None = None
         if self._skip_if_finished():
             return
@@ -95,7 +99,11 @@ class CopySink(ArraySink):
             [code for code in sorted(site.own.labels()) if code in plan.kept] if plan.kept else []
         )
         self._codes = [*plan.codes, *kept]
-        if kept:
+        # A class that stays in its own field is not written, and so stays as the format needs it.
+        self._in_place = bool(kept) and common_name(plan.label_field or "") == common_name(
+            site.label_field
+        )
+        if kept and not self._in_place:
             self._check(self._codes)
         if plan.label_field:
             is_narrow = 0 <= min(self._codes) <= max(self._codes) < 256
@@ -104,13 +112,24 @@ class CopySink(ArraySink):
             self.array(name, (3,) if name == "normal" else ())
         log_notes(self._file, self._notes)
 
+    def add(self, block: Block) -> None:
+        super().add(block)
+        is_labelled = block["file_label"] != WITHHELD
+        self._count += int(np.count_nonzero(is_labelled))
+        if self._plan.label_field:
+            self._classes.update(count_groups(block["label"][is_labelled]))
+        if self._plan.kept:
+            self._kept.update(count_groups(block["label"][block["is_kept"]]))
+            if self._in_place:
+                self.labelled[block["row"][block["is_kept"]]] = False
+
     def finish(self, wait_for: Callable[[float], None]) -> None:
         def sign(written: Path) -> None:
             wait_for(math.inf)
             if stamp(self._file) != self._stamp:
                 raise FileError(self._file, "it changed while it was being labelled")
             if self._rerun:
-                self._rerun.record(written, self._counts())
+                self._rerun.record(written, self._counts(), self._plan.label_field)
 
         if not self._is_claimed and not self._take_claim():
             return
@@ -123,8 +142,9 @@ class CopySink(ArraySink):
             self.arrays.get("label"),
             field=self._plan.label_field,
             labelled=self.labelled,
-            codes=self._codes,
+            codes=self._plan.codes if self._in_place else self._codes,
             extra=extra,
+            values=self._fields.get("value"),
             columns=self._plan.reading.columns,
             before_rename=sign,
             wait_for=wait_for,
@@ -139,7 +159,13 @@ class CopySink(ArraySink):
         return FileResult(input=self._file, output=self._path, skipped=self.is_done, **counts)
 
     def _counts(self) -> dict[str, Any]:
-        return {"points": len(self.labelled), "labelled": int(np.count_nonzero(self.labelled))}
+        classes, kept = (dict(sorted(each.items())) for each in (self._classes, self._kept))
+        return {
+            "points": len(self.labelled),
+            "labelled": self._count,
+            "classes": classes,
+            "kept": kept,
+        }
 
     def _check(self, codes: list[int]) -> list[str]:
         extra = [*filter(None, self._fields.values()), *NORMALS * ("normal" in self._fields)]
@@ -166,7 +192,11 @@ class CopySink(ArraySink):
 
     def _check_free(self) -> None:
         if self._path.exists() and not self._output.overwrite:
-            other = ", and not from this model, input and options" if self._rerun else ""
+            other = (
+                ", and not from this model, input and options"
+                if self._rerun and self._rerun.skips
+                else ""
+            )
             raise FileError(
                 self._path, f"it exists already{other}; choose another name, or --overwrite it"
             )

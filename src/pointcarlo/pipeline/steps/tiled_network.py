@@ -7,6 +7,7 @@ from torch import Tensor
 
 from pointcarlo.model_file import Model
 from pointcarlo.models import UNet
+from pointcarlo.models.batch import check_outputs
 from pointcarlo.models.embeddings import WithEmbeddings
 from pointcarlo.models.folded import fold_norms
 from pointcarlo.models.registry import is_built_in
@@ -81,6 +82,7 @@ class TiledNetwork:
                 is_near = ((tile[:, :2] >= lower - reach) & (tile[:, :2] <= upper + reach)).all(1)
                 wanted = (is_inner | (is_near & (rows >= own))).nonzero()[:, 0]
             found = self.run_tile(tile, features.index_select(0, rows), wanted, context).float()
+            check_outputs(found)
             if outputs is None:
                 outputs = found.new_empty(len(points) if reach else own, found.shape[1])
             outputs[rows[wanted]], is_scored[rows[wanted]] = found, True
