@@ -13,7 +13,7 @@ from benchmarks.measure import Trial
 from benchmarks.peers import installed
 from benchmarks.trials import passes, relative_error
 
-_TOLERANCES = {torch.float32: 1e-4, torch.float16: 1e-2, torch.bfloat16: 3e-2}
+_TOLERANCES = {torch.float32: 1e-4, torch.float16: 3e-2}  # spconv adds halves up as halves
 
 # Takes the features, and gives the output. It holds a map, or builds one anew at every call.
 Convolve = Callable[[Tensor], Tensor]
@@ -73,7 +73,8 @@ def _peers(layer: pc.nn.SparseConv, indices: Tensor, with_map: bool) -> dict[str
     known: dict[str, tuple[str, Callable[..., Convolve]]] = {"spconv": ("spconv.pytorch", _spconv)}
     if indices.is_cuda:
         known["spconv-triton"] = "spconv_triton.pytorch", _spconv
-        if layer.kernel_size == (3, 3, 3):  # its fast path takes at most 32 taps
+        # Its fast path takes at most 32 taps, and it rounds float32 to TF32.
+        if layer.kernel_size == (3, 3, 3) and layer.weight.dtype != torch.float32:
             known["FlexGEMM"] = "flex_gemm.ops.spconv", _flexgemm
     return {
         name: make(module, layer, indices, with_map)
