@@ -91,8 +91,9 @@ class BothBackends:
             return getattr(self.gpu, name)
 
         def call(*arguments):
-            getattr(self.gpu, name)(*arguments)
-            return getattr(self.cpu, name)(*arguments)
+            unfilled = getattr(self.gpu, name)(*arguments)
+            is_for_launches = name == "list_tiles"  # the reference needs none, and makes none
+            return unfilled if is_for_launches else getattr(self.cpu, name)(*arguments)
 
         return call
 
