@@ -69,19 +69,6 @@ def _try_a_kernel(device: torch.device) -> None:
 
 
 @contextmanager
-def memory_errors() -> Iterator[None]:
-    """Raises MemoryError where torch or a new thread finds no memory on the host."""
-    try:
-        yield
-    except RuntimeError as error:
-        if not re.search(
-            "can't allocate memory|not enough memory|bad_alloc|start new thread", str(error)
-        ):
-            raise
-        raise MemoryError(str(error)) from error
-
-
-@contextmanager
 def float32_by_default() -> Iterator[None]:
     """Training makes its networks and batches in float32, whatever the caller's program prefers."""
     before = torch.get_default_dtype()

@@ -6,12 +6,13 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import numba
 import pytest
 import torch
 from torch.utils.data import DataLoader
 
 import pointcarlo as pc
-from pointcarlo.ops.runtime import compiling, cpu
+from pointcarlo.kernels import compiling
 from tests.support import assert_same_bits, needs_gpu, output_and_gradients, random_clouds
 
 
@@ -124,7 +125,7 @@ def test_new_sizes_compile_nothing(real_device, monkeypatch):
 def test_a_compilation_is_announced_once():
     heard = []
     with compiling.on_first_compilation(lambda: heard.append("wait")):
-        assert cpu.numba.njit(lambda: 1)() + cpu.numba.njit(lambda: 2)() == 3
+        assert numba.njit(lambda: 1)() + numba.njit(lambda: 2)() == 3
     assert heard == ["wait"]
 
 

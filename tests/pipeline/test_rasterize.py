@@ -1,6 +1,7 @@
 """`rasterize` and `pointcarlo raster`, on scenes whose rasters are known."""
 
 import json
+import subprocess
 import sys
 from typing import NamedTuple
 
@@ -356,3 +357,10 @@ def test_a_town_follows_a_triangulation_of_all_its_ground_and_has_no_pits(real_d
     )
     assert np.mean(abs(errors[~np.isnan(errors)]) < 0.15) > 0.95
     assert np.mean(ndimage.median_filter(canopy, 3) - canopy > 2) < 0.01
+
+
+def test_the_command_does_not_wait_for_torch(tmp_path):
+    code = "import sys; sys.modules['torch'] = None; from pointcarlo.cli import main; main()"
+    file = village.write(tmp_path / "a.laz", scene())
+    subprocess.run([sys.executable, "-c", code, "raster", file, "--out", tmp_path], check=True)
+    assert read(tmp_path / "canopy.tif").around(42, 42, 1) == pytest.approx(12, abs=0.005)

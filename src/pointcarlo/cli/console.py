@@ -67,11 +67,8 @@ def working(
 ) -> Iterator[Work]:
     """Name the device, then show the library's notes and, on a terminal, a progress bar."""
     import torch
-    from rich import progress
-    from rich.console import Console
 
     from pointcarlo.device import describe_device, pick_device
-    from pointcarlo.ops.runtime.compiling import on_first_compilation
 
     device = pick_device(device_name)
     if quiet:
@@ -79,6 +76,21 @@ def working(
         return
     if names_device:
         print_note(f"device: {describe_device(device)}")
+    try:
+        with showing_progress() as report:
+            yield Work(device, report)
+    except torch.OutOfMemoryError:
+        raise MemoryError("the GPU is out of memory: lower --batch-points or --tile-size") from None
+
+
+@contextmanager
+def showing_progress() -> Iterator[Callable[[float, str], None]]:
+    """Shows the library's notes and, on a terminal, a progress bar."""
+    from rich import progress
+    from rich.console import Console
+
+    from pointcarlo.kernels.compiling import on_first_compilation
+
     bar = progress.Progress(
         progress.BarColumn(bar_width=20),
         progress.TaskProgressColumn(),
@@ -105,8 +117,6 @@ def working(
     waiting = "compiling kernels for this machine; they are cached for later runs where possible"
     try:
         with bar, on_first_compilation(lambda: print_note(waiting)):
-            yield Work(device, report)
-    except torch.OutOfMemoryError:
-        raise MemoryError("the GPU is out of memory: lower --batch-points or --tile-size") from None
+            yield report
     finally:
         log.removeHandler(handler)

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from pointcarlo.cli import options
-from pointcarlo.cli.console import print_result, working
+from pointcarlo.cli.console import print_result, showing_progress
 from pointcarlo.cli.predict import _head_start as head_start
 from pointcarlo.pipeline.options import RASTERIZE
 
@@ -25,10 +25,10 @@ def raster(
 ) -> None:
     """Make terrain, surface and canopy rasters of a classified survey."""
     given = options.as_keywords(RASTERIZE, flags)
-    with head_start(inputs), working("cpu", names_device=False) as work:
+    with head_start(inputs), showing_progress() as progress:
         from pointcarlo.pipeline.rasterize import make_rasters
 
-        paths, grid = make_rasters(inputs, out, given, work.progress)
+        paths, grid = make_rasters(inputs, out, given, progress)
 
     (height, width), resolution = grid.shape, grid.spacing.resolution
     if as_json:

@@ -14,7 +14,7 @@ from pointcarlo.io.errors import PathName
 from pointcarlo.model_file.model import AERIAL, Model, as_model
 from pointcarlo.options import configured, keywords
 from pointcarlo.pipeline.job import Job, given_options, make_job
-from pointcarlo.pipeline.loop import FILE_ERRORS, Loop
+from pointcarlo.pipeline.loop import Loop, file_errors
 from pointcarlo.pipeline.options import EVALUATE
 from pointcarlo.pipeline.outputs.scores import ScoreSink, Scoring
 from pointcarlo.pipeline.reference import compare_files
@@ -152,7 +152,7 @@ class Evaluation:
                 shapes.append(
                     check_category(reader.read(entry.open(columns), entry.category), config)
                 )
-            except FILE_ERRORS as error:
+            except file_errors() as error:
                 self._on_failure(entry.path, error)
         if not shapes:
             raise ValueError("no file can be scored")

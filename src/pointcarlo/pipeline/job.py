@@ -1,24 +1,28 @@
-"""Putting a job together from a model, the options and the outputs."""
+"""Putting a job together from a model, the options and the outputs.
+
+What needs torch is imported inside functions, since a job without a model does without it.
+"""
+
+from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pointcarlo.catalogue.entry import Entry
-from pointcarlo.model_file import Model
-from pointcarlo.model_file.config import SceneSetup
-from pointcarlo.model_file.model import as_model
 from pointcarlo.options import Option, checked, configured, declared
 from pointcarlo.pipeline.options import InputOptions
 from pointcarlo.pipeline.outputs.base import Output
 from pointcarlo.pipeline.plan import Plan
-from pointcarlo.pipeline.shapes import ShapeFiles
 from pointcarlo.pipeline.steps import STEPS, Step
-from pointcarlo.survey.blocks import Tiling
-from pointcarlo.survey.files import Sites, Survey
 from pointcarlo.survey.plain_files import PlainFiles
 from pointcarlo.survey.reader import Reading
+from pointcarlo.survey.site import Tiling
+from pointcarlo.survey.sites import Sites
 from pointcarlo.tasks import SCENES, TASKS, task_named
+
+if TYPE_CHECKING:
+    from pointcarlo.model_file import Model
 
 
 @dataclass(frozen=True)
@@ -34,6 +38,9 @@ class Job:
         plan = self.plan
         if plan.given_model is None:
             return PlainFiles(entries, plan.reading, plan.tiling.cell)
+        from pointcarlo.pipeline.shapes import ShapeFiles
+        from pointcarlo.survey.files import Survey
+
         if SCENES not in plan.task.scopes:
             return ShapeFiles(entries, plan)
         return Survey(entries, plan.reading, plan.tiling, plan.reach, self.inputs.separate)
@@ -59,6 +66,8 @@ def given_options(
 def make_job(
     model: Model, given: Mapping[str, Any], outputs: Sequence[Output], is_default: bool = False
 ) -> Job:
+    from pointcarlo.model_file.model import as_model
+
     inputs = configured(InputOptions, given)
     plan = _first_plan(as_model(model), inputs, is_default)
     for output in outputs:
@@ -89,6 +98,8 @@ def job_without_model(
 
 
 def _first_plan(model: Model, inputs: InputOptions, is_default: bool) -> Plan:
+    from pointcarlo.model_file.config import SceneSetup
+
     config, task = model._config, task_named(model.task)
     tiling, decimals = Tiling(cell=1, spacing=1), None  # a shape is not cut into blocks
     if isinstance(setup := config.setup, SceneSetup):

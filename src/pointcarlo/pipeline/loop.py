@@ -3,10 +3,15 @@
 Four things overlap. One thread reads the next file, and others the next blocks. The caller's
 thread runs the steps on the device. A third runs those on the host and feeds the outputs, and the
 last ones write.
+
+A job without steps needs no device. It never imports torch, which can take longer than its work.
 """
+
+from __future__ import annotations
 
 import math
 import operator
+import sys
 import threading
 import traceback
 from collections import deque
@@ -17,27 +22,26 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import groupby, starmap, takewhile
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
-import torch
 
-from pointcarlo.device import Device, check_device, describe_device, memory_errors, pick_device
-from pointcarlo.models import UNet
-from pointcarlo.ops import bounding_boxes
+from pointcarlo.memory import memory_errors
 from pointcarlo.pipeline.job import Job
 from pointcarlo.pipeline.outputs.base import Sink
 from pointcarlo.pipeline.steps.base import Step, WholeFileStep
 from pointcarlo.progress import Progress, log, share_of, silent
-from pointcarlo.survey.blocks import ReadBlock
-from pointcarlo.survey.files import MANY_FILES, Sites
 from pointcarlo.survey.site import Block, Consume
+from pointcarlo.survey.sites import MANY_FILES, Sites
 from pointcarlo.tasks import SCENES
 from pointcarlo.threads import Frontier, map_ahead
 
+if TYPE_CHECKING:
+    from pointcarlo.device import Device
+    from pointcarlo.survey.blocks import ReadBlock
+
 SinkType = TypeVar("SinkType", bound=Sink)
 
-FILE_ERRORS = (ValueError, OSError, ImportError, MemoryError, torch.OutOfMemoryError)
 # Each holds a block in memory. This many keep ahead of the network.
 _BLOCK_READERS = {"cpu": 1, "cuda": 2}
 # These are for small files, whose writing is mostly waiting.
@@ -47,6 +51,15 @@ _PATIENCE = 0.1
 _WARM_UP_POINTS = 50_000
 # The columns that come from the store.
 _STORED = {"row", "file_label", "fields"}
+
+
+def file_errors() -> tuple[type[Exception], ...]:
+    """Returns the errors that fail one file, and not the whole job."""
+    return ValueError, OSError, ImportError, MemoryError, *_gpu_errors()
+
+
+def _gpu_errors() -> tuple[type[Exception], ...]:
+    return (torch.OutOfMemoryError,) if (torch := sys.modules.get("torch")) else ()
 
 
 @dataclass(eq=False)
@@ -67,12 +80,12 @@ class Outcome:
     def sink(self, kind: type[SinkType]) -> SinkType:
         return next(sink for sink in self.sinks if type(sink) is kind)
 
-    def attempt(self, stage: Callable[["Outcome"], None]) -> None:
+    def attempt(self, stage: Callable[[Outcome], None]) -> None:
         try:
             if not self.error and not self.is_skipped:
                 with memory_errors():
                     stage(self)
-        except FILE_ERRORS as error:
+        except file_errors() as error:
             # Its frames would hold on to the memory that the next file needs.
             traceback.clear_frames(error.__traceback__)
             self.error = self.error or error
@@ -85,7 +98,7 @@ class Outcome:
 def describe_failure(file: Path, error: BaseException) -> str:
     """Returns one line that names the file and the cause."""
     cause = str(error) or type(error).__name__
-    if isinstance(error, torch.OutOfMemoryError):
+    if isinstance(error, _gpu_errors()):
         cause = "the GPU is out of memory; choose a smaller --tile-size"
     elif isinstance(error, MemoryError):
         cause = f"there is not enough memory for it; choose a smaller --tile-size: {cause}"
@@ -96,22 +109,31 @@ class Loop:
     """One process's part in a job."""
 
     def __init__(self, job: Job, files: Sites, device: Device, names_device: bool = False) -> None:
-        check_device(device)
         self._job, self._files, self._names_device = job, files, names_device
-        self._wanted_device, self._has_started = device, False
+        self._wanted_device, self._has_started = device, not job.steps
+        self._block_readers = 1
         self._stopped, self._open_files = threading.Event(), set[Outcome]()
         self._first_pass = [*takewhile(lambda s: not isinstance(s, WholeFileStep), job.steps)]
         self._second_pass = job.steps[len(self._first_pass) :]
         self._gatherers = [step for step in job.steps if isinstance(step, WholeFileStep)]
         self._uses_device = any(type(step).on_device is not Step.on_device for step in job.steps)
-        if str(device) == "cpu" or not torch.cuda.device_count():
-            self.start()
+        if job.steps:
+            import torch
+
+            from pointcarlo.device import check_device
+
+            check_device(device)
+            if str(device) == "cpu" or not torch.cuda.device_count():
+                self.start()
 
     def start(self) -> None:
         """Readies the device. A GPU takes seconds, so `run` does this while a file is read."""
         if self._has_started:
             return
+        from pointcarlo.device import describe_device, pick_device
+
         self._device = pick_device(self._wanted_device)
+        self._block_readers = _BLOCK_READERS[self._device.type]
         if self._names_device:
             log.info("device: %s", describe_device(self._device))
         for step in self._job.steps:
@@ -282,18 +304,20 @@ class Loop:
 
         report(0)
         reads = self._files.blocks(site, only, self._uses_device)
-        pairs = map_ahead(operator.call, reads, _BLOCK_READERS[self._device.type])
+        pairs = map_ahead(operator.call, reads, self._block_readers)
         for _ in map_ahead(on_host, starmap(on_device, pairs), 1):
             pass
 
-    @torch.no_grad()
     def _run_on_device(self, with_margin: Block, block: Block) -> None:
         """Copies the columns that are needed to `block`, with zeros for its hidden points."""
-        for step in self._job.steps:
-            step.on_device(with_margin)
+        import torch
+
+        with torch.no_grad():
+            for step in self._job.steps:
+                step.on_device(with_margin)
         block.whole |= with_margin.whole
         for name in self._job.plan.needed & (with_margin.columns.keys() - _STORED):
-            found = torch.as_tensor(with_margin[name][: with_margin.own]).cpu().numpy()
+            found = torch.as_tensor(with_margin[name][: with_margin.own]).detach().cpu().numpy()
             if hidden := block.own - len(found):
                 found = np.r_[found, np.zeros_like(found, shape=(hidden, *found.shape[1:]))]
             block[name] = found
@@ -303,6 +327,11 @@ class Loop:
         self.start()
         if not self._uses_device or wait([opening], _PATIENCE).done:
             return
+        import torch
+
+        from pointcarlo.models import UNet
+        from pointcarlo.ops import bounding_boxes
+
         plan, device = self._job.plan, self._device
         if device.type == "cpu":  # this loads Numba
             bounding_boxes(torch.zeros(1, 3, dtype=torch.float64, device="cpu"))

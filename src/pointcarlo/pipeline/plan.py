@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from pointcarlo.model_file import Model
     from pointcarlo.model_file.config import Config
-    from pointcarlo.survey.blocks import Tiling
     from pointcarlo.survey.reader import Reading
+    from pointcarlo.survey.site import Tiling
 
 
 @dataclass

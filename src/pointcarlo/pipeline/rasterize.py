@@ -20,8 +20,8 @@ from pointcarlo.rasters import fields_among
 from pointcarlo.rasters.geotiff import import_rasterio
 from pointcarlo.rasters.grid import Grid
 from pointcarlo.rasters.headers import read_headers
-from pointcarlo.survey.blocks import Tiling
 from pointcarlo.survey.reader import Reading
+from pointcarlo.survey.site import Tiling
 
 # The side of the store's cells, in metres.
 _CELL = 16.0

@@ -14,7 +14,7 @@ from pointcarlo.classes import LABEL_FIELDS, UNLABELLED
 from pointcarlo.io import FileError
 from pointcarlo.io.fields import common_name
 from pointcarlo.io.registry import stem_of
-from pointcarlo.pipeline.loop import FILE_ERRORS
+from pointcarlo.pipeline.loop import file_errors
 from pointcarlo.pipeline.outputs.scores import Scoring
 from pointcarlo.progress import Progress, log, log_notes
 from pointcarlo.records import kept_classes
@@ -45,7 +45,7 @@ def compare_files(
         progress(number / len(files), f"comparing {file}")
         try:
             pairs, matrix = _compare(file, reference, readings, scoring)
-        except FILE_ERRORS as error:
+        except file_errors() as error:
             on_failure(file, error)
             continue
         matrices[file] = matrix

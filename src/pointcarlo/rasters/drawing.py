@@ -9,7 +9,7 @@ from itertools import product
 
 import numpy as np
 
-from pointcarlo.ops.runtime.cpu import Array
+from pointcarlo.kernels.cpu import Array
 from pointcarlo.rasters import CANOPY, DENSITY, SURFACE, TERRAIN, fields_among
 from pointcarlo.rasters.filters import closed, enclosed, fill_gaps
 from pointcarlo.rasters.grid import Grid

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from pointcarlo.ops.runtime.cpu import Array, kernel
+from pointcarlo.kernels.cpu import Array, kernel
 
 
 def enclosed(mask: Array, radius: float, overhang: float) -> Array:

@@ -14,7 +14,7 @@ import numpy as np
 
 from pointcarlo.io import FileError
 from pointcarlo.io.errors import wrap_errors
-from pointcarlo.ops.runtime.cpu import Array
+from pointcarlo.kernels.cpu import Array
 from pointcarlo.rasters.drawing import WINDOW
 from pointcarlo.rasters.grid import Grid
 from pointcarlo.threads import usable_cores

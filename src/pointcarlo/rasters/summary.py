@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pointcarlo.classes import BRIDGE, BUILDING, GROUND, HIGH_NOISE, LOW_NOISE, VEGETATION, WATER
-from pointcarlo.ops.runtime.cpu import Array, borrowing, kernel
+from pointcarlo.kernels.cpu import Array, borrowing, kernel
 from pointcarlo.rasters.grid import Footprint, Grid, Spacing
 from pointcarlo.terrain.cells import find_cells
 from pointcarlo.terrain.nodes import cell_sums, mean_nodes

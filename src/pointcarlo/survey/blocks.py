@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -12,7 +11,7 @@ from torch import Tensor
 
 from pointcarlo.models.voxels import voxel_sample
 from pointcarlo.survey.disk_array import pageable
-from pointcarlo.survey.site import Block, Site
+from pointcarlo.survey.site import Block, Site, Tiling
 from pointcarlo.survey.store import StoredScene
 from pointcarlo.survey.tiles import check_tile_points, cut_into_tiles
 
@@ -22,27 +21,6 @@ ReadBlock = Callable[[], tuple[Block, Block | None]]
 _DENSE_POINTS_PER_SQUARED_SPACING = 4
 # The margin is read this many points at a time: they fit the CPU's cache, or need few launches.
 _PART_POINTS = {"cpu": 1 << 18, "cuda": 1 << 20}
-
-
-class Tiling(NamedTuple):
-    """How a survey is stored and cut into blocks. Lengths are in metres.
-
-    Attributes:
-        cell: The side of the store's cells, of which a block is a rectangle.
-        spacing: The finest detail that matters.
-        margin: How far beyond a block all points are read.
-        context: How far beyond it one point in each `voxel` is read, for a context branch.
-        max_points: The most points in a block and the cells next to it.
-        hidden: Points with these labels in their file do not go to the device.
-    """
-
-    cell: float
-    spacing: float
-    margin: float = 0.0
-    context: float = 0.0
-    voxel: float | None = None
-    max_points: float = 1_250_000
-    hidden: tuple[int, ...] = ()
 
 
 class BlockReader:

@@ -1,14 +1,10 @@
-"""The files that the pipeline's loop goes through, and a survey as the usual kind."""
+"""A survey: the usual kind of files for the pipeline's loop, which give each other a margin."""
 
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
-
-import numpy as np
-import torch
 
 from pointcarlo.catalogue.entry import Entry
 from pointcarlo.io.chunks import decoded_once
@@ -16,52 +12,13 @@ from pointcarlo.io.formats.las import codec_pool
 from pointcarlo.progress import log_notes
 from pointcarlo.records import stamp
 from pointcarlo.survey.adjacent import Adjacency
-from pointcarlo.survey.blocks import BlockReader, ReadBlock, Tiling
+from pointcarlo.survey.blocks import Tiling
 from pointcarlo.survey.cache import SiteCache
 from pointcarlo.survey.groups import Group, Member, plan_groups
 from pointcarlo.survey.reader import Reading
 from pointcarlo.survey.site import Consume, Process, Site
+from pointcarlo.survey.sites import MANY_FILES, Sites
 from pointcarlo.survey.spacing import check_unit
-
-# A group of this many files is worth decoding in other processes, and writing several at a time.
-MANY_FILES = 8
-
-
-class Sites:
-    """Sites that are stored already, such as the areas of a validation.
-
-    Until `start`, an instance of this class or a subclass can be sent to another process.
-    """
-
-    def __init__(self, sites: Mapping[Path, Site]) -> None:
-        self._sites = sites
-
-    def start(self, tiling: Tiling, device: torch.device) -> None:
-        self._reader = BlockReader(tiling, device)
-
-    def open(self, file: Path, stopped: threading.Event) -> Any:
-        """Reads all that the file's blocks need, unless it is `stopped` on the way."""
-        return self._sites[file]
-
-    def blocks(self, site: Any, only: np.ndarray | None, to_device: bool) -> list[ReadBlock]:
-        return self._reader.blocks(site, only, to_device)
-
-    def process(self, site: Any, process: Process, consume: Consume) -> None:
-        process(site, consume)
-
-    def together(self, file: Path) -> Sequence[Path]:
-        """Returns the files that are processed at once with this one, itself included."""
-        return [file]
-
-    def around(self, file: Path) -> Sequence[Path]:
-        """Returns the other files that this one's results depend on."""
-        return ()
-
-    def forget(self) -> None:
-        """Lets go of what was kept for processing further files."""
-
-    def close(self) -> None:
-        """Lets go of what was kept for writing the files that have been opened."""
 
 
 class Survey(Sites):

@@ -11,8 +11,8 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from pointcarlo.device import memory_errors
 from pointcarlo.io import FileError
+from pointcarlo.memory import memory_errors
 from pointcarlo.records import stamp
 from pointcarlo.survey.adjacent import Adjacency
 from pointcarlo.survey.cache import SiteCache

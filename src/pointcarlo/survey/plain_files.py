@@ -1,7 +1,7 @@
 """Files for a job with no network, whose blocks need neither a margin nor a device."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,9 +12,9 @@ from pointcarlo.catalogue.entry import Entry
 from pointcarlo.progress import log_notes
 from pointcarlo.survey.cache import SiteCache
 from pointcarlo.survey.disk_array import pageable
-from pointcarlo.survey.files import Sites
 from pointcarlo.survey.reader import Reading
 from pointcarlo.survey.site import Block, Site
+from pointcarlo.survey.sites import Sites
 
 _BLOCK_POINTS = 1 << 19
 
@@ -25,9 +25,6 @@ class PlainFiles(Sites):
     def __init__(self, entries: Sequence[Entry], reading: Reading, cell: float) -> None:
         self._cache = SiteCache(entries, reading, cell, {})
 
-    def start(self, tiling: Any, device: Any) -> None:
-        pass
-
     def open(self, file: Path, stopped: threading.Event) -> Site:
         self._cache.stopped = stopped
         site = self._cache.read(file)
@@ -35,7 +32,7 @@ class PlainFiles(Sites):
         log_notes(file, site.notes)
         return site
 
-    def blocks(self, site: Site, only: np.ndarray | None, to_device: bool) -> Any:
+    def blocks(self, site: Site, only: np.ndarray | None, to_device: bool) -> Iterator[Any]:
         places, counts = site.own.cell_counts()
         if not len(counts):
             return

@@ -2,10 +2,31 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from pointcarlo.survey.reader import Scale
 from pointcarlo.survey.store import StoredScene
+
+
+class Tiling(NamedTuple):
+    """How a survey is stored and cut into blocks. Lengths are in metres.
+
+    Attributes:
+        cell: The side of the store's cells, of which a block is a rectangle.
+        spacing: The finest detail that matters.
+        margin: How far beyond a block all points are read.
+        context: How far beyond it one point in each `voxel` is read, for a context branch.
+        max_points: The most points in a block and the cells next to it.
+        hidden: Points with these labels in their file do not go to the device.
+    """
+
+    cell: float
+    spacing: float
+    margin: float = 0.0
+    context: float = 0.0
+    voxel: float | None = None
+    max_points: float = 1_250_000
+    hidden: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True)

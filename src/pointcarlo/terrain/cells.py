@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pointcarlo.ops.runtime.cpu import Array, kernel
+from pointcarlo.kernels.cpu import Array, kernel
 
 # A table of the whole bounding box is used while it has at most this many cells for each point.
 _MOST_CELLS_PER_POINT = 16

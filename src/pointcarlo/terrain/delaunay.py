@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from pointcarlo.ops.runtime.cpu import Array, borrowing, even_chunks, kernel, run
+from pointcarlo.kernels.cpu import Array, borrowing, even_chunks, kernel, run
 from pointcarlo.terrain.cells import plan_of, sort_by_key
 
 UNITS_PER_METRE = 1024

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from pointcarlo.ops.runtime.cpu import Array
+from pointcarlo.kernels.cpu import Array
 from pointcarlo.terrain.cells import find_cells
 from pointcarlo.terrain.delaunay import UNITS_PER_METRE
 

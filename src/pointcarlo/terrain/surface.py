@@ -12,7 +12,7 @@ from concurrent.futures import Future
 
 import numpy as np
 
-from pointcarlo.ops.runtime.cpu import Array, kernel, run
+from pointcarlo.kernels.cpu import Array, kernel, run
 from pointcarlo.terrain.cells import find_cells, plan_of
 from pointcarlo.terrain.delaunay import Mesh
 from pointcarlo.terrain.table import Table

@@ -7,7 +7,7 @@ from itertools import product
 
 import numpy as np
 
-from pointcarlo.ops.runtime.cpu import Array, run
+from pointcarlo.kernels.cpu import Array, run
 from pointcarlo.survey.disk_array import DiskArray
 from pointcarlo.terrain.cells import find_cells, in_box
 

@@ -8,7 +8,8 @@ import torch
 import triton
 import triton.language as tl
 
-from pointcarlo.ops.runtime import compiling, transforms
+from pointcarlo.kernels import compiling
+from pointcarlo.ops.runtime import transforms
 
 WARP = 32
 # The kernels are tuned with fused multiply-adds, which Triton 3.10 no longer makes unasked.
