@@ -1,19 +1,25 @@
 """Batches for a training loop of one's own."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from operator import index
+from typing import Any
 
+import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
+from pointcarlo import upgrade
 from pointcarlo.catalogue.source import Paths
 from pointcarlo.catalogue.splits import entries_to_train_on
+from pointcarlo.model_file import Model
 from pointcarlo.models.batch import IGNORED
-from pointcarlo.options import checked
+from pointcarlo.options import checked, kinds
 from pointcarlo.structures import Clouds
+from pointcarlo.survey.reader import unpacked
 from pointcarlo.tasks.segment import TASK, membership
+from pointcarlo.training.adopt import adopt
 from pointcarlo.training.data import DataRequest
 from pointcarlo.training.defaults import with_defaults
 from pointcarlo.training.options import OPTIONS
@@ -28,19 +34,23 @@ class Crops:
     clouds: Clouds
     targets: Tensor
     allowed: Tensor | None
+    fields: dict[str, Tensor] = field(default_factory=dict)
+
+    __setstate__ = upgrade.restore
 
     def to(self, device: str | torch.device, non_blocking: bool = False) -> "Crops":
-        parts = vars(self).items()
-        return replace(
-            self, **{k: v.to(device, non_blocking=non_blocking) for k, v in parts if v is not None}
-        )
+        return self._changed(lambda part: part.to(device, non_blocking=non_blocking))
 
     def pin_memory(self) -> "Crops":
-        return replace(self, **{k: v.pin_memory() for k, v in vars(self).items() if v is not None})
+        return self._changed(lambda part: part.pin_memory())
+
+    def _changed(self, change: Callable[[Any], Any]) -> "Crops":
+        parts = {k: change(v) for k, v in vars(self).items() if v is not None and k != "fields"}
+        return replace(self, **parts, fields={k: change(v) for k, v in self.fields.items()})
 
 
 class SceneCrops(torch.utils.data.Dataset[Crops]):
-    """The batches that `train` makes from labelled scenes, with no areas held out.
+    """The batches that `train` makes from scenes, with no areas held out.
 
     Item i is the same in any process. The length is the number of batches that cover the data
     once, and any larger index works too. Give a `DataLoader` `batch_size=None`.
@@ -50,8 +60,13 @@ class SceneCrops(torch.utils.data.Dataset[Crops]):
     [N, classes] tells which classes are right for each point. It has `to(device, non_blocking)`
     and `pin_memory()`.
 
+    Files need no labels: all their targets are then -100. If the data has fewer than two classes,
+    as raw scans do, `classes` is empty.
+
     Args:
         data: Files and folders. Their validation and test splits are left out.
+        fields: Further fields, such as instance ids, that an item carries unchanged in its
+            `fields`, as int64 or float64 [N]. No objects are then simulated.
         augment: True for the kinds that suit the data, False for none, or their names.
 
     The other arguments are those of `train`.
@@ -68,6 +83,7 @@ class SceneCrops(torch.utils.data.Dataset[Crops]):
         spacing: float,
         batch_points: int = 200_000,
         inputs: str | Sequence[str] | None = None,
+        fields: str | Sequence[str] = (),
         merge: Mapping[int, int] | None = None,
         ignore: Iterable[int] = (),
         either: Mapping[int, Iterable[int]] | None = None,
@@ -77,14 +93,20 @@ class SceneCrops(torch.utils.data.Dataset[Crops]):
         augment: bool | str | Sequence[str] = True,
         seed: int = 0,
     ) -> None:
-        given = {name: value for name, value in locals().items() if name not in ("self", "data")}
+        given = {name: value for name, value in locals().items() if name in OPTIONS}
         given["augment"] = None if augment is True else augment or "none"
         options = with_defaults(TASK, checked(OPTIONS, given), torch.device("cpu"))
-        request = DataRequest(entries_to_train_on(data, None)[0], [], options, validates=False)
+        carried = tuple(kinds.NAMES.check(fields))
+        request = DataRequest(
+            entries_to_train_on(data, None)[0], [], options, for_own_loop=True, carried=carried
+        )
         prepared = prepare_scenes(TASK, request)
         self._batches, config = prepared.crops(), prepared.config
+        self._config = config
+        floats = prepared.float_fields
+        self._dtypes = {name: torch.float64 if name in floats else torch.int64 for name in carried}
         self._length = math.ceil(sum(map(len, prepared.training)) / batch_points)
-        self._members = membership(config) if config.relabelling.either else None
+        self._members = membership(config) if config.relabelling.either and config.codes else None
         self.classes, self.in_channels = list(config.codes), config.inputs.channels
 
     def __len__(self) -> int:
@@ -96,9 +118,36 @@ class SceneCrops(torch.utils.data.Dataset[Crops]):
     def __getitem__(self, number: int) -> Crops:
         if index(number) < 0:
             raise IndexError(f"the index must not be negative, as {number} is")
-        points, cloud_ids, features, targets, num_clouds, _ = self._batches[index(number)]
+        crops = self._batches.crops(index(number))
+        points, cloud_ids, features, targets, num_clouds, _ = self._batches.packed(crops)
+        fields = {}
+        if self._dtypes:
+            first = len(self._config.inputs.fields)
+            table = unpacked(np.concatenate([crop.values[:, first:] for crop in crops]))
+            for (name, dtype), column in zip(self._dtypes.items(), table.T, strict=True):
+                fields[name] = torch.tensor(column).to(dtype)
         allowed = None
         if self._members is not None:
             allowed = self._members[targets.clamp(min=0)] & (targets != IGNORED)[:, None]
             targets = targets.where(targets < len(self.classes), IGNORED)
-        return Crops(features, Clouds(points, cloud_ids, num_clouds=num_clouds), targets, allowed)
+        clouds = Clouds(points, cloud_ids, num_clouds=num_clouds)
+        return Crops(features, clouds, targets, allowed, fields)
+
+    def as_model(self, network: nn.Module, /, **arguments: Any) -> Model:
+        """Returns a copy of a network that was trained on these batches, as a `Model`.
+
+        It can then label files, be saved, and be fine-tuned with `train`'s `start_from`. Without
+        classes, as after pretraining, it can only be saved and fine-tuned.
+
+        Args:
+            network: Its class is registered, if it is not yet. It may be inside `Graphed`,
+                `DistributedDataParallel` or `torch.compile`.
+            arguments: The keywords that it was made with, after `in_channels` and `num_classes`.
+
+        Raises:
+            ValueError: A network that is made with these arguments gives other results.
+        """
+        sample = self._batches.packed(self._batches.crops(0)[:1])
+        return adopt(
+            network, checked(OPTIONS, {"arguments": arguments})["arguments"], self._config, sample
+        )

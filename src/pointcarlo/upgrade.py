@@ -267,7 +267,7 @@ def restore(instance: Any, state: Json) -> None:
     elif kind == "Model" and state.pop("_is_aerial", False):
         object.__setattr__(state["_config"], "name", "aerial")
         object.__setattr__(state["_config"].setup, "airborne", True)
-    elif kind in ("Scores", "FileResult"):
+    elif kind in ("Scores", "FileResult", "Crops"):
         state = {**vars(type(instance)(**state))}  # which adds the later attributes
     vars(instance).update(state | {name: {} for name in _CACHES if name in state})
 

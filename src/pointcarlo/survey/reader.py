@@ -27,6 +27,8 @@ Scale = tuple[float, float]
 RETURNS = {"return_number": 0.0, "number_of_returns": 0.0}
 # Coordinates in steps of their rounding. Beyond this, the cells of a plan cannot be numbered.
 _MAX_STEPS = 1e11
+# A carried float64 is stored as 16-bit words, since float32 holds those exactly.
+_WORDS = 4
 _EARTH_RADII = (6.35e6, 6.39e6)
 
 
@@ -37,6 +39,7 @@ class Reading:
     Attributes:
         fields: The input fields, each with the value that stands in for it, if it may be missing.
         origins: What is subtracted from some of them.
+        carried: Further fields. Each follows the values as four columns, which `unpacked` reads.
         decimals: Coordinates are rounded, so that the file's unit leaves no trace in the sampling.
         label_fields: The first of these that a file has gives the labels.
         needs_labels: If not, a file without classes in such a field has no labels.
@@ -47,6 +50,7 @@ class Reading:
 
     fields: Mapping[str, float | None] = field(default_factory=dict)
     origins: Mapping[str, float] = field(default_factory=dict)
+    carried: tuple[str, ...] = ()
     decimals: int | None = None
     columns: Columns = None
     units: str | None = None
@@ -62,6 +66,10 @@ class Reading:
         if self.units is not None:
             parse_units(self.units)
 
+    @property
+    def columns_of_values(self) -> int:
+        return len(self.fields) + _WORDS * len(self.carried)
+
     def unit_lengths(self, scan: Scan) -> np.ndarray:
         lengths = unit_lengths(scan, self.units)
         return np.ones(3) if lengths is None else lengths
@@ -75,6 +83,11 @@ class Chunk(NamedTuple):
     """Each point's place in the file."""
 
 
+def unpacked(columns: np.ndarray) -> np.ndarray:
+    """Returns the carried fields, as float64 [N, fields], from their columns among the values."""
+    return columns.astype(np.uint16, order="C").view(np.float64)
+
+
 class SceneReader:
     """Reads one file once. Its attributes then tell what it found.
 
@@ -85,6 +98,7 @@ class SceneReader:
     def __init__(self, entry: Entry, reading: Reading, scale: Scale | None = None) -> None:
         self.name, self.count, self.label_field = str(entry.path), 0, ""
         self.notes: list[str] = []
+        self.float_fields: set[str] = set()
         self.scale, self.has_unit = scale, True
         self._entry, self._reading = entry, reading
 
@@ -97,7 +111,7 @@ class SceneReader:
             chunk, finite, withheld = self._convert(*item)
             return function(chunk), [finite, withheld, *(column.any() for column in chunk.values.T)]
 
-        totals = np.zeros(2 + len(self._reading.fields), int)
+        totals = np.zeros(2 + self._reading.columns_of_values, int)
         for result, tally in map_ahead(work, self._scans(), threads):
             totals += tally
             yield result
@@ -106,13 +120,13 @@ class SceneReader:
         if withheld:
             self.notes.append(f"{withheld:,} points are flagged as withheld, and are passed over")
         if finite > withheld:
-            check_colour(self.name, self._reading.fields, has_values)
+            check_colour(self.name, self._reading.fields, has_values[: len(self._reading.fields)])
 
     def _scans(self) -> Iterator[tuple[int, Scan, np.ndarray]]:
         """Yields each chunk with its first row, and the factors that take it to metres."""
         reading = self._reading
         factors = None if reading.in_metres else np.ones(3)
-        names = {*reading.fields, *reading.label_fields, "withheld"}
+        names = {*reading.fields, *reading.carried, *reading.label_fields, "withheld"}
         names.update(RETURNS if RETURNS.keys() & reading.fields.keys() else ())
         scans = self._entry.chunks({*names, *map(common_name, names)}, reading.columns)
         for number, scan in enumerate(scans):
@@ -205,7 +219,17 @@ class SceneReader:
         if len(columns) == len(RETURNS):
             unknown = np.flatnonzero(~((values[:, columns[0]] > 0) & (values[:, columns[1]] > 0)))
             values[unknown[:, None], columns] = 0
-        return values
+        carried = [self._packed(source, name) for name in self._reading.carried]
+        return np.hstack([values, *carried], dtype=np.float32) if carried else values
+
+    def _packed(self, source: Source, name: str) -> np.ndarray:
+        values = source.field(name, "which is to be carried")
+        wide = values.astype(np.float64)
+        if values.dtype.kind == "f":
+            self.float_fields.add(name)
+        elif (np.abs(wide) >= 2**53).any():
+            raise FileError(self.name, f"field {name!r} has numbers past the limit of 2**53")
+        return wide.view(np.uint16).reshape(-1, _WORDS)
 
     def _labels(self, source: Source, count: int) -> np.ndarray:
         reading = self._reading

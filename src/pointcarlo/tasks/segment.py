@@ -60,13 +60,16 @@ class Segment(SceneTask):
             codes |= set(start.codes) - {*relabelling.ignore, *dict(relabelling.merge), *sets}
         ordered = tuple(sorted(codes))
         names = (relabelling.standard_name(code) if is_standard else "" for code in ordered)
-        return replace(base, codes=ordered, names=tuple(map(labels.names.get, ordered, names)))
+        named = tuple(map(labels.names.get, ordered, names))
+        return replace(base, codes=ordered, names=named, outputs=0)
 
     def groups(self, config: Config) -> Sequence[int]:
         return (*config.codes, *config.relabelling.sets())
 
     def encode(self, config: Config, labels: np.ndarray) -> np.ndarray:
         """Returns each label's index among the classes, which are followed by the sets."""
+        if not config.codes:
+            return np.full(len(labels), IGNORED)
         if len(labels) > _MAX_CLASSES and labels.max() < _MAX_CLASSES:  # a table is faster
             targets = self._indices(config, np.arange(_MAX_CLASSES)).take(labels, mode="clip")
             if len(rows := np.flatnonzero(labels < 0)):

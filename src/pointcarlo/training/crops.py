@@ -77,14 +77,20 @@ class CropBatches(torch.utils.data.Dataset[Batch]):
         self._chances = chances / chances.sum()
 
     def __getitem__(self, step: int) -> Batch:
+        return self.packed(self.crops(step))
+
+    def crops(self, step: int) -> list[Scene]:
         rng = np.random.default_rng([self._seed, step])
         crops: list[Scene] = []
         room = self._batch_points
         while room >= self._crop_points and len(crops) < _MAX_CROPS:
             crops.append(self._prepare(self._crop(room, rng), rng))
             room -= len(crops[-1].points)
+        return crops
 
-        features = [self._inputs.features(crop.points, crop.values) for crop in crops]
+    def packed(self, crops: Sequence[Scene]) -> Batch:
+        count = len(self._inputs.fields)  # further values are carried, and no inputs
+        features = [self._inputs.features(crop.points, crop.values[:, :count]) for crop in crops]
         sizes = [len(crop.points) for crop in crops]
         return Batch(
             points=torch.from_numpy(np.concatenate([crop.points for crop in crops])),

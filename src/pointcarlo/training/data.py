@@ -26,7 +26,8 @@ class DataRequest:
     Attributes:
         start: The config of the model that is fine-tuned, or of the run that is resumed.
         is_resumed: Whether `start` is taken as it is. Otherwise the data decides the classes.
-        validates: Whether data is held out where there are no validation files.
+        for_own_loop: Nothing is then held out, and the files need no labels.
+        carried: Further fields that the crops carry unchanged.
         origins: What is subtracted from some of a new model's input fields as they are read.
     """
 
@@ -36,7 +37,8 @@ class DataRequest:
     start: Config | None = None
     is_resumed: bool = False
     progress: Progress = silent
-    validates: bool = True
+    for_own_loop: bool = False
+    carried: tuple[str, ...] = ()
     origins: Mapping[str, float] = field(default_factory=dict)
 
 

@@ -1,8 +1,12 @@
 """The config of a new model of scenes, as far as the options and the points' spacing decide it."""
 
 import math
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from numbers import Real
+from typing import Any
+
+from torch import nn
 
 from pointcarlo.model_file.config import Config, SceneSetup
 from pointcarlo.model_file.inputs import Inputs
@@ -33,11 +37,9 @@ def new_config(task: Task, options: Options) -> Config:
         )
     cells = () if options.heights == "none" else _HEIGHT_CELLS
     arguments = network_arguments(task, options, [2**level * spacing for level in range(levels)])
-    margin, context = _MARGIN * spacing * 2 ** max(0, levels - _LEVELS), 0.0
     if options.network == UNet.__name__ and levels > _LEVELS:
-        fine = arguments.setdefault("fine_levels", _LEVELS)
-        if isinstance(fine, int) and fine < levels:
-            margin, context = margin / 2 ** (levels - max(fine, _LEVELS)), margin
+        arguments.setdefault("fine_levels", _LEVELS)
+    margin, context = _margins(spacing, levels, options.network, arguments)
     return Config(
         task=task.name,
         network=options.network,
@@ -51,6 +53,29 @@ def new_config(task: Task, options: Options) -> Config:
         ),
         inputs=Inputs((), tuple(cell * spacing for cell in cells), spacing / 2),
     )
+
+
+def _margins(
+    spacing: float, levels: int, network: str, arguments: Mapping[str, Any]
+) -> tuple[float, float]:
+    """Returns how far the network sees all points, and how far a context branch sees, if any."""
+    margin = _MARGIN * spacing * 2 ** max(0, levels - _LEVELS)
+    fine = arguments.get("fine_levels") if network == UNet.__name__ else None
+    if levels > _LEVELS and isinstance(fine, int) and fine < levels:
+        return margin / 2 ** (levels - max(fine, _LEVELS)), margin
+    return margin, 0.0
+
+
+def with_reach_of(network: nn.Module, config: Config) -> Config:
+    """Sets the margins for a network that was not built from the options."""
+    spacings = getattr(network, "spacings", None) or config.arguments.get("spacings")
+    spacing = config.scenes.spacing
+    if isinstance(spacings, Sequence) and spacings:
+        margin, context = _margins(spacings[0], len(spacings), config.network, config.arguments)
+        least = _MARGIN * spacing  # the crops were this wide, so it may have learnt to use that
+        setup = replace(config.scenes, margin=max(margin, least), context=context)
+        config = replace(config, setup=setup)
+    return with_stated_margin(config)
 
 
 def is_deep(config: Config) -> bool:

@@ -11,7 +11,7 @@ import torch
 
 from pointcarlo.catalogue.entry import Entry
 from pointcarlo.catalogue.source import field_names, label_fields
-from pointcarlo.classes import GROUND
+from pointcarlo.classes import GROUND, UNLABELLED
 from pointcarlo.model_file import Model
 from pointcarlo.model_file.config import Config
 from pointcarlo.models.batch import Batch
@@ -24,13 +24,13 @@ from pointcarlo.survey.adjacent import Adjacency
 from pointcarlo.survey.evidence import Evidence, examine
 from pointcarlo.survey.files import Sites
 from pointcarlo.survey.reader import RETURNS, Chunk, Reading, SceneReader
-from pointcarlo.survey.scene import Scene
+from pointcarlo.survey.scene import NO_LABEL, Scene
 from pointcarlo.survey.site import Site
 from pointcarlo.survey.spacing import COARSEST_INDOORS
 from pointcarlo.survey.store import Store, StoredScene, sample_of
 from pointcarlo.tasks.base import AnyScores
 from pointcarlo.tasks.scenes import Labels, SceneTask
-from pointcarlo.training.augment import THINNING, augment
+from pointcarlo.training.augment import SIMULATIONS, THINNING, augment
 from pointcarlo.training.augment.choice import choose_kinds
 from pointcarlo.training.augment.context import Context
 from pointcarlo.training.crops import CropBatches
@@ -78,12 +78,14 @@ def prepare_scenes(task: SceneTask, request: DataRequest) -> "SceneData":
         origins=config.inputs.origins if start else request.origins,
         decimals=config.scenes.decimals,
         label_fields=label_fields(field),
+        carried=request.carried,
+        needs_labels=not request.for_own_loop or field is not None,
         has_classes=task.has_classes,
         relabelling=config.relabelling,
     )
     cell = _STORE_CELL * config.scenes.spacing
-    store = Store(len(reading.fields), cell, has_classes=task.has_classes, ranked=True)
-    scenes, counts, field = _read(task, request, reading, store)
+    store = Store(reading.columns_of_values, cell, has_classes=task.has_classes, ranked=True)
+    scenes, counts, field, floats = _read(task, request, reading, store)
     training, others = scenes[: len(request.training)], scenes[len(request.training) :]
     check_not_input(field, reading.fields)
 
@@ -101,27 +103,49 @@ def prepare_scenes(task: SceneTask, request: DataRequest) -> "SceneData":
         store.columns = [column for column, each in enumerate(fields) if each.scale > 0]
         inputs = replace(config.inputs, fields=tuple(fields[i] for i in store.columns))
         config = replace(config, inputs=inputs)
-    if not request.is_resumed:
+        store.columns += range(len(reading.fields), reading.columns_of_values)
+    known = counts.keys() - {NO_LABEL, UNLABELLED, *config.relabelling.ignore}
+    if request.for_own_loop and len(known) < 2 and not known & config.relabelling.sets().keys():
+        config = replace(config, label_field=field)  # it has no classes, as raw scans have none
+    elif not request.is_resumed:
         config = task.describe(replace(config, label_field=field), labels, start)
         config = _with_ground(config, evidence, options.ground)
         config = config if start else with_stated_margin(config)
     indoors = conventions.indoors or config.scenes.spacing <= COARSEST_INDOORS
     kinds = choose_kinds(options.augment, config, labels, is_deep=is_deep(config), indoors=indoors)
+    if request.carried:  # a simulated point would have no true value of them
+        if simulated := [kind for kind in options.augment or () if kind in SIMULATIONS]:
+            raise ValueError(f"the augmentation {simulated[0]} cannot carry further fields")
+        kinds = [kind for kind in kinds if kind not in SIMULATIONS]
 
     groups = task.groups(config)
+    if request.for_own_loop and not all(scene.counts(groups).any() for scene in training):
+        groups = [*groups, *sorted(counts.keys() - {*groups})]  # crops centre on any point
     for role, part in (("training", training), ("validation", others)):
         if part and not any(scene.counts(groups).any() for scene in part):
             raise ValueError(f"the {role} files have no point with a label that is not ignored")
     choose = validation_scenes if others else hold_out_areas
-    validation = choose(others or training, groups, options.seed) if request.validates else []
+    validation = (
+        choose(others or training, groups, options.seed) if not request.for_own_loop else []
+    )
     adjacent = _adjacent(request.training, training, reading, config) if is_deep(config) else []
-    return SceneData(task, training, validation, config, replace(options, augment=kinds), adjacent)
+    return SceneData(
+        task,
+        training,
+        validation,
+        config,
+        replace(options, augment=kinds),
+        adjacent,
+        groups,
+        floats,
+    )
 
 
 def _read(
     task: SceneTask, request: DataRequest, reading: Reading, store: Store
-) -> tuple[list[StoredScene], Counter[int], str]:
-    """Returns each file's scene, the labels' counts, and their field, which the first decides."""
+) -> tuple[list[StoredScene], Counter[int], str, set[str]]:
+    """Returns each file's scene, the labels' counts and field, and the carried fields of floats."""
+    floats: set[str] = set()
     scenes, counts, files = [], Counter[int](), [*request.training, *request.validation]
     for number, entry in enumerate(files):
         request.progress(number / len(files), f"reading {entry.path}")
@@ -132,8 +156,10 @@ def _read(
             task.check_labels(counts, reading.relabelling, reader.label_field)
         log_notes(entry.path, reader.notes)
         scenes.append(StoredScene(store, parts))
-        reading = replace(reading, label_fields=(reader.label_field,))
-    return scenes, counts, field_names(reading.label_fields)[0]
+        floats |= reader.float_fields
+        if counts.keys() - {NO_LABEL}:  # the first file with labels decides the field
+            reading = replace(reading, label_fields=(reader.label_field,))
+    return scenes, counts, field_names(reading.label_fields)[0], floats
 
 
 def _with_ground(config: Config, evidence: Evidence, asked: str | None) -> Config:
@@ -169,6 +195,9 @@ class SceneData:
     config: Config
     options: Options
     adjacent: list[list[int]]
+    groups: Sequence[int]
+    """Crops centre on points of these."""
+    float_fields: set[str]
 
     def class_counts(self) -> np.ndarray:
         return np.sum([scene.counts(self.task.groups(self.config)) for scene in self.training], 0)
@@ -204,7 +233,7 @@ class SceneData:
             spacing=config.scenes.spacing,
             batch_points=options.batch_points,
             seed=options.seed,
-            groups=self.task.groups(config),
+            groups=self.groups,
             prepare=partial(_prepared, context, partial(self.task.encode, config)),
             thins=THINNING in context.kinds,
             context=_crop_reach(config),

@@ -25,6 +25,8 @@ class Decode(Step):
     )
 
     def configure(self, plan: Plan) -> None:
+        if not plan.config.codes and "label" in plan.task.columns:
+            raise ValueError("the model has no classes yet; fine-tune it with --start-from")
         if self.confidence is not None:
             plan.extra_fields["confidence"] = self.confidence
 
