@@ -6,6 +6,7 @@ from importlib import import_module
 from importlib.util import find_spec
 
 import pytest
+import torch
 
 from pointcarlo import dropin
 from pointcarlo.dropin.installer import PACKAGES
@@ -125,15 +126,18 @@ def test_a_module_and_a_script_that_is_missing(tmp_path):
     assert "absent.py does not exist" in done.stderr
 
 
-@pytest.mark.skipif(find_spec("torch_geometric") is None, reason="needs PyTorch Geometric")
-def test_pyg_gets_its_operators_when_it_is_imported(tmp_path):
-    code = """
-        import torch
-        from torch_geometric.nn import knn_graph
-        from torch_geometric.utils import segment
-
-        print(knn_graph(torch.tensor([[0.0], [1], [3]]), 1).tolist())
-        print(segment(torch.arange(4.0), torch.tensor([0, 1, 4]), "max").tolist())
-    """
-    done = python("-m", "pointcarlo.dropin", write(tmp_path / "main.py", code), folder=tmp_path)
-    assert done.stdout.splitlines() == ["[[1, 0, 1], [0, 1, 2]]", "[0.0, 3.0]"], done.stderr
+@pytest.mark.usefixtures("stand_in")
+def test_pyg_gets_its_operators_when_it_is_imported(tmp_path, monkeypatch):
+    """A small imitation stands for PyG, which takes many seconds to import."""
+    flags = "WITH_KNN = WITH_RADIUS = WITH_NEAREST = WITH_FPS = WITH_GRID_CLUSTER = False"
+    write(tmp_path / "torch_geometric" / "__init__.py", "from . import typing; __version__ = '2.8'")
+    write(tmp_path / "torch_geometric" / "typing.py", flags)
+    monkeypatch.syspath_prepend(tmp_path)
+    for name in ("torch_geometric", "torch_geometric.typing"):
+        monkeypatch.setitem(sys.modules, name, None)  # so that the entry is restored afterwards
+        del sys.modules[name]
+    dropin.install()
+    assert "torch_geometric" not in sys.modules
+    assert import_module("torch_geometric").typing.WITH_KNN
+    points = torch.tensor([[0.0], [1], [3]])
+    assert torch.ops.pyg.knn(points, points, k=2)[1].tolist() == [0, 1, 1, 0, 2, 1]
