@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 Sets = Mapping[int, Iterable[int]]
 
 LABEL_FIELDS = ("classification", "label")
-# What `predict` gives a point that it did not label, and what many data sets do.
+# `predict` gives this to a point that it did not label, and so do many data sets.
 UNLABELLED = -1
 UNCLASSIFIED, GROUND, VEGETATION, BUILDING, LOW_NOISE = 1, 2, 5, 6, 7
 WATER, WIRE, TOWER, BRIDGE, HIGH_NOISE = 9, 14, 15, 17, 18
@@ -46,9 +46,10 @@ STANDARD_NAMES = {
 
 @dataclass(frozen=True)
 class Relabelling:
-    """Codes to leave out, and (code, new code) pairs. Both name codes as they are before it.
+    """Says which codes are ignored, and which are merged, as (code, new code) pairs.
 
-    `either` has (code, codes) pairs: labels that mean "one of these classes".
+    `either` has (code, codes) pairs for labels that mean "one of these classes". All three name
+    the codes as the files have them.
     """
 
     merge: tuple[tuple[int, int], ...] = ()
@@ -90,7 +91,7 @@ class Relabelling:
         ignore: Iterable[int] | None,
         either: Sets | None = None,
     ) -> Relabelling:
-        """For fine-tuning: a given list takes the place of ours, and its codes leave the others."""
+        """Replaces each list that is given, and removes its codes from the other lists."""
         named = {*(ignore or ()), *(merge or ()), *(either or ())}
         targets = named | {*(merge or {}).values()}
         if merge is None:
@@ -102,7 +103,7 @@ class Relabelling:
         return Relabelling.of(merge, ignore, either)
 
     def then(self, further: Relabelling) -> Relabelling:
-        """For scoring: this one, and `further` on what it gives. Its sets win over all of ours."""
+        """Returns this relabelling followed by `further`, whose sets take precedence."""
         later, sets = dict(further.merge), dict(further.either)
         merge = later | {old: later.get(new, new) for old, new in self.merge if old not in sets}
         ignore = {old for old, new in self.merge if new in further.ignore}
@@ -113,7 +114,7 @@ class Relabelling:
         )
 
     def sets(self) -> dict[int, list[int]]:
-        """Each set's classes, as they are after merging."""
+        """Returns each set's classes, as they are after merging."""
         moves = dict(self.merge)
         return {code: sorted({moves.get(c, c) for c in members}) for code, members in self.either}
 
@@ -129,7 +130,7 @@ class Relabelling:
         return ~np.isin(codes, self.ignore)
 
     def standard_name(self, code: int) -> str:
-        """The name of a LAS class, with what is merged into it."""
+        """Returns the name of a LAS class, allowing for what is merged into it."""
         members = {code, *(old for old, new in self.merge if new == code)}
         if len(members) > 1 and members <= {3, 4, 5}:
             return "vegetation"
@@ -140,7 +141,7 @@ AS_THEY_ARE = Relabelling()
 
 
 def parse_codes(texts: Iterable[str]) -> list[int]:
-    """`0,64-66` gives [0, 64, 65, 66]."""
+    """Parses `0,64-66` into [0, 64, 65, 66]."""
     codes: list[int] = []
     for item in (item for text in texts for item in text.split(",")):
         match = re.fullmatch(r"\s*(-?\d{1,9})(?:-(\d{1,9}))?\s*", item)
@@ -152,7 +153,7 @@ def parse_codes(texts: Iterable[str]) -> list[int]:
 
 
 def parse_merges(texts: Iterable[str]) -> dict[int, int]:
-    """`3,4=5` gives {3: 5, 4: 5}."""
+    """Parses `3,4=5` into {3: 5, 4: 5}."""
     merges: dict[int, int] = {}
     for text in texts:
         old, _, new = text.partition("=")
@@ -165,7 +166,7 @@ def parse_merges(texts: Iterable[str]) -> dict[int, int]:
 
 
 def parse_sets(texts: Iterable[str]) -> dict[int, list[int]]:
-    """`100=1,5,6` gives {100: [1, 5, 6]}."""
+    """Parses `100=1,5,6` into {100: [1, 5, 6]}."""
     sets: dict[int, list[int]] = {}
     for text in texts:
         code, equals, members = text.partition("=")

@@ -19,7 +19,7 @@ _OLDEST_CAPABILITY = (7, 0)
 
 
 def pick_device(device: Device) -> torch.device:
-    """None gives the GPU where there is one that the kernels can run on."""
+    """Checks a device. For None, it picks the GPU if the kernels can run on it."""
     if device is None:
         if not torch.cuda.is_available():
             return torch.device("cpu")
@@ -56,7 +56,7 @@ def _obstacle(device: torch.device) -> str | None:
             )
         _try_a_kernel(device)
     except Exception as error:  # such as a compiler without Python's headers
-        # Looked for only now: a machine whose Triton cache is filled needs none.
+        # A compiler is looked for only now, since Triton needs none once its cache is filled.
         if not any(map(shutil.which, [cc] if (cc := os.environ.get("CC")) else ["gcc", "clang"])):
             return "Triton needs a C compiler, and none is found; install gcc, or set CC"
         return f"a first kernel failed on it: {str(error).strip().partition(chr(10))[0][:300]}"

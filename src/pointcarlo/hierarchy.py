@@ -78,14 +78,14 @@ class Hierarchy:
         return f"Hierarchy({', '.join(str(len(level)) for level in self._levels)} points)"
 
     def indices(self, level: int) -> Tensor:
-        """The rows of the level before that `level` kept: int64, ascending."""
+        """Returns the rows of the previous level that `level` kept, as ascending int64."""
         if (level := self._position("level", level)) == 0:
             raise ValueError("level must not be 0: that level was not sampled from another")
         return self._indices[level - 1]
 
     @outside_graphs
     def neighbors(self, source: int, query: int, radius: float) -> Neighbors:
-        """For each point of level `query`, the points of level `source` closer than `radius`.
+        """Finds the points of level `source` closer than `radius` to each of level `query`.
 
         The result is kept, with its pair weights, so that layers which ask again share the work.
         """
@@ -102,7 +102,7 @@ class Hierarchy:
         return self._searches[source, query, radius]
 
     def _neighbors_of_rows(self, source: int, rows: Tensor, radius: float) -> Neighbors:
-        """As `neighbors`, for some points of level 0, and without keeping the result."""
+        """Works like `neighbors` for some points of level 0, and does not keep the result."""
         placed, first = self._sort(source, radius), self._levels[0]
         query = first._with(first.points.index_select(0, rows), first.batch.index_select(0, rows))
         return search_sorted(self._levels[source], query, placed, sort_points(query, placed.layout))

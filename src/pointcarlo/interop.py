@@ -38,7 +38,7 @@ def as_tensor(name: str, value: Array) -> Tensor:
 
 
 def outside_graphs(function: Function) -> Function:
-    """As `torch.compiler.disable`, which would add over a second to `import pointcarlo.ops`."""
+    """Works like `torch.compiler.disable`, whose import would take over a second."""
 
     def call(*arguments: Any, **options: Any) -> Any:
         if torch.compiler.is_compiling():

@@ -238,8 +238,6 @@ class Neighbors:
     Pairs that lie more than two radii apart work, with a warning: layers are made for the ball.
     """
 
-    _radius_per = RadiusPer.CLOUD  # pickles of version 0.1 lack it
-
     @outside_graphs
     def __init__(
         self,

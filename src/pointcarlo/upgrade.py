@@ -267,6 +267,8 @@ def restore(instance: Any, state: Json) -> None:
     elif kind == "Model" and state.pop("_is_aerial", False):
         object.__setattr__(state["_config"], "name", "aerial")
         object.__setattr__(state["_config"].setup, "airborne", True)
+    elif kind == "Neighbors":
+        state = {"_radius_per": 0} | state  # 0.1.0 had one radius for each cloud
     elif kind in ("Scores", "FileResult", "Crops"):
         state = {**vars(type(instance)(**state))}  # which adds the later attributes
     vars(instance).update(state | {name: {} for name in _CACHES if name in state})

@@ -142,7 +142,7 @@ def test_a_shuffled_file_streams_in_small_chunks_and_tiles(predict, tiles, monke
     write("a.laz", order)
     limit = int(0.7 * len(order))
     monkeypatch.setattr(source, "CHUNK_BYTES", 50_000)
-    monkeypatch.setattr(store, "_RUN_POINTS", 1000)
+    monkeypatch.setattr(store, "_PART_POINTS", 1000)
     monkeypatch.setattr(disk_array, "_BYTES_KEPT_IN_MEMORY", 1)
     monkeypatch.setattr(tiled_network, "_TILE_POINTS", {"cpu": limit, "cuda": limit})
     monkeypatch.setattr(tiled_network, "_LARGE_GPU_BYTES", np.inf)

@@ -18,7 +18,7 @@ TARGETS = np.where(POINTS[:, 2] > 45, NO_LABEL, POINTS[:, 0] > 20)
 def scene(request, monkeypatch):
     """Each point's value is its row. A large scene has several runs, and is sampled."""
     if request.param == "large":
-        monkeypatch.setattr(store, "_RUN_POINTS", 3000)
+        monkeypatch.setattr(store, "_PART_POINTS", 3000)
         monkeypatch.setattr(store, "_MOST_SAMPLED", 4000)
         monkeypatch.setattr(disk_array, "_MOST_BYTES_KEPT_MAPPED", 0)
         monkeypatch.setattr(disk_array, "_BYTES_KEPT_IN_MEMORY", 5000)

@@ -16,7 +16,7 @@ Command = TypeVar("Command", bound=Callable[..., None])
 Data = Annotated[
     list[Path], typer.Argument(metavar="DATA...", help="Labelled point files, or folders of them.")
 ]
-# Text, since a Path would not tell ./aerial from aerial.
+# This is text, since a Path would not tell ./aerial from aerial.
 ModelName = Annotated[
     str | None,
     typer.Option(

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 
 def print_table(rows: Sequence[Sequence[str]]) -> None:
-    """The first column to the left, and the others to the right."""
+    """Aligns the first column to the left, and the others to the right."""
     cells = [[printable(cell) for cell in row] for row in rows]
     first, *widths = (max(map(len, column)) for column in zip(*cells, strict=True))
     for name, *figures in cells:

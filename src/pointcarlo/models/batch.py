@@ -21,7 +21,7 @@ class Batch(NamedTuple):
     """For each of the network's rows: an index among its outputs or IGNORED, or a direction."""
     num_clouds: int
     categories: Tensor | None = None
-    """One per cloud, for a network that takes them."""
+    """Each cloud's category, for a network that takes them."""
 
     def forward(self, network: nn.Module, device: torch.device) -> Tensor:
         with _beside_queued_work(self.points, device) as moved:
@@ -45,7 +45,7 @@ def check_outputs(outputs: Tensor, subject: str = "it") -> None:
 
 @contextmanager
 def _beside_queued_work(given: Tensor, device: torch.device) -> Iterator[list[Tensor]]:
-    """So that a batch is copied and checked while the GPU still works on the last step."""
+    """Lets a batch be copied and checked while the GPU still works on the last step."""
     moved: list[Tensor] = []
     if device.type != "cuda" or given.is_cuda:
         yield moved

@@ -159,7 +159,6 @@ class UNet(_Trunk):
         )
         self.spacings = tuple(spacings)
         self.head: Any = nn.Sequential(dense(width, width), PointLinear(width, num_classes))
-        # Pickles of version 0.1.0 have none of these.
         if fine < len(spacings):
             joined = self.widths[-2]
             self.context = _Trunk(

@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 
 _QUIET: dict[str, Any] = {"logging_level": "error", "log_to_driver": False}
 _SECONDS_TO_CONNECT = 10
-# It holds only the model and the list of files.
+# Ray's object store holds only the model and the list of files.
 _OBJECT_STORE_BYTES = 1 << 28
 _LOCAL_ENVIRONMENT = {
     # Despite its name it works on Linux too: Ray binds to loopback, and does not probe a public

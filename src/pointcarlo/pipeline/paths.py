@@ -15,7 +15,7 @@ from pointcarlo.io.registry import FORMATS, format_of, output_format_of
 from pointcarlo.locks import locked
 from pointcarlo.records import read_record
 
-# Holds any coordinates and fields at full precision.
+# This format holds any coordinates and fields at full precision.
 _SUFFIX_FOR_UNWRITTEN_FORMATS = ".ply"
 # An `out` that ends so is meant as a file, and must not become a folder.
 _OTHER_FILES = re.compile(

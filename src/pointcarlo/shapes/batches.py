@@ -85,7 +85,7 @@ class ShapeBatches:
     def _sampled(
         self, rows: Tensor, present: Tensor, chosen: np.ndarray, generator: torch.Generator
     ) -> tuple[Tensor, Tensor]:
-        """A protocol's survivors in random order, cut to the model's count and then thinned."""
+        """Returns a protocol's survivors in random order, cut to the model's count and thinned."""
         sampling, names = self._augmentation.sampling, [self._names[shape] for shape in chosen]
         points, normals = self._points[rows], self._normals[rows]
         kept = protocols.sample(sampling, points, normals, present, generator, names)
@@ -102,7 +102,7 @@ class ShapeBatches:
         if change.rotate != "none":
             turns = transforms.rotations(change.rotate, len(points), generator)
             points, normals = transforms.turned(points, turns), transforms.turned(normals, turns)
-        # Only now, as in use: a partial scan does not tell the size of the whole.
+        # The shape is scaled only now, as in use: a partial scan does not tell the whole's size.
         centres, sides = boxes(points, kept)
         longest = sides.amax(dim=2, keepdim=True)
         points = (points - centres) / longest.where(longest > 0, 1)

@@ -16,7 +16,7 @@ class Surface(NamedTuple):
 def sample_surface(
     vertices: np.ndarray, faces: np.ndarray, count: int, rng: np.random.Generator
 ) -> Surface | None:
-    """None if the faces have no area."""
+    """Draws points on the faces. Returns None if they have no area."""
     corners = vertices[faces]
     normals = np.cross(corners[:, 1] - corners[:, 0], corners[:, 2] - corners[:, 0])
     areas = np.linalg.norm(normals, axis=1)

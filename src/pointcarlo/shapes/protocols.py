@@ -42,7 +42,7 @@ def draw(generator: torch.Generator, *size: int) -> Tensor:
 
 
 def boxes(points: Tensor, present: Tensor) -> tuple[Tensor, Tensor]:
-    """Each shape's centre and sides, both [B, 1, 3]."""
+    """Returns each shape's centre and sides, both as [B, 1, 3]."""
     lower = points.where(present[..., None], torch.inf).amin(dim=1, keepdim=True)
     upper = points.where(present[..., None], -torch.inf).amax(dim=1, keepdim=True)
     return (lower + upper) / 2, upper - lower
@@ -56,7 +56,7 @@ def sample(
     generator: torch.Generator,
     names: Sequence[str],
 ) -> Tensor:
-    """Which points survive, with one of `protocols` drawn for each shape. At least one does."""
+    """Draws a protocol for each shape, and returns which points survive. At least one does."""
     if tuple(protocols) == ("uniform",):
         return present
     count = len(points)
@@ -78,7 +78,7 @@ def sample(
 def surviving_rows(
     protocol: str, points: np.ndarray, normals: np.ndarray, name: str, *seeds: int
 ) -> np.ndarray:
-    """`sample` for one cloud. It runs on the CPU, so that every device scores the same points."""
+    """Samples one cloud. It runs on the CPU, so that every device scores the same points."""
     if protocol == "uniform" or len(points) == 0:
         return np.arange(len(points))
     centred = torch.from_numpy(points - points[0]).float()[None]
@@ -88,7 +88,7 @@ def surviving_rows(
 
 
 def sampled_entry(entry: Entry, protocol: str, columns: Columns, *seeds: int) -> Entry:
-    """A scene of which only the survivors are read. A protocol needs the whole file in memory."""
+    """Returns an entry that reads only the survivors. It needs the whole file in memory."""
 
     def read(_: object) -> Scan:
         source = Source(scan := entry.read(columns), str(entry.path))
@@ -105,7 +105,7 @@ def sampled_entry(entry: Entry, protocol: str, columns: Columns, *seeds: int) ->
 def chances(
     protocol: str, points: Tensor, normals: Tensor, present: Tensor, views: Tensor
 ) -> Tensor:
-    """The probability [B, P] of keeping each point. `views` [B, 1, 3] are unit vectors."""
+    """Returns the chance [B, P] of keeping each point. `views` [B, 1, 3] are unit vectors."""
     if protocol == "uniform":
         return present.float()
     if protocol in NEED_NORMALS:

@@ -35,7 +35,7 @@ class Shape(NamedTuple):
 
 
 def in_unit_box(points: np.ndarray) -> np.ndarray:
-    """Centred on the bounding box, whose longest side becomes 1."""
+    """Centres the points on their bounding box, and scales its longest side to 1."""
     lower, upper = points.min(axis=0), points.max(axis=0)
     return (points - (lower / 2 + upper / 2)) / ((upper - lower).max() or 1)
 

@@ -32,7 +32,7 @@ class ShapeRunner:
         self._network = model._copy_for(self._device)
 
     def results(self, shapes: Sequence[Shape], progress: Progress) -> list[np.ndarray]:
-        """For each shape: the results of its points, or else the mean of its clouds' results.
+        """Returns for each shape its points' results, or else the mean of its clouds' results.
 
         A shape with more points than the network was trained on is dealt into several random
         clouds of that size. So every point gets a result, at the density that the network knows.
@@ -84,7 +84,7 @@ class ShapeRunner:
 
 
 def _dealt(count: int, size: int) -> np.ndarray:
-    """Rows [clouds, size] that cover `count` points. The last cloud is filled from the first."""
+    """Returns rows [clouds, size] that cover all points. The last cloud is filled up again."""
     if count <= size:
         return np.arange(count)[None]
     return np.resize(np.random.default_rng(0).permutation(count), (math.ceil(count / size), size))

@@ -13,7 +13,7 @@ _TILT, _MOST_TILT = 0.06, 0.18  # radians
 
 
 def rotations(about: str, count: int, generator: torch.Generator) -> Tensor:
-    """[count, 3, 3]: any turn about an axis and then a slight tilt, or any rotation at all."""
+    """Draws [count, 3, 3] turns about an axis with a slight tilt, or any rotations at all."""
     if about == "any":
         return _matrices(_gaussian(generator, count, 4))
     halves = math.pi * draw(generator, count)
@@ -32,7 +32,7 @@ def turned(vectors: Tensor, matrices: Tensor) -> Tensor:
 def stretched(
     points: Tensor, normals: Tensor, most: float, generator: torch.Generator
 ) -> tuple[Tensor, Tensor]:
-    """Each axis scaled by a factor between 1 / (1 + most) and 1 + most."""
+    """Scales each axis by a random factor between 1 / (1 + most) and 1 + most."""
     factors = (1 + most) ** (2 * draw(generator, len(points), 1, 3) - 1)
     return points * factors, normalize(normals / factors, dim=2)
 

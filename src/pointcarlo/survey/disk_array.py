@@ -11,12 +11,12 @@ from typing import IO, Any
 
 import numpy as np
 
-# A survey of tiny files would else need more open files than the system allows.
+# Smaller arrays stay in memory, or a survey of tiny files would need too many open files.
 _BYTES_KEPT_IN_MEMORY = 1 << 22
 # The pages of a mapping count as resident for as long as it lives, so a larger one is not kept.
 _MOST_BYTES_KEPT_MAPPED = 1 << 27
 
-# Gives an array of so many bytes.
+# Returns an array of the given number of bytes.
 Allocate = Callable[[int], np.ndarray]
 
 
@@ -38,7 +38,7 @@ class DiskArray:
         self._bytes: np.ndarray | None = np.empty(0, np.uint8)
 
     def write(self, rows: np.ndarray, start: int | None = None) -> int:
-        """At `start`, or else at the end. Returns where."""
+        """Writes the rows at `start`, or else at the end, and returns where they begin."""
         data = rows.view(np.uint8)
         with self._lock:
             start = self.length if start is None else start
@@ -54,7 +54,7 @@ class DiskArray:
         return start
 
     def read(self, spans: np.ndarray, allocate: Allocate = pageable) -> np.ndarray:
-        """A copy of the rows in [spans, 2], which leaves no page resident."""
+        """Returns a copy of the rows in the spans [S, 2], and leaves no page resident."""
         spans = spans * self.dtype.itemsize
         data, end = allocate(int(np.diff(spans).sum())), 0
         for start, stop in spans.tolist():
@@ -70,7 +70,7 @@ class DiskArray:
         return data.view(self.dtype)
 
     def view(self) -> np.ndarray:
-        """For scattered rows. Copy what you need from it, and let it go."""
+        """Maps the array, for reading scattered rows. Copy what you need, and do not keep it."""
         if (data := self._bytes) is None:
             assert self._file is not None
             size = self.length * self.dtype.itemsize
@@ -98,7 +98,7 @@ class DiskArray:
         weakref.finalize(self, file.close)
         return file
 
-    # For loader processes that are not forked.
+    # Loader processes that are not forked get the file by its descriptor.
     def __getstate__(self) -> tuple[Any, ...]:
         if self._file is None:
             return self.dtype, self.length, self._bytes, None

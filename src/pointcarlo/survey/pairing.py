@@ -33,7 +33,7 @@ class _Lattice(NamedTuple):
     origin: np.ndarray
     step: np.ndarray
     width: float
-    """Of the bulk of some of its points, in plan."""
+    """The width in plan of most of a sample of its points."""
 
 
 class Pairs:
@@ -69,10 +69,10 @@ class Pairs:
         self._scenes = [stored(reader) for reader in self.readers]
         self.paired = 0
         self.unpaired = np.array([len(scene) for scene in self._scenes])
-        """Each file's points without a partner, once all pairs have been given."""
+        """The number of each file's points that have not been paired so far."""
 
     def __iter__(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """The labels of both sides of the pairs."""
+        """Yields the labels of both sides of the pairs."""
         places, counts = map(
             np.concatenate, zip(*(s.cell_counts() for s in self._scenes), strict=True)
         )
@@ -107,7 +107,7 @@ class Pairs:
 
 
 def _at_one_place(sides: list[np.ndarray], fewest: int) -> tuple[np.ndarray, np.ndarray]:
-    """Rows that pair the k-th point of a place in one file with its k-th in the other.
+    """Returns rows that pair the k-th point of a place in one file with the k-th in the other.
 
     Only places count at which both files have at least the `fewest` points.
     """
@@ -126,7 +126,7 @@ def _at_one_place(sides: list[np.ndarray], fewest: int) -> tuple[np.ndarray, np.
 
 
 def _within(sides: list[np.ndarray], reach: float) -> tuple[np.ndarray, np.ndarray]:
-    """Rows of as many pairs as can be. Each point first tries its candidates in file order."""
+    """Returns the rows of as many pairs as possible. Candidates are tried in file order."""
     from scipy.sparse import csr_array
     from scipy.sparse.csgraph import maximum_bipartite_matching
     from scipy.spatial import KDTree

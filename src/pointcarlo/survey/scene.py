@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-# In a column of class codes, stands for a field's NaN.
+# In a column of class codes, this stands for a field's NaN.
 NO_LABEL = -(2**31)
 WITHHELD = NO_LABEL + 1
 
@@ -15,7 +15,7 @@ class Scene(NamedTuple):
     values: np.ndarray
     """The input fields, as the file has them."""
     targets: np.ndarray
-    """Class codes or numbers. In a training crop, what the task has made of those."""
+    """Class codes or numbers. In a finished training crop, these are the task's targets."""
 
     def take(self, rows: np.ndarray) -> "Scene":
         return Scene(*(array.take(rows, axis=0) for array in self))

@@ -16,7 +16,7 @@ from pointcarlo.survey.scene import Scene, count_groups, groups_of
 
 # A cell's key is column * _COLUMN_STRIDE + row, so a column's cells are consecutive.
 _COLUMN_STRIDE = 1 << 32
-_RUN_POINTS = 1 << 20
+_PART_POINTS = 1 << 20
 _MOST_SAMPLED = 2_000_000
 _FEWEST_TO_JUDGE = 100
 
@@ -64,14 +64,14 @@ class Store:
         return self.records.length * self.records.dtype.itemsize
 
     def add(self, chunk: Chunk) -> list[SortedPart]:
-        """May be called from several threads."""
-        runs = []
-        for start in range(0, len(chunk.points), _RUN_POINTS):
-            parts = [array[start : start + _RUN_POINTS] for array in chunk]
-            records = np.zeros(len(parts[0]), self.records.dtype)
-            records["point"], records["values"], records["label"], records["row"] = parts
-            runs.append(self.write(records, parts[0]))
-        return runs
+        """Stores a chunk of a file. It may be called from several threads."""
+        parts = []
+        for start in range(0, len(chunk.points), _PART_POINTS):
+            arrays = [array[start : start + _PART_POINTS] for array in chunk]
+            records = np.zeros(len(arrays[0]), self.records.dtype)
+            records["point"], records["values"], records["label"], records["row"] = arrays
+            parts.append(self.write(records, arrays[0]))
+        return parts
 
     def write(
         self, records: np.ndarray, points: np.ndarray, start: int | None = None
@@ -98,40 +98,40 @@ class Store:
 class StoredScene:
     """One file's points. Its rows are those of the store, and all that it returns are copies."""
 
-    def __init__(self, store: Store, runs: list[SortedPart]) -> None:
-        self.store, self._runs = store, runs
+    def __init__(self, store: Store, parts: list[SortedPart]) -> None:
+        self.store, self._parts = store, parts
 
     def __len__(self) -> int:
-        return sum(run.size for run in self._runs)
+        return sum(part.size for part in self._parts)
 
     def beside(self, others: Sequence["StoredScene"]) -> "StoredScene":
-        """With the points of other files in the same store."""
-        return StoredScene(self.store, [run for scene in (self, *others) for run in scene._runs])
+        """Returns a scene that also has the points of other files in the same store."""
+        return StoredScene(self.store, [part for scene in (self, *others) for part in scene._parts])
 
     def box(self) -> np.ndarray:
-        """[2, 2]: the lowest and the highest corner in plan."""
-        lowers, uppers = np.reshape([run.box for run in self._runs], (-1, 2, 2)).swapaxes(0, 1)
+        """Returns the lowest and the highest corner in plan, as [2, 2]."""
+        lowers, uppers = np.reshape([part.box for part in self._parts], (-1, 2, 2)).swapaxes(0, 1)
         return np.stack([lowers.min(axis=0, initial=np.inf), uppers.max(axis=0, initial=-np.inf)])
 
     def labels(self) -> Counter[int]:
-        return sum((Counter(run.counts) for run in self._runs), Counter())
+        return sum((Counter(part.counts) for part in self._parts), Counter())
 
     def counts(self, groups: Sequence[int]) -> np.ndarray:
         labels = self.labels()
         return np.array([labels[group] for group in groups])
 
     def cell_counts(self) -> tuple[np.ndarray, np.ndarray]:
-        """The column and row [C, 2] of each occupied cell, and the number of points in it."""
+        """Returns the column and row [C, 2] of each occupied cell, and its number of points."""
         keys, counts = np.empty(0, np.int64), np.empty(0, np.int64)
-        for run in self._runs:
-            own, splits = self._index(run)
+        for part in self._parts:
+            own, splits = self._index(part)
             keys, places = np.unique(np.r_[keys, own], return_inverse=True)
             counts = np.bincount(places, np.r_[counts, np.diff(splits)]).astype(np.int64)
         columns, rows = np.divmod(keys + _COLUMN_STRIDE // 2, _COLUMN_STRIDE)
         return np.stack([columns, rows - _COLUMN_STRIDE // 2], axis=1), counts
 
     def spacing(self) -> float:
-        """Roughly how far apart in plan its points lie, up to a cell's side. NaN for a few."""
+        """Returns roughly how far apart its points lie in plan, or NaN if they are few."""
         if len(self) < _FEWEST_TO_JUDGE:
             return math.nan
         counts = np.sort(self.cell_counts()[1])
@@ -140,22 +140,22 @@ class StoredScene:
         return float(min(extent, self.store.cell) / math.sqrt(typical))
 
     def read(self, cells: np.ndarray, hole: np.ndarray | None = None) -> np.ndarray:
-        """The records in a rectangle of cells, from its first to its last, but not in `hole`."""
+        """Reads the records in a rectangle from its first to its last cell, but not in `hole`."""
         return self.store.records.read(self._spans(cells, hole))
 
     def read_all(self) -> np.ndarray:
-        spans = [(run.start, run.start + run.size) for run in self._runs]
+        spans = [(part.start, part.start + part.size) for part in self._parts]
         return self.store.records.read(np.array(spans, np.int64).reshape(-1, 2))
 
     def first_row(self, cells: np.ndarray) -> int:
-        """No point in a rectangle of cells comes before this row of the file."""
-        runs = (run for run in self._runs if len(StoredScene(self.store, [run])._spans(cells)))
-        return next(runs).first_row
+        """Returns a row of the file that no point in a rectangle of cells comes before."""
+        parts = (part for part in self._parts if len(StoredScene(self.store, [part])._spans(cells)))
+        return next(parts).first_row
 
     def read_in_parts(
         self, cells: np.ndarray, hole: np.ndarray | None, size: int, allocate: Allocate
     ) -> Iterator[np.ndarray]:
-        """As `read`, about `size` records at a time."""
+        """Yields what `read` returns, about `size` records at a time."""
         spans = self._spans(cells, hole)
         sizes = np.diff(spans)[:, 0]
         parts = (sizes.cumsum() - sizes) // size
@@ -163,7 +163,7 @@ class StoredScene:
             yield self.store.records.read(spans[parts == part], allocate)
 
     def spans_around(self, centre: np.ndarray, radius: float) -> tuple[np.ndarray, int]:
-        """The rows [spans, 2] of a square that covers the disc, and a step to thin out millions."""
+        """Returns the spans of rows in a square round the disc, and a step that thins millions."""
         spans = self._spans(self._square(centre, math.ceil(radius / self.store.cell)))
         return spans, _stride_for(int((spans[:, 1] - spans[:, 0]).sum()))
 
@@ -174,47 +174,47 @@ class StoredScene:
 
     def random_point(self, group: int, rng: np.random.Generator) -> np.ndarray:
         assert self.store.ranks
-        ends = np.cumsum([run.counts.get(group, 0) for run in self._runs])
+        ends = np.cumsum([part.counts.get(group, 0) for part in self._parts])
         rank = rng.integers(ends[-1])
         chosen = int(ends.searchsorted(rank, side="right"))
-        run = self._runs[chosen]
-        end = sum(count for other, count in run.counts.items() if other <= group)
-        row = self.store.ranks.view()[run.ranks_start + end - (ends[chosen] - rank)]
-        return self.store.records.view()["point"][run.start + int(row)].copy()
+        part = self._parts[chosen]
+        end = sum(count for other, count in part.counts.items() if other <= group)
+        row = self.store.ranks.view()[part.ranks_start + end - (ends[chosen] - rank)]
+        return self.store.records.view()["point"][part.start + int(row)].copy()
 
     def every(self, stride: int) -> Scene:
-        return self._joined([self._records(run)[::stride].copy() for run in self._runs])
+        return self._joined([self._records(part)[::stride].copy() for part in self._parts])
 
     def cut_out(self, boxes: Sequence[np.ndarray]) -> list[Scene]:
         """Remove the points within each box [2, 2] in plan, and return them."""
         found: list[list[np.ndarray]] = [[] for _ in boxes]
         remaining = []
-        for run in self._runs:
+        for part in self._parts:
             if not any(
-                (run.box[0] <= box[1]).all() and (box[0] <= run.box[1]).all() for box in boxes
+                (part.box[0] <= box[1]).all() and (box[0] <= part.box[1]).all() for box in boxes
             ):
-                remaining.append(run)
+                remaining.append(part)
                 continue
-            records = self._records(run)
+            records = self._records(part)
             for parts, (lower, upper) in zip(found, boxes, strict=True):
                 x, y = records["point"].T[:2]
                 inside = (x >= lower[0]) & (x <= upper[0]) & (y >= lower[1]) & (y <= upper[1])
                 parts.append(records.compress(inside))
                 records = records.compress(~inside)
             if len(records):
-                remaining.append(self.store.write(records, records["point"], run.start))
-        self._runs = remaining
+                remaining.append(self.store.write(records, records["point"], part.start))
+        self._parts = remaining
         return [self._joined(parts) for parts in found]
 
-    def _records(self, run: SortedPart) -> np.ndarray:
-        return self.store.records.view()[run.start : run.start + run.size]
+    def _records(self, part: SortedPart) -> np.ndarray:
+        return self.store.records.view()[part.start : part.start + part.size]
 
     def _joined(self, parts: list[np.ndarray]) -> Scene:
         return self.store.scene_of(np.concatenate([np.empty(0, self.store.records.dtype), *parts]))
 
-    def _index(self, run: SortedPart) -> tuple[np.ndarray, np.ndarray]:
-        index = self.store.index.view()[run.index_start : run.index_start + 2 * run.cells + 1]
-        return index[: run.cells], index[run.cells :]
+    def _index(self, part: SortedPart) -> tuple[np.ndarray, np.ndarray]:
+        index = self.store.index.view()[part.index_start : part.index_start + 2 * part.cells + 1]
+        return index[: part.cells], index[part.cells :]
 
     def _square(self, centre: np.ndarray, reach: int) -> np.ndarray:
         return np.floor(centre[:2] / self.store.cell).astype(np.int64) + np.array(
@@ -222,14 +222,14 @@ class StoredScene:
         )
 
     def _spans(self, cells: np.ndarray, hole: np.ndarray | None = None) -> np.ndarray:
-        """[spans, 2]: where each run's rows begin and end in each column of a rectangle."""
+        """Returns [spans, 2]: where each part's rows begin and end in a rectangle's columns."""
         (west, south), (east, north) = cells.tolist()
         spans = [np.empty((0, 2), np.int64)]
-        for run in self._runs:
-            (left, bottom), (right, top) = np.floor(run.box / self.store.cell).astype(int).tolist()
+        for part in self._parts:
+            (left, bottom), (right, top) = np.floor(part.box / self.store.cell).astype(int).tolist()
             if left > east or right < west or bottom > north or top < south:
                 continue
-            keys, splits = self._index(run)
+            keys, splits = self._index(part)
             if min(east, right) - max(west, left) < len(keys):
                 columns = np.arange(max(west, left), min(east, right) + 1)
             else:  # stray points far apart
@@ -253,7 +253,7 @@ def cell_keys(points: np.ndarray, side: float) -> np.ndarray:
 def _sorted_into_cells(
     points: np.ndarray, box: np.ndarray, side: float
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The order, the keys of the occupied cells, and where each begins in that order."""
+    """Returns the order, the keys of the occupied cells, and where each begins in that order."""
     lower, upper = np.floor(box / side)
     width, height = upper - lower + 1
     if width * height < 1 << 16:  # NumPy sorts 16-bit numbers several times as fast
@@ -275,7 +275,7 @@ def _cell_numbers(along: np.ndarray, side: float, first: float) -> np.ndarray:
 
 
 def sample_of(scenes: Sequence[StoredScene]) -> list[Scene]:
-    """All of small scenes; of a large survey, an even sample that fits in memory."""
+    """Returns all the points of small scenes, or an even sample that fits in memory."""
     stride = _stride_for(sum(map(len, scenes)))
     return [scene.every(stride) for scene in scenes]
 

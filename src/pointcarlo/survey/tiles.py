@@ -12,7 +12,7 @@ MAX_TILE_POINTS = 10_000_000
 
 class Tile(NamedTuple):
     rows: Tensor
-    """Rows of the tile and its margin, ascending."""
+    """The rows of the tile and its margin, in ascending order."""
     inner: Tensor
     """Which of those rows belong to the tile. Every point belongs to exactly one."""
 

@@ -16,7 +16,7 @@ from pointcarlo.progress import log
 from pointcarlo.public import public
 from pointcarlo.tasks import LABELS, SCENES
 from pointcarlo.tasks.base import Loss, Metric, needs_float64, weighted_mean
-from pointcarlo.tasks.scenes import Labels, SceneTask
+from pointcarlo.tasks.scenes import TrainingLabels, SceneTask
 
 # Rasters and databases mark a missing value with one of these, or with a huge one.
 _MARKS = [*(10**digits - 1 for digits in range(2, 10)), 32767, 32768, 65535, 2**31 - 1, 2**31]
@@ -57,7 +57,7 @@ class Regress(SceneTask):
     columns = ("value",)
     has_classes = False
 
-    def describe(self, base: Config, labels: Labels, start: Config | None) -> Config:
+    def describe(self, base: Config, labels: TrainingLabels, start: Config | None) -> Config:
         if start and start.label_field == base.label_field:
             return base
         values = np.concatenate([sample.targets for sample in labels.samples])
@@ -94,8 +94,8 @@ class Regress(SceneTask):
 
     def scorer(
         self, config: Config, further: Relabelling, only: Collection[int] | None
-    ) -> "_Scorer":
-        return _Scorer(**config.settings)
+    ) -> "_ValueScorer":
+        return _ValueScorer(**config.settings)
 
     def totals(self, scores: Mapping[str, Any]) -> dict[str, str]:
         return {name: f"{scores[name.lower()]:.4g}" for name in ("MAE", "RMSE", "R2")}
@@ -118,7 +118,7 @@ def _huber(outputs: Tensor, targets: Tensor) -> Tensor:
     return weighted_mean(losses, (~targets.isnan()).float())
 
 
-class _Scorer:
+class _ValueScorer:
     def __init__(self, offset: float, scale: float) -> None:
         # Values are summed about the offset, so that a large one does not swamp their variance.
         self._offset, self._scale, self._sums = offset, scale, np.zeros(5)
@@ -133,7 +133,7 @@ class _Scorer:
         errors, values = results[known] - truth, truth - self._offset
         self._sums += [len(truth), *map(np.sum, (abs(errors), errors**2, values, values**2))]
 
-    def update(self, other: "_Scorer") -> None:
+    def update(self, other: "_ValueScorer") -> None:
         self._sums += other._sums
 
     def scores(self) -> RegressionScores:

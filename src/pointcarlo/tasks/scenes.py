@@ -29,7 +29,7 @@ class Scorer(Protocol):
         """Returns a dataclass of scores, which has the field `files`."""
 
 
-class Labels(NamedTuple):
+class TrainingLabels(NamedTuple):
     """What the training files' labels are like.
 
     Attributes:
@@ -51,7 +51,7 @@ class SceneTask(Task):
     has_classes = True
 
     @abstractmethod
-    def describe(self, base: Config, labels: Labels, start: Config | None) -> Config:
+    def describe(self, base: Config, labels: TrainingLabels, start: Config | None) -> Config:
         """Adds to a config what the labels decide. `start` is that of a model being fine-tuned."""
 
     def check_labels(self, counts: Counter[int], relabelling: Relabelling, field: str) -> None:

@@ -17,7 +17,7 @@ from pointcarlo.progress import log
 from pointcarlo.survey.scene import NO_LABEL
 from pointcarlo.tasks import CLASSES, LABELS, POINT_CLASSES, SCENE_CLASSES, SCENES
 from pointcarlo.tasks.base import Loss, Metric, Table, percent, weighted_mean
-from pointcarlo.tasks.scenes import Labels, SceneTask
+from pointcarlo.tasks.scenes import TrainingLabels, SceneTask
 from pointcarlo.tasks.scores import ConfusionMatrix, Scores
 
 _MAX_CLASSES = 256
@@ -34,7 +34,7 @@ class Segment(SceneTask):
         if (count := len(counts.keys() - {NO_LABEL, *relabelling.ignore})) > _MAX_CLASSES:
             raise _unfit(field, f"{count:,} classes or more")
 
-    def describe(self, base: Config, labels: Labels, start: Config | None) -> Config:
+    def describe(self, base: Config, labels: TrainingLabels, start: Config | None) -> Config:
         relabelling, field, counts = base.relabelling, base.label_field, labels.counts
         codes = counts.keys() - {NO_LABEL, *relabelling.ignore}
         if UNLABELLED in codes:
@@ -105,8 +105,8 @@ class Segment(SceneTask):
 
     def scorer(
         self, config: Config, further: Relabelling, only: Collection[int] | None
-    ) -> "_Scorer":
-        return _Scorer(config, further, only)
+    ) -> "_ClassScorer":
+        return _ClassScorer(config, further, only)
 
     def totals(self, scores: Mapping[str, Any]) -> dict[str, str]:
         totals = {"mean IoU": scores["mean_iou"], "accuracy": scores["accuracy"]}
@@ -151,7 +151,7 @@ def _unfit(field: str, found: str) -> ValueError:
     )
 
 
-class _Scorer:
+class _ClassScorer:
     def __init__(self, config: Config, further: Relabelling, only: Collection[int] | None) -> None:
         self._config, self._relabelling = config, config.relabelling.then(further)
         self._matrix = ConfusionMatrix(only, self._relabelling, learnt=config.codes)
@@ -163,7 +163,7 @@ class _Scorer:
     def add(self, truth: np.ndarray, results: np.ndarray) -> None:
         self._matrix.add(truth, results, truth != NO_LABEL)
 
-    def update(self, other: "_Scorer") -> None:
+    def update(self, other: "_ClassScorer") -> None:
         self._matrix.update(other._matrix)
 
     def scores(self) -> Scores:

@@ -30,7 +30,7 @@ _SPARE_ROOM = 1.1
 def load(
     batches: Dataset[Batch], numbers: Iterator[int], points: int, device: torch.device, workers: int
 ) -> Iterator[Batch]:
-    """The batches with these numbers, of about `points` points at most, pinned for a GPU."""
+    """Yields the batches with these numbers, pinned for a GPU. Each has up to about `points`."""
 
     def pinned(batch: Batch) -> Batch:
         if device.type != "cuda":

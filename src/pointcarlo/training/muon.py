@@ -51,7 +51,7 @@ class Muon(torch.optim.AdamW):
 
 
 def _orthogonalised(matrices: list[Tensor]) -> list[Tensor]:
-    """Those of a similar height go in one batch. The zeros that pad them stay zeros."""
+    """Orthogonalises matrices of similar heights in one batch. Their padding stays zero."""
     wide = [each if len(each) <= each.shape[1] else each.T for each in matrices]
     batches = defaultdict(list)
     for number, matrix in enumerate(wide):

@@ -34,7 +34,7 @@ def draw_curves(path: Path, history: Sequence[dict[str, Any]], metric: Metric) -
 
 
 def draw_confusion(path: Path, scores: dict[str, Any]) -> None:
-    """One matrix, or one for each category of shapes, or none for a task without classes."""
+    """Draws one matrix, or one for each category of shapes. A task without classes has none."""
     panels = scores.get("categories", [scores])[:_MOST_PANELS]
     if "confusion" not in panels[0]:
         return

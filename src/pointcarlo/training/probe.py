@@ -10,7 +10,7 @@ from pointcarlo.training.data import TrainingData
 
 
 def check_network(network: nn.Module, data: TrainingData, device: torch.device) -> None:
-    """This also gives lazy layers their shapes."""
+    """Runs the network forward and backward, which also gives lazy layers their shapes."""
     name, batch = data.config.network, next(iter(data.batches(iter([0]), device, 0)))
     with wrap_network_errors(name, "fails on the first batch"), torch.no_grad():
         outputs = batch.forward(network.to(device).eval(), device)
@@ -18,7 +18,7 @@ def check_network(network: nn.Module, data: TrainingData, device: torch.device) 
     if odd := [key for key, value in network.state_dict().items() if not isinstance(value, Tensor)]:
         raise ValueError(f"network {name} cannot be stored: {odd[0]} in its state is no tensor")
 
-    # On a copy, since training moves the statistics of batch norm.
+    # This runs on a copy, since training moves the statistics of batch norm.
     with wrap_network_errors(name, "fails on the first batch in training"):
         outputs = batch.forward(copy_of(network).train(), device)
     _check_shape(f"in training, network {name}", outputs, batch, data.config.num_outputs)

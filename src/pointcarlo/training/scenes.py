@@ -29,7 +29,7 @@ from pointcarlo.survey.site import Site
 from pointcarlo.survey.spacing import COARSEST_INDOORS
 from pointcarlo.survey.store import Store, StoredScene, sample_of
 from pointcarlo.tasks.base import AnyScores
-from pointcarlo.tasks.scenes import Labels, SceneTask
+from pointcarlo.tasks.scenes import TrainingLabels, SceneTask
 from pointcarlo.training.augment import SIMULATIONS, THINNING, augment
 from pointcarlo.training.augment.choice import choose_kinds
 from pointcarlo.training.augment.context import Context
@@ -93,7 +93,7 @@ def prepare_scenes(task: SceneTask, request: DataRequest) -> "SceneData":
     evidence = (
         examine(samples, config.scenes.spacing) if task.has_classes else Evidence(True, False)
     )
-    labels = Labels(counts, samples, evidence, conventions.class_names)
+    labels = TrainingLabels(counts, samples, evidence, conventions.class_names)
     if not start:
         tables = [sample.values for sample in samples]
         fields = scaled_fields(reading.fields, reading.origins, tables)

@@ -21,7 +21,7 @@ class Schedule:
         return min(1.0, max(by_steps, by_time))
 
     def learning_rate(self, fraction: float) -> float:
-        """A short linear rise, then half a cosine down."""
+        """The rate rises briefly in a line, and then falls along half a cosine."""
         rise = min(1.0, 0.1 + fraction / _WARM_UP)
         fall = max(_FINAL_SHARE, (1 + math.cos(math.pi * fraction)) / 2)
         return self.peak_learning_rate * rise * fall

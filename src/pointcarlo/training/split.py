@@ -30,7 +30,7 @@ def hold_out_areas(scenes: Sequence[StoredScene], groups: Sequence[int], seed: i
 def validation_scenes(
     scenes: Sequence[StoredScene], groups: Sequence[int], seed: int
 ) -> list[Scene]:
-    """All of the validation files, or some areas of them if they are large."""
+    """Returns the validation files whole, or some areas of them if they are large."""
     total = sum(map(len, scenes))
     if total <= _MAX_VALIDATION_POINTS:
         return [scene.every(1) for scene in scenes]
@@ -41,7 +41,7 @@ def validation_scenes(
 def _cut_out(
     scenes: Sequence[StoredScene], groups: Sequence[int], share: float, num_areas: int, seed: int
 ) -> list[Scene]:
-    """Of many random choices of areas, the one whose classes are most like the whole."""
+    """Tries many random choices of areas, and cuts out the one most like the whole in classes."""
     samples = sample_of(scenes)
     area_points = 1.5 * share * sum(len(sample.points) for sample in samples) / num_areas
     areas = [
@@ -64,7 +64,7 @@ def _cut_out(
 
 
 def _box(plan: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """Open where it meets the edge of the sample, so that it leaves no rim of the scene."""
+    """Returns the rows' box. It is open at the sample's edge, so that no rim is left over."""
     box, whole = (np.stack([part.min(axis=0), part.max(axis=0)]) for part in (plan[rows], plan))
     return np.where(box == whole, [[-np.inf], [np.inf]], box)
 

@@ -37,7 +37,7 @@ def transfer_weights(start: Model, model: Model) -> int:
 
 
 def _tensors_by_class(config: Config) -> dict[str, list[int]]:
-    """Each tensor's axes that grow with one class more."""
+    """Returns the axes of each tensor that grow when a class is added."""
     if not config.codes:
         return {}
     present = weights_of(meta_network(config))

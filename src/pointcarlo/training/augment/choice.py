@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from pointcarlo.classes import BUILDING
 from pointcarlo.model_file.config import Config
-from pointcarlo.tasks.scenes import Labels
+from pointcarlo.tasks.scenes import TrainingLabels
 from pointcarlo.training.augment import DEEP_KINDS, KINDS, OWN_CLASSES, SIMULATIONS
 
 _OUTDOOR_KINDS = ("terrain", "sensors", "canopy", "strips", "rough", "strays", *SIMULATIONS)
@@ -13,7 +13,12 @@ _KINDS_FOR_VALUES = ("thinning", "turn", "jitter", "missing-fields")
 
 
 def choose_kinds(
-    asked: Sequence[str] | None, config: Config, labels: Labels, *, is_deep: bool, indoors: bool
+    asked: Sequence[str] | None,
+    config: Config,
+    labels: TrainingLabels,
+    *,
+    is_deep: bool,
+    indoors: bool,
 ) -> list[str]:
     """Returns the kinds that were asked for, or else those that the data bears out."""
     if not config.codes:
