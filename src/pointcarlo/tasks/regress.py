@@ -16,7 +16,7 @@ from pointcarlo.progress import log
 from pointcarlo.public import public
 from pointcarlo.tasks import LABELS, SCENES
 from pointcarlo.tasks.base import Loss, Metric, needs_float64, weighted_mean
-from pointcarlo.tasks.scenes import TrainingLabels, SceneTask
+from pointcarlo.tasks.scenes import SceneTask, TrainingLabels
 
 # Rasters and databases mark a missing value with one of these, or with a huge one.
 _MARKS = [*(10**digits - 1 for digits in range(2, 10)), 32767, 32768, 65535, 2**31 - 1, 2**31]

@@ -17,7 +17,7 @@ from pointcarlo.progress import log
 from pointcarlo.survey.scene import NO_LABEL
 from pointcarlo.tasks import CLASSES, LABELS, POINT_CLASSES, SCENE_CLASSES, SCENES
 from pointcarlo.tasks.base import Loss, Metric, Table, percent, weighted_mean
-from pointcarlo.tasks.scenes import TrainingLabels, SceneTask
+from pointcarlo.tasks.scenes import SceneTask, TrainingLabels
 from pointcarlo.tasks.scores import ConfusionMatrix, Scores
 
 _MAX_CLASSES = 256

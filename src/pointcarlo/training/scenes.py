@@ -29,7 +29,7 @@ from pointcarlo.survey.site import Site
 from pointcarlo.survey.spacing import COARSEST_INDOORS
 from pointcarlo.survey.store import Store, StoredScene, sample_of
 from pointcarlo.tasks.base import AnyScores
-from pointcarlo.tasks.scenes import TrainingLabels, SceneTask
+from pointcarlo.tasks.scenes import SceneTask, TrainingLabels
 from pointcarlo.training.augment import SIMULATIONS, THINNING, augment
 from pointcarlo.training.augment.choice import choose_kinds
 from pointcarlo.training.augment.context import Context
