@@ -55,9 +55,8 @@ class Window(NamedTuple):
         if not self.is_transposed:
             return Reach(size, stride, triple([-p for p in self.padding], 0), step, (1, 1, 1))
         axes = zip(self.size, self.padding, self.dilation, strict=True)
-        return Reach(
-            size, (1, 1, 1), triple([p - (k - 1) * d for k, p, d in axes], 0), step, stride
-        )
+        offset = triple([p - (k - 1) * d for k, p, d in axes], 0)
+        return Reach(size, (1, 1, 1), offset, step, stride)
 
     def centre(self) -> int:
         """The row of a submanifold table in which every voxel reads itself."""
@@ -84,9 +83,7 @@ class KernelMap:
         raise TypeError("a KernelMap comes from ops.submanifold_map or ops.strided_map")
 
     @classmethod
-    def _of(
-        cls, source: Voxels, query: Voxels, window: Window, parts: Sequence[Tensor]
-    ) -> Self:  # fmt: skip
+    def _of(cls, source: Voxels, query: Voxels, window: Window, parts: Sequence[Tensor]) -> Self:
         """`parts` are the table's sources, and then its tiles."""
         built = object.__new__(cls)
         built._source, built._query, built._window, built._derived = source, query, window, {}
@@ -118,9 +115,9 @@ class KernelMap:
         """
         sides = self._query, self._source, self._window.transposed()
         if torch.compiler.is_compiling():
-            return (
-                KernelMap._of(*sides, self._parts()) if self._table.is_symmetric else _built(*sides)
-            )
+            if self._table.is_symmetric:
+                return KernelMap._of(*sides, self._parts())
+            return _built(*sides)
         other = object.__new__(KernelMap)
         other._source, other._query, other._window = sides
         other._derived, is_transposed = self._derived, self._window.is_transposed

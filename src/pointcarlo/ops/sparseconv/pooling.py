@@ -29,9 +29,8 @@ def sparse_pool(features: Array, kernel_map: KernelMap, reduce: str = "max") -> 
     """
     features = checked_features(features, kernel_map)
     if torch.compiler.is_compiling():
-        return aggregate(
-            features, _neighbors(kernel_map, *_registered(*kernel_map._flat())), reduce
-        )
+        lists = _registered(*kernel_map._flat())
+        return aggregate(features, _neighbors(kernel_map, *lists), reduce)
     transforms.refuse_unsupported()
     if (key := ("neighbors", kernel_map._window.is_transposed)) not in kernel_map._derived:
         with transforms.suspended():
@@ -66,12 +65,9 @@ def _lists(kernel_map: KernelMap) -> list[Tensor]:
 def _neighbors(kernel_map: KernelMap, splits: Tensor, indices: Tensor) -> Neighbors:
     """The reductions read no coordinates, so the points are all zero."""
     sides = kernel_map.source, kernel_map.query
-    source, query = (
-        Clouds._unmeasured(
-            splits.new_zeros(v.cells.shape[0], 3, dtype=torch.float32), v.batch, v.num_clouds
-        )
-        for v in sides
-    )
+    zeros = [splits.new_zeros(side.cells.shape[0], 3, dtype=torch.float32) for side in sides]
+    source = Clouds._unmeasured(zeros[0], sides[0].batch, sides[0].num_clouds)
+    query = Clouds._unmeasured(zeros[1], sides[1].batch, sides[1].num_clouds)
     radii = splits.new_ones(source.num_clouds, dtype=torch.float64)
     # Only duplicates make a row longer than the kernel. A padded run cannot wait to cut long rows.
     taps = LONGEST_ROW if padding.active() else kernel_map._table.sources.shape[0]

@@ -65,16 +65,13 @@ def _voxelize(clouds: Clouds, cell_size: float) -> list[Tensor]:
     if padding.active():
         bound = 2 ** ((_PADDED_KEY_BITS - cloud_bits(clouds.num_clouds)) // 3 - 1)
         padding.any_of((cells.abs() > bound).any(1))
-        box, cells = (
-            Box.between([-bound] * 3, [bound] * 3, clouds.num_clouds),
-            cells.clamp(-bound, bound),
-        )
+        cells.clamp_(-bound, bound)
+        lower, upper = [-bound] * 3, [bound] * 3
     else:
         LengthScale.measure(clouds, relative=False).warn_if_coarse(clouds, cell_size)
-        lower, upper = (
-            [math.floor(x / cell_size) for x in side] for side in (clouds._lower, clouds._upper)
-        )
-        box = Box.between(lower, upper, clouds.num_clouds)
+        lower = [math.floor(x / cell_size) for x in clouds._lower]
+        upper = [math.floor(x / cell_size) for x in clouds._upper]
+    box = Box.between(lower, upper, clouds.num_clouds)
     keys = backend.keys_of(cells, clouds.batch, box)
     if (is_true := padding.is_true_row(points)) is not None:
         keys = keys.where(is_true, box.size)
@@ -88,11 +85,8 @@ def _voxelize(clouds: Clouds, cell_size: float) -> list[Tensor]:
 
 def _fake(points: Tensor, batch: Tensor, *settings: object) -> list[Tensor]:
     parts = fake_voxels(batch, 3)
-    return [
-        *parts,
-        batch.new_empty(parts[0].shape[0] + 1),
-        torch.empty_like(batch, dtype=torch.int32),
-    ]
+    splits = batch.new_empty(parts[0].shape[0] + 1)
+    return [*parts, splits, torch.empty_like(batch, dtype=torch.int32)]
 
 
 @operator("voxelize", _fake)
