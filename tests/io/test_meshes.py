@@ -128,3 +128,11 @@ def test_polygons_are_split_as_trimesh_splits_them(sizes):
     expected = trimesh.geometry.triangulate_quads(polygons).tolist()
     assert triangles(polygons, 20).tolist() == expected
     assert len(set(sizes)) > 1 or triangles(np.array(polygons), 20).tolist() == expected
+
+
+def test_the_parts_of_a_ply_file_that_are_not_read_are_named(tmp_path):
+    more = b"property uchar shine\nelement camera 1\nproperty float zoom\nend_header"
+    text = samples.ply("ascii", [(0, 1, 3)]).replace(b"end_header", more)
+    (tmp_path / "a.ply").write_bytes(text.rstrip() + b" 9\n1.5\n")
+    (note,) = io.read(tmp_path / "a.ply").notes
+    assert note.endswith("lacks them: face shine, camera")

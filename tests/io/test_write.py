@@ -142,3 +142,10 @@ def test_a_full_disk_leaves_the_old_file(tmp_path, monkeypatch):
     with pytest.raises(io.FileError, match=r"a\.ply: no space left"):
         io.write(tmp_path / "a.ply", io.Scan(samples.POINTS))
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+
+
+def test_a_stray_at_the_origin_does_not_round_las_to_centimetres(tmp_path):
+    points = np.array([[0, 0, 0], [650_000.123, 6_860_000.123, 5]])
+    with pytest.warns(UserWarning, match="up to 0.001"):
+        io.write(tmp_path / "a.las", io.Scan(points))
+    np.testing.assert_allclose(io.read(tmp_path / "a.las").points, points, rtol=0, atol=0.00101)

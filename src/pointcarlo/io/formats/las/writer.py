@@ -127,6 +127,9 @@ def _grid(scan: Scan, notes: list[str]) -> tuple[np.ndarray, np.ndarray]:
     for axis, values in enumerate(points.T if len(points) else ()):
         middle = np.rint(values.min() / 2 + values.max() / 2)
         candidates = [(10.0**-digits, middle) for digits in range(2, 16)]
+        if np.ptp(values) > 0.002 * _LARGEST_STEP_COUNT:
+            # A stray at 0, 0, 0 can rule out millimetres, but it need not force centimetres.
+            candidates[1:1] = [(0.005, middle), (0.002, middle)]
         if scan._las_grid is not None:
             candidates.insert(0, (scan._las_grid[0][axis], scan._las_grid[1][axis]))
         exact = 2 * np.spacing(np.abs(values).max())

@@ -56,7 +56,19 @@ def read(path: Path) -> Scan:
     scan.crs = parse_crs(header.crs, scan.notes)
     if lists := [p.name for p in vertex.properties if p.name not in columns]:
         scan.notes.append(f"lists of varying length are left out: {', '.join(lists)}")
+    if others := _unread_parts(header.elements, vertex):
+        scan.notes.append(f"these parts are not read, so a copy lacks them: {', '.join(others)}")
     return scan
+
+
+def _unread_parts(elements: list[Element], vertex: Element) -> list[str]:
+    parts = []
+    for element in elements:
+        if element.count and element.name == "face":
+            parts += [f"face {p.name}" for p in element.properties if p.name not in _CORNER_LISTS]
+        elif element.count and element is not vertex:
+            parts.append(element.name)
+    return parts
 
 
 def _vertex_element(elements: list[Element]) -> Element:
