@@ -51,6 +51,7 @@ def train(**given):
     """Trained on small, dense crops with little augmentation but slopes, so that few steps do."""
     options = QUICK | {"width": 16, "steps": 45, "batch_points": 5000, "learning_rate": 0.02}
     options["augment"] = "turn,stretch,terrain,jitter,missing-fields"
+    options["ground"] = "plain"  # in one pass, with the network's own labels
     options |= {"merge": {3: 5, 4: 5}, "ignore": [7], **given}
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(crops, "_MIN_RADIUS", 20)

@@ -136,12 +136,12 @@ def test_fine_tuning_on_standard_codes_keeps_what_the_data_lacks(
     assert tuned.classes == expected
 
 
-def test_a_checked_ground_is_inherited_and_needs_a_ground(train):
+def test_a_checked_ground_is_the_default_and_needs_a_ground(train):
     def checks(codes, **options):
         model = train("run", recoded(*codes), overwrite=True, **options)
         return model._config.scenes.checked_ground
 
-    assert checks((2, 5, 6), ground="checked")
+    assert checks((2, 5, 6))
     assert checks((2, 5, 6), start_from="aerial")
     assert not checks((2, 5, 6), start_from="aerial", ground="plain")
     assert not checks((1, 2, 8), start_from="aerial")

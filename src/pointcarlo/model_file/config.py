@@ -27,7 +27,7 @@ class SceneSetup:
     """How far a context branch sees. Beyond the margin, it needs only its own sample."""
     checked_ground: bool = False
     airborne: bool = False
-    """Whether the model is for airborne surveys alone, so that other scans are reported."""
+    """Whether it is a shipped model for outdoor surveys, which gets the steps of a delivery."""
 
     @property
     def cell(self) -> float:

@@ -23,7 +23,6 @@ class Plan:
         reading: How the files' points are read.
         tiling: How they are stored and cut into blocks.
         reach: Files up to this many metres apart affect each other's results.
-        scored_margin: The steps on the device need the network's outputs this far round a block.
         label_field: The field that receives the labels, or None if they are not kept.
         extra_fields: The further columns that the user asked for, each with the field that
             receives it, if any.
@@ -31,6 +30,7 @@ class Plan:
         kept: Points that have these classes in their file keep them.
         locked: No other point may get these classes.
         needed: The columns that the outputs and the steps use.
+        ground: The surface of the file that is in its second pass, if there is a terrain step.
         options: The values that decide the outputs, by the options' names.
     """
 
@@ -40,13 +40,13 @@ class Plan:
     reading: Reading
     tiling: Tiling
     reach: float = 0.0
-    scored_margin: float = 0.0
     label_field: str | None = None
     extra_fields: dict[str, str | None] = field(default_factory=dict)
     codes: list[int] = field(default_factory=list)
     kept: Container[int] = ()
     locked: tuple[int, ...] = ()
     needed: set[str] = field(default_factory=set)
+    ground: Any = None
     options: dict[str, Any] = field(default_factory=dict)
 
     @property

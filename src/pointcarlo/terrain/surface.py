@@ -25,7 +25,8 @@ WIDEST_GAP = 400.0
 """A gap is spanned if no circle wider than this fits in it."""
 OVERHANG = 64.0
 """Past its edge, and into a wider gap, the surface goes on for about this far."""
-REACH = _MARGIN + WIDEST_GAP + 2 * _LATTICE
+_OVERHANG_RINGS = int(OVERHANG / _LATTICE) + 1
+REACH = _MARGIN + WIDEST_GAP + (_OVERHANG_RINGS + 4) * _LATTICE
 """Nodes farther from a place than this have no bearing on its height."""
 # Past the edge, the slope goes on for this far, and then the surface is level.
 _SLOPING = 16.0
@@ -97,25 +98,24 @@ class Surface:
 
     def _lattice(self, lower: Array, upper: Array) -> Array:
         """The lattice points in a box that have no node in the four cells around them."""
-        rings = round(WIDEST_GAP / _LATTICE) + 2
+        rings = round((REACH - _MARGIN) / _LATTICE)
         first, stop = (lower / _LATTICE).astype(int) - rings, (upper / _LATTICE).astype(int) + rings
         nodes = self._corners.within(first * _LATTICE, stop * _LATTICE)["point"]
-        cells = find_cells(nodes, _LATTICE)
-        table = np.full(stop - first, -1)
-        table[*(cells.places - first).T] = np.arange(len(cells.places))
-
+        table, outermost = _index(nodes, first, stop)
         empty = table < 0
         is_open = empty[1:, 1:] & empty[1:, :-1] & empty[:-1, 1:] & empty[:-1, :-1]
-        places = np.argwhere(is_open[rings - 1 : 1 - rings, rings - 1 : 1 - rings]) + rings
+        # Those a little outside the box take part too: the surface may overhang from them.
+        skipped = rings - _OVERHANG_RINGS - 2
+        places = np.argwhere(is_open[skipped:-skipped, skipped:-skipped]) + skipped + 1
         lattice = np.full((len(places), self._width), np.nan)
         lattice[:, :2] = (places + first) * _LATTICE
-        if not len(places) or not len(nodes):
-            return lattice
+        in_box = ((places >= rings) & (places <= stop - first - rings)).all(axis=1)
+        if not in_box.any() or not len(nodes):
+            return lattice[in_box]
 
         # A cell is on an outline if one of the eight around it is empty.
         beside = empty[2:] | empty[1:-1] | empty[:-2]
         on_outline = (beside[:, 2:] | beside[:, 1:-1] | beside[:, :-2]) & ~empty[1:-1, 1:-1]
-        outermost = _outermost(nodes, cells.of_point, len(cells.places))
         outline = nodes[np.unique(outermost[table[1:-1, 1:-1][on_outline]])]
         outline = outline[outline[:, 2].argsort()]
         mesh = Mesh(outline)
@@ -123,8 +123,17 @@ class Surface:
         spanned = (triangles < len(outline)).all(axis=1)
         spanned[spanned] = _diameters(outline[triangles[spanned], :2]) <= WIDEST_GAP
         lattice[spanned, 2:] = mesh.interpolate(outline[:, 2:], lattice[spanned])
-        _extrapolate(nodes, outermost, table, places, spanned, lattice)
-        return lattice
+        if (is_left := in_box & ~spanned).any():
+            nodes = np.concatenate([nodes, lattice[spanned]])
+            _extrapolate(nodes, *_index(nodes, first, stop), places, is_left, lattice)
+        return lattice[in_box]
+
+
+def _index(nodes: Array, first: Array, stop: Array) -> tuple[Array, Array]:
+    """A table of the lattice's cells, with -1 for empty ones, and their `_outermost` nodes."""
+    cells, table = find_cells(nodes, _LATTICE), np.full(stop - first, -1)
+    table[*(cells.places - first).T] = np.arange(len(cells.places))
+    return table, _outermost(nodes, cells.of_point, len(cells.places))
 
 
 def _at_cell_corners(records: Array) -> Array:
@@ -161,12 +170,12 @@ def _outermost(nodes: Array, cells: Array, count: int) -> Array:
 
 @kernel
 def _extrapolate(
-    nodes: Array, outermost: Array, table: Array, places: Array, spanned: Array, lattice: Array
+    nodes: Array, table: Array, outermost: Array, places: Array, chosen: Array, lattice: Array
 ) -> None:
-    """Gives the lattice points that no triangle spans the nearest node's height, and its slope."""
-    rings = int(OVERHANG / _LATTICE) + 1
+    """Gives the chosen lattice points the nearest node's height, and its slope."""
+    rings = _OVERHANG_RINGS
     for point in range(len(lattice)):
-        if spanned[point]:
+        if not chosen[point]:
             continue
         x, y = lattice[point, 0], lattice[point, 1]
         least, nearest, at_column, at_row = (OVERHANG + _LATTICE) ** 2, -1, 0, 0

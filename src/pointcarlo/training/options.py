@@ -81,7 +81,8 @@ class Options:
     )
     ground: str | None = option(
         kinds.choice(("plain", "checked")),
-        "Scenes: checked fits a surface to the predicted ground, and relabels points far above it.",
+        "Scenes: checked makes the labels agree with one ground surface, and is the default "
+        "outdoors for a model with a ground class; plain leaves them as the network gives them.",
         scope=SCENE_CLASSES,
     )
     augment: list[str] | None = option(

@@ -104,14 +104,14 @@ def prepare_scenes(task: SceneTask, request: DataRequest) -> "SceneData":
         inputs = replace(config.inputs, fields=tuple(fields[i] for i in store.columns))
         config = replace(config, inputs=inputs)
         store.columns += range(len(reading.fields), reading.columns_of_values)
+    indoors = conventions.indoors or config.scenes.spacing <= COARSEST_INDOORS
     known = counts.keys() - {NO_LABEL, UNLABELLED, *config.relabelling.ignore}
     if request.for_own_loop and len(known) < 2 and not known & config.relabelling.sets().keys():
         config = replace(config, label_field=field)  # it has no classes, as raw scans have none
     elif not request.is_resumed:
         config = task.describe(replace(config, label_field=field), labels, start)
-        config = _with_ground(config, evidence, options.ground)
+        config = _with_ground(config, evidence, options.ground, indoors)
         config = config if start else with_stated_margin(config)
-    indoors = conventions.indoors or config.scenes.spacing <= COARSEST_INDOORS
     kinds = choose_kinds(options.augment, config, labels, is_deep=is_deep(config), indoors=indoors)
     if request.carried:  # a simulated point would have no true value of them
         if simulated := [kind for kind in options.augment or () if kind in SIMULATIONS]:
@@ -162,11 +162,12 @@ def _read(
     return scenes, counts, field_names(reading.label_fields)[0], floats
 
 
-def _with_ground(config: Config, evidence: Evidence, asked: str | None) -> Config:
+def _with_ground(config: Config, evidence: Evidence, asked: str | None, indoors: bool) -> Config:
     has_ground = GROUND in config.codes and not evidence.contradicts
     if asked == "checked" and not has_ground:
         raise ValueError("the ground can be checked only where class 2 is the lowest surface")
-    checks = asked == "checked" if asked else config.scenes.checked_ground and has_ground
+    is_named = has_ground and config.names[config.codes.index(GROUND)] == "ground"
+    checks = asked == "checked" if asked else is_named and not indoors
     return replace(config, setup=replace(config.scenes, checked_ground=checks))
 
 

@@ -42,7 +42,7 @@ def test_a_locked_class_is_the_files_alone():
     np.testing.assert_array_equal(result.labels == 2, truth == 2)
     same, second = (truth != 2) & (plain.labels != 2), (truth != 2) & (plain.labels == 2)
     np.testing.assert_array_equal(result.labels[same], plain.labels[same])
-    assert set(result.labels[second]) <= {5, 64}
+    assert set(result.labels[second]) == {1}
     assert not result.confidence[truth == 2].any()
     assert result.confidence[second].max() <= 0.5
 
@@ -68,7 +68,8 @@ def test_heights_are_those_over_a_triangulation_of_the_results_ground(
 def test_real_heights(real_data):
     scan = pc.io.read(real_data / "lidar/train/s0770_77050_627755.laz")
     result = pc.predict(scan, height=True)
-    assert np.mean(np.abs(result.height - over_triangles(scan.points, result.labels)) < 0.15) > 0.98
+    errors = np.abs(result.height - over_triangles(scan.points, result.labels))
+    assert np.mean(errors[~np.isnan(errors)] < 0.15) > 0.99  # SciPy has none outside the hull
 
 
 def test_the_ground_comes_from_adjacent_files_and_is_carried_under_a_wide_roof(tmp_path):

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from pointcarlo.classes import UNCLASSIFIED, WATER
 from pointcarlo.options import kinds, option
 from pointcarlo.pipeline.steps.base import Step
 from pointcarlo.tasks import SCENE_CLASSES, SCENES
@@ -36,3 +37,18 @@ class Decode(Step):
     def on_device(self, block: Block) -> None:
         plan = self._plan
         block.columns |= plan.task.decode(plan.config, block["outputs"], plan.locked)
+        if codes := unclassified_if_locked(plan):
+            outputs = block["outputs"]
+            is_listed = outputs.new_tensor([code in codes for code in plan.config.codes]).bool()
+            block["label"][is_listed[outputs.argmax(dim=1)]] = UNCLASSIFIED
+
+
+def unclassified_if_locked(plan: Plan) -> set[int]:
+    """Returns the locked classes whose further points become class 1, and not their second best.
+
+    Many producers mark only a sample of the ground, and the rest of a road is no plant. Water is
+    the exception: it is ground if it is not water.
+    """
+    if not plan.locked or UNCLASSIFIED in plan.locked or not plan.config.has_standard_codes:
+        return set()
+    return {*plan.locked} & {*plan.config.codes} - {WATER}

@@ -1,4 +1,4 @@
-"""The step that measures each point's height above the ground."""
+"""The step that hands on each point's height above the ground."""
 
 from __future__ import annotations
 
@@ -7,16 +7,12 @@ from typing import TYPE_CHECKING, Any
 
 from pointcarlo.classes import GROUND
 from pointcarlo.options import kinds, option
-from pointcarlo.pipeline.steps.base import WholeFileStep
+from pointcarlo.pipeline.steps.base import Step
 from pointcarlo.survey.scene import WITHHELD
 from pointcarlo.tasks import SCENE_CLASSES
 
 if TYPE_CHECKING:
-    import numpy as np
-
     from pointcarlo.pipeline.plan import Plan
-    from pointcarlo.survey.site import Block, Site
-    from pointcarlo.survey.store import StoredScene
 
 
 def _field_or_switch(value: Any) -> str | bool:
@@ -25,9 +21,19 @@ def _field_or_switch(value: Any) -> str | bool:
     raise kinds.InvalidOptionError("the name of the field that receives the heights")
 
 
+def check_has_ground(plan: Plan, name: str) -> None:
+    if plan.model.classes.get(GROUND) != "ground" and GROUND not in plan.locked:
+        raise ValueError(
+            f"{name} needs the ground, and the model has no class 2 of that name; "
+            "--lock 2 takes the ground from the files"
+        )
+
+
 @dataclass
-class Heights(WholeFileStep):
-    scope, needs, gives = SCENE_CLASSES, ("label",), ("height",)
+class Heights(Step):
+    """The terrain step measures the heights. This one asks for them to be written."""
+
+    scope, needs = SCENE_CLASSES, ("height",)
 
     height: str | bool | None = option(
         kinds.Kind("NAME", str, _field_or_switch),
@@ -38,30 +44,8 @@ class Heights(WholeFileStep):
         return bool(self.height)
 
     def configure(self, plan: Plan) -> None:
-        from pointcarlo.pipeline.steps.triangulation import REACH
-
-        if plan.model.classes.get(GROUND) != "ground" and GROUND not in plan.locked:
-            raise ValueError(
-                f"{'height' if self.height else 'vegetation'} needs the ground, and the model has "
-                "no class 2 of that name; --lock 2 takes the ground from the files"
-            )
-        self._spacing = plan.tiling.spacing
-        plan.reach += REACH + plan.tiling.cell
-        if self.height:  # withheld points get one too
-            plan.extra_fields["height"] = self.height if isinstance(self.height, str) else None
-            plan.reading = replace(plan.reading, keeps_withheld=True)
-            plan.tiling = plan.tiling._replace(hidden=(*plan.tiling.hidden, WITHHELD))
-
-    def begin(self, site: Site) -> None:
-        from pointcarlo.pipeline.steps.triangulation import Ground
-
-        self._ground = Ground(site.own, self._spacing)
-
-    def gather(self, block: Block) -> None:
-        self._ground.add(block.points[block["label"] == GROUND])
-
-    def wanted_from(self, other: StoredScene) -> np.ndarray:
-        return self._ground.wanted_from(other)
-
-    def on_host(self, block: Block) -> None:
-        block["height"] = self._ground.heights(block.points)
+        check_has_ground(plan, "height")
+        plan.extra_fields["height"] = self.height if isinstance(self.height, str) else None
+        # Withheld points get a height too.
+        plan.reading = replace(plan.reading, keeps_withheld=True)
+        plan.tiling = plan.tiling._replace(hidden=(*plan.tiling.hidden, WITHHELD))

@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from pointcarlo.classes import LABEL_FIELDS, parse_codes
+from pointcarlo.classes import LABEL_FIELDS, UNCLASSIFIED, parse_codes
 from pointcarlo.io.fields import common_name
 from pointcarlo.options import kinds, option
 from pointcarlo.pipeline.steps.base import Step
+from pointcarlo.pipeline.steps.decode import unclassified_if_locked
 from pointcarlo.progress import log
 from pointcarlo.tasks import SCENE_CLASSES
 
@@ -78,6 +79,8 @@ class Keep(Step):
         plan.codes = [code for code in plan.codes if code not in plan.locked]
         if not plan.codes:
             raise ValueError("lock names every class of the model, which leaves it none to give")
+        if unclassified_if_locked(plan) and UNCLASSIFIED not in plan.codes:
+            plan.codes.append(UNCLASSIFIED)
         named = sorted({*self._named(), *plan.locked})
         self._kept = KeptCodes(tuple(named), self._first_kept(plan))
         is_required = bool(named) or self.keep == "all"

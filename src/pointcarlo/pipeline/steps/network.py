@@ -47,7 +47,7 @@ class SceneNetwork(Step):
 
     def on_device(self, block: Block) -> None:
         count = self._plan.config.num_outputs
-        block.points, outputs = self._network.run(block, self._plan.scored_margin)
+        block.points, outputs = block.points[: block.own], self._network.run(block)
         block.columns = {"outputs": outputs[:, :count]}
         if "embedding" in self._plan.extra_fields:
             block["embedding"] = outputs[:, count:]

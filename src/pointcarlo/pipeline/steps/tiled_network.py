@@ -58,14 +58,13 @@ class TiledNetwork:
         self._margin = setup.margin * (_DEEP_MARGIN if self.voxel else 1)
         self._max_side = tile_size or (_LOCAL_TILE * setup.spacing if self._is_local else math.inf)
 
-    def run(self, block: Block, reach: float) -> tuple[Tensor, Tensor]:
-        """Returns the block's own points and those within `reach`, and their float32 outputs."""
+    def run(self, block: Block) -> Tensor:
+        """Returns the float32 outputs for the block's own points."""
         points, own = block.points, block.own
         if not own:
-            return points[:0], block["fields"].new_empty(0, self._config.num_outputs)
+            return block["fields"].new_empty(0, self._config.num_outputs)
         features = self._config.inputs.features(points, block["fields"])
         context = self._unet._context_of(Clouds(points)) if self._unet and self.voxel else None
-        is_scored = torch.zeros(len(points), dtype=torch.bool, device=points.device)
         outputs = None
         for rows, is_inner in cut_into_tiles(
             points,
@@ -76,19 +75,14 @@ class TiledNetwork:
         ):
             check_tile_points(len(rows))
             tile, inner = points.index_select(0, rows), is_inner.nonzero()[:, 0]
-            wanted = inner
-            if reach:
-                lower, upper = tile[inner, :2].aminmax(dim=0)
-                is_near = ((tile[:, :2] >= lower - reach) & (tile[:, :2] <= upper + reach)).all(1)
-                wanted = (is_inner | (is_near & (rows >= own))).nonzero()[:, 0]
-            found = self.run_tile(tile, features.index_select(0, rows), wanted, context).float()
+            found = self.run_tile(tile, features.index_select(0, rows), inner, context).float()
             check_outputs(found)
             if outputs is None:
-                outputs = found.new_empty(len(points) if reach else own, found.shape[1])
-            outputs[rows[wanted]], is_scored[rows[wanted]] = found, True
+                outputs = found.new_empty(own, found.shape[1])
+            outputs[rows[inner]] = found
             block.report(len(inner))
         assert outputs is not None
-        return (points[is_scored], outputs[is_scored]) if reach else (points[:own], outputs)
+        return outputs
 
     def run_tile(
         self, points: Tensor, features: Tensor, rows: Tensor, context: Context | None

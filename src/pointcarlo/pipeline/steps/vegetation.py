@@ -11,6 +11,7 @@ import numpy as np
 
 from pointcarlo.options import kinds, option
 from pointcarlo.pipeline.steps.base import Step
+from pointcarlo.pipeline.steps.heights import check_has_ground
 from pointcarlo.tasks import SCENE_CLASSES
 
 if TYPE_CHECKING:
@@ -41,6 +42,7 @@ class Vegetation(Step):
         return self.vegetation is not None
 
     def configure(self, plan: Plan) -> None:
+        check_has_ground(plan, "vegetation")
         if not any("vegetation" in plan.model.classes.get(code, "") for code in _CLASSES):
             raise ValueError(
                 "vegetation cannot be split: the model has no class 3, 4 or 5 of that name"

@@ -1,0 +1,81 @@
+"""The step that finds wires, and the towers that carry them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from pointcarlo.classes import BRIDGE, LOW_NOISE, TOWER, UNCLASSIFIED, WIRE
+from pointcarlo.pipeline.steps.relabelling import DeliveryStep, relabel
+from pointcarlo.pipeline.steps.surroundings import cells_near
+
+if TYPE_CHECKING:
+    from pointcarlo.survey.site import Block, Site
+    from pointcarlo.survey.store import StoredScene
+
+# What a network takes a wire for, and how far each class speaks for one.
+_WEIGHTS = {WIRE: 1.0, UNCLASSIFIED: 1.0, LOW_NOISE: 1.0, TOWER: 0.5, BRIDGE: 0.3}
+_LEAST_CHANCE = 0.02
+# In metres. A high line is followed this far into an adjacent file, to see its next tower.
+_HIGH_LINE, _FOLLOWED = 12.0, 60.0
+_LOWEST = 2.0
+
+
+@dataclass
+class Wires(DeliveryStep):
+    classes = (WIRE, TOWER)
+    needs = (*DeliveryStep.needs, "wire_chance")
+
+    def begin(self, site: Site) -> None:
+        from pointcarlo.terrain.table import Table
+        from pointcarlo.terrain.voxels import COLUMN
+        from pointcarlo.terrain.wires import SUSPECT
+
+        self._suspects, self._columns = Table(SUSPECT), Table(COLUMN)
+        self._cells_with_lines = [np.empty((0, 2), np.int64)]
+
+    def on_device(self, block: Block) -> None:
+        outputs = block["outputs"]
+        weights = outputs.new_tensor([_WEIGHTS.get(code, 0) for code in self._plan.config.codes])
+        block["wire_chance"] = (outputs.softmax(dim=1) * weights).sum(dim=1).half()
+
+    def gather(self, block: Block) -> None:
+        from pointcarlo.terrain.cells import find_cells
+        from pointcarlo.terrain.voxels import occupied_columns
+        from pointcarlo.terrain.wires import suspects
+
+        is_object = ~self._is_ground(block) & (self._seen(block) > 0)
+        objects, chances = block.points[is_object], block.columns.pop("wire_chance")[is_object]
+        self._columns.add(occupied_columns(objects))
+        is_suspect = chances > _LEAST_CHANCE
+        self._suspects.add(found := suspects(objects[is_suspect], chances[is_suspect]))
+
+        likely, some = found["point"][found["chance"] > 0.5], block.points[::16]
+        cells = find_cells(np.concatenate([likely, some]), self._plan.tiling.cell)
+        z = np.r_[likely[:, 2], some[:, 2]]
+        is_high = z > z[cells.lowest(z)][cells.of_point] + _HIGH_LINE
+        is_high[len(likely) :] = False
+        self._cells_with_lines.append(cells.places[cells.sums(is_high) >= 10])
+
+    def wanted_from(self, other: StoredScene) -> np.ndarray:
+        cells = np.concatenate(self._cells_with_lines)
+        return cells_near(cells, other, _FOLLOWED / self._plan.tiling.cell)
+
+    def solve(self) -> None:
+        from pointcarlo.terrain.wires import find_wires
+
+        self._balls = find_wires(self._suspects, self._columns, self._plan.ground)
+        del self._suspects, self._columns
+
+    def on_host(self, block: Block) -> None:
+        from pointcarlo.terrain.wires import label_wires
+
+        if len(self._balls):
+            found, rows = np.zeros(block.own, np.uint8), np.flatnonzero(block["height"] > _LOWEST)
+            found[rows] = label_wires(self._balls, block.points[rows])
+            for code in self.classes:
+                allowed = [each for each in (code, UNCLASSIFIED) if each in self._plan.codes]
+                for label in allowed[:1]:
+                    relabel(block, found == code, label)

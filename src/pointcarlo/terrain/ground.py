@@ -1,0 +1,140 @@
+"""Finding the ground among the candidates.
+
+The network's ground is the start. Large roofs, floating patches and pits are taken from it, and
+what it runs onto is added.
+"""
+
+import numpy as np
+
+from pointcarlo.classes import BRIDGE, BUILDING, GROUND, LOW_NOISE, UNCLASSIFIED
+from pointcarlo.ops.runtime.cpu import Array
+from pointcarlo.terrain import roofs
+from pointcarlo.terrain.band import COLUMNS, describe
+from pointcarlo.terrain.candidates import CANDIDATE, lowest
+from pointcarlo.terrain.cells import find_cells
+from pointcarlo.terrain.delaunay import Mesh
+from pointcarlo.terrain.patches import Patches, Smoothness
+from pointcarlo.terrain.surface import Surface, node_table
+from pointcarlo.terrain.table import Table
+
+# Lengths are in metres.
+_TILE, _MARGIN = 512.0, 32.0
+_ROOF_TILE = 2048.0
+_PAVED = Smoothness(step=0.1, slope=0.15, run=6, longest=6)
+_STEEP = Smoothness(step=0.2, slope=0.7, run=6, longest=6)
+_NATURAL = Smoothness(step=0.3, slope=0.35, run=3, longest=12)
+_ROUNDS = 3
+# In nodes.
+_LARGEST_FLOATING_PATCH, _LARGEST_DOUBTFUL_PATCH, _LARGEST_PIT = 60, 1000, 3
+# A cell's lowest point may still become ground if its odds are above this.
+_LEAST_SPARE_ODDS = -3.0
+
+
+def find_ground(candidates: Table, side: float, far: Table | None = None) -> Surface:
+    """The ground, from candidates in cells of `side` metres. The `far` ones only show roofs."""
+    thinned = Table(CANDIDATE)
+    for table in (candidates, far) if far else (candidates,):
+        table.map(roofs.thin, _TILE, 0, thinned)
+    large = thinned.map(roofs.find_roofs, _ROOF_TILE, roofs.REACH, Table(CANDIDATE))
+    nodes = node_table(COLUMNS)
+
+    def solve(window: Array) -> Array:
+        plan = window["point"][:, :2]
+        near = large.within(plan[0] - 2 * _TILE, plan[0] + 2 * _TILE)
+        return _solve(window, side, near["point"]).view(nodes.dtype)[:, 0]
+
+    return Surface(candidates.map(solve, _TILE, _MARGIN, nodes))
+
+
+def _solve(candidates: Array, side: float, roof_points: Array) -> Array:
+    """The nodes [N, 2 + COLUMNS] of one window."""
+    points, kinds = np.ascontiguousarray(candidates["point"]), candidates["kind"].copy()
+    odds, cells = candidates["odds"], find_cells(points, side)
+    is_barred = roofs.on_roofs(points, roof_points) & np.isfinite(odds)
+    kinds[is_barred & (kinds == GROUND)] = BUILDING
+    # A cell that two blocks share has candidates from both. Only the lowest of each sort count.
+    called, floor = (
+        lowest(cells, points, kinds == GROUND),
+        lowest(cells, points, kinds != LOW_NOISE),
+    )
+    noise = lowest(cells, points, kinds == LOW_NOISE)
+    is_barred |= (kinds == BRIDGE) | (odds == -np.inf)
+    grown = floor[_run_onto(points.take(floor, axis=0), kinds[floor], is_barred[floor])]
+    is_ground, is_grown = np.zeros((2, len(points)), bool)
+    is_ground[called] = is_ground[grown] = is_grown[grown] = True
+    spare = np.r_[floor[odds[floor] > _LEAST_SPARE_ODDS], noise]
+    spare = spare[~is_ground[spare] & ~is_barred[spare]]
+
+    for remaining in reversed(range(_ROUNDS)):
+        rows = lowest(cells, points, is_ground)
+        nodes = points.take(rows, axis=0)
+        mesh = Mesh(nodes)
+        edges = mesh.edges()
+        if not remaining:
+            break
+        is_wrong = _stand_apart(nodes, edges, odds[rows], mesh.on_hull())
+        is_added = _lie_on(mesh, nodes, is_wrong, points[spare], kinds[spare] == LOW_NOISE)
+        if not is_wrong.any() and not is_added.any():
+            break
+        is_ground[rows[is_wrong]], is_ground[spare[is_added]] = False, True
+        spare = spare[~is_added]
+    return describe(candidates, cells, rows, edges, is_grown[rows])
+
+
+def _run_onto(nodes: Array, kinds: Array, is_barred: Array) -> Array:
+    """Which of the cells' lowest points the ground runs onto, though they are called otherwise."""
+    groups = np.where(np.isin(kinds, (BUILDING, UNCLASSIFIED)) & ~is_barred, kinds, 0)
+    if not groups.any():
+        return groups > 0
+    edges, is_ground = Mesh(nodes).edges(), kinds == GROUND
+
+    def share_level_with_ground(patches: Patches, smoothness: Smoothness) -> Array:
+        is_level = smoothness.holds(patches.rises, patches.lengths)
+        return patches.border_share(is_level & is_ground[patches.outer])
+
+    # A part of the border is enough where that joins the patch to much more ground.
+    share = share_level_with_ground(Patches(nodes, edges, groups, _PAVED), _PAVED)
+    whole = Patches(nodes, edges, is_ground | (groups == BUILDING), _PAVED)
+    is_grown = (share > 0.6) | ((share > 0.15) & (whole.mean(is_ground) > 0.4))
+    is_ground = is_ground | is_grown
+    # A building has walls, and a mound has none.
+    mounds = Patches(nodes, edges, (groups == BUILDING) & ~is_grown, _STEEP)
+    return is_grown | (share_level_with_ground(mounds, _STEEP) > 0.45)
+
+
+def _stand_apart(nodes: Array, edges: Array, odds: Array, on_hull: Array) -> Array:
+    """Which nodes are in a patch that floats over its surroundings, or in a narrow pit."""
+    patches = Patches(nodes, edges, np.ones(len(nodes)), _NATURAL)
+    sizes, rises, lengths = patches.sizes, patches.rises, patches.lengths
+    weights = 1 / (1 + lengths / 5)
+    # The surer the network is, and the more the land around varies, the steeper a summit may be.
+    sureness = patches.mean(odds.clip(-1, 8))
+    spread = patches.border_share(rises**2, weights) - patches.border_share(rises, weights) ** 2
+    allowed = 0.1 * sureness.clip(0)[patches.inner] * np.minimum(lengths, 5)
+    falls = -rises > 0.5 + allowed + np.sqrt(spread.clip(0))[patches.inner] / 2
+    floats = (patches.border_share(falls, weights) > 0.8) & (sizes < _LARGEST_FLOATING_PATCH)
+    is_doubtful = (sureness < 1.5) & (sizes < _LARGEST_DOUBTFUL_PATCH)
+    floats |= (patches.border_share(falls & (rises < -2.5), weights) > 0.8) & is_doubtful
+    # Any patch floats if it has a sheer drop to a larger one on all sides.
+    is_firm = sizes[patches.outer] >= np.maximum(sizes[patches.inner], 30)
+    is_sheer = is_firm & (-rises > 3 + lengths)
+    floats |= (patches.border_share(is_sheer, weights) > 0.8) & (patches.total(on_hull) == 0)
+    climbs = is_firm & (rises > 1.5 + lengths / 2)
+    sinks = (patches.border_share(climbs, weights) > 0.8) & (sizes <= _LARGEST_PIT)
+    return (floats | sinks) & np.isfinite(odds)
+
+
+def _lie_on(mesh: Mesh, nodes: Array, is_wrong: Array, points: Array, is_noise: Array) -> Array:
+    """Which points are ground after all: they lie a little under it, or are noise in a gap of it.
+
+    A triangle with a wrong node is judged in the next round.
+    """
+    triangles = mesh.locate(points)
+    is_usable = ~np.r_[is_wrong, np.ones(4, bool)][triangles].any(axis=1)
+    rows = np.flatnonzero(is_usable)
+    points, corners = points[rows], nodes[triangles[rows]]
+    heights = points[:, 2] - mesh.interpolate(nodes[:, 2:], points)[:, 0]
+    gaps = np.linalg.norm(corners[:, :, :2] - points[:, None, :2], axis=2).min(axis=1)
+    fills = (gaps > 1) & (heights < 0.25) & (heights > -0.25 - np.minimum(gaps - 1, 8) / 2)
+    is_usable[rows] = np.where(is_noise[rows], fills, (heights < 0) & (heights > -0.5 - gaps))
+    return is_usable

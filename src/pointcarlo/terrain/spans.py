@@ -1,0 +1,196 @@
+"""Tracing spans of wire: each is straight in plan, and a parabola in height.
+
+A free point that has others in line with it starts a span. The span is fitted to its points,
+collects those along its extension, and is fitted again, until it grows no more.
+"""
+
+import numpy as np
+
+from pointcarlo.ops.runtime.cpu import Array, borrowing, kernel
+from pointcarlo.terrain.cells import sort_by_key
+
+# A span's place is (X, Y) + t (EAST, NORTH), and its height Z + t SLOPE + t² SAG, for t from
+# FIRST to LAST. Its points lie within RADIUS of that curve.
+X, Y, EAST, NORTH, Z, SLOPE, SAG, FIRST, LAST, RADIUS = range(10)
+
+# Lengths are in metres.
+_CELL = 4.0
+_SEED_RADIUS, _MOST_NEIGHBOURS = 8.0, 48
+_LONGEST_GAP, _SHORTEST_SPAN = 16.0, 10.0
+_THINNEST, _THICKEST = 0.2, 0.6
+_FEWEST_POINTS, _SPARSEST, _HALO = 8, 8.0, 0.4
+_STEEPEST, _MOST_SAG = 0.7, 0.006
+
+
+def trace(points: Array, is_free: Array) -> tuple[Array, Array]:
+    """The spans [S, 10] among points [N, 3] that lie within a kilometre or so, and each one's span.
+
+    Points that are not free, as within a tree's crown, belong to none, which is shown by -1.
+    """
+    if not is_free.any():
+        return np.empty((0, 10)), np.full(len(points), -1)
+    origin = np.r_[points[:, :2].min(axis=0) // _CELL * _CELL, 0]
+    places = ((points - origin)[:, :2] // _CELL).astype(np.int32)
+    columns, rows = (int(last) + 1 for last in places.max(axis=0))
+    order, starts = sort_by_key(places[:, 0] * np.int32(rows) + places[:, 1], columns * rows)
+    owners = np.empty(len(points), np.int64)
+    spans, owners[order] = _trace((points - origin)[order], is_free[order], (starts, columns, rows))
+    spans[:, [X, Y]] += origin[:2]
+    return spans, owners
+
+
+def along(span: Array, t: Array) -> Array:
+    """[T, 3]: the span's points at the distances t."""
+    z = span[Z] + t * (span[SLOPE] + t * span[SAG])
+    return np.stack([span[X] + t * span[EAST], span[Y] + t * span[NORTH], z], axis=1)
+
+
+@borrowing
+def _rows_in(grid: tuple, column: int, bottom: float, top: float) -> tuple[int, int]:
+    """The range of the sorted points in one column of cells, between two values of y."""
+    starts, columns, rows = grid
+    if not 0 <= column < columns:
+        return 0, 0
+    first, last = max(int(bottom // _CELL), 0), min(int(top // _CELL), rows - 1)
+    if first > last:
+        return 0, 0
+    return starts[column * rows + first], starts[column * rows + last + 1]
+
+
+@borrowing
+def _start(points: Array, is_open: Array, grid: tuple, seed: int, near: Array, span: Array) -> bool:
+    """Lays the span through the seed, in the direction in which most of its neighbours lie."""
+    x, y, z, count = points[seed, 0], points[seed, 1], points[seed, 2], 0
+    for column in range(int((x - _SEED_RADIUS) // _CELL), int((x + _SEED_RADIUS) // _CELL) + 1):
+        first, stop = _rows_in(grid, column, y - _SEED_RADIUS, y + _SEED_RADIUS)
+        for other in range(first, stop):
+            u, v, w = points[other, 0] - x, points[other, 1] - y, points[other, 2] - z
+            squared = u * u + v * v
+            if is_open[other] and 1 < squared < _SEED_RADIUS**2 and w * w < _STEEPEST**2 * squared:
+                near[count, 0], near[count, 1], near[count, 2] = u, v, w
+                count += 1
+    most, stride = 2, count // _MOST_NEIGHBOURS + 1
+    for aim in range(0, count, stride):
+        u, v, w, votes = near[aim, 0], near[aim, 1], near[aim, 2], 0
+        squared = u * u + v * v + w * w
+        for other in range(count):
+            a, b, c = near[other, 0], near[other, 1], near[other, 2]
+            votes += a * a + b * b + c * c - (a * u + b * v + c * w) ** 2 / squared < _THINNEST**2
+        if votes > most:
+            most, length = votes, np.sqrt(u * u + v * v)
+            span[EAST], span[NORTH], span[SLOPE] = u / length, v / length, w / length
+    span[X], span[Y], span[Z], span[SAG] = x, y, z, 0
+    span[FIRST], span[LAST], span[RADIUS] = 0, 0, 1.5 * _THINNEST
+    return most > 2
+
+
+@borrowing
+def _offsets(points: Array, point: int, span: Array) -> tuple[float, float, float]:
+    """How far a point lies along the span, beside it and above it."""
+    u, v = points[point, 0] - span[X], points[point, 1] - span[Y]
+    t = u * span[EAST] + v * span[NORTH]
+    above = points[point, 2] - span[Z] - t * (span[SLOPE] + t * span[SAG])
+    return t, v * span[EAST] - u * span[NORTH], above
+
+
+@borrowing
+def _collect(
+    points: Array,
+    chosen: Array,
+    grid: tuple,
+    span: Array,
+    beyond: float,
+    radius: float,
+    found: Array,
+) -> int:
+    """Lists the chosen points within `radius` of the span, and up to `beyond` past its ends."""
+    count, start, end = 0, span[FIRST] - beyond, span[LAST] + beyond
+    pieces = int((end - start) / (2 * _CELL)) + 1
+    for piece in range(pieces):
+        a, b = start + (end - start) * piece / pieces, start + (end - start) * (piece + 1) / pieces
+        xa, xb = span[X] + a * span[EAST], span[X] + b * span[EAST]
+        ya, yb = span[Y] + a * span[NORTH], span[Y] + b * span[NORTH]
+        left, right = min(xa, xb) - radius, max(xa, xb) + radius
+        for column in range(int(left // _CELL), int(right // _CELL) + 1):
+            first, stop = _rows_in(grid, column, min(ya, yb) - radius, max(ya, yb) + radius)
+            for point in range(first, stop):
+                t, beside, above = _offsets(points, point, span)
+                if chosen[point] and a <= t < b and beside**2 + above**2 < radius**2:
+                    found[count], count = point, count + 1
+    return count
+
+
+@borrowing
+def _fit(points: Array, members: Array, count: int, span: Array) -> None:
+    """Moves the span to the least-squares fit of its points, and its origin to their middle."""
+    middle = side = level = 0.0
+    for member in range(count):
+        t, beside, _ = _offsets(points, members[member], span)
+        middle, side = middle + t / count, side + beside / count
+        level += points[members[member], 2] / count
+    t2 = t3 = t4 = ts = tz = t2z = 0.0
+    first, last = np.inf, -np.inf
+    for member in range(count):
+        t, beside, _ = _offsets(points, members[member], span)
+        t, z = t - middle, points[members[member], 2] - level
+        t2, t3, t4 = t2 + t**2, t3 + t**3, t4 + t**4
+        ts, tz, t2z = ts + t * beside, tz + t * z, t2z + t * t * z
+        first, last = min(first, t), max(last, t)
+    t2 += 1e-6
+    # Until the span is long enough to show its sag, it has a usual one.
+    prior = 3000.0
+    sag = (t2z - t3 * tz / t2 + prior * 0.001) / (t4 - t2 * t2 / count - t3 * t3 / t2 + prior)
+    span[SAG] = min(max(sag, 0.0), _MOST_SAG)
+    span[SLOPE], span[Z] = (tz - span[SAG] * t3) / t2, level - span[SAG] * t2 / count
+    east, north, turn = span[EAST], span[NORTH], ts / t2
+    span[X] += middle * east - side * north
+    span[Y] += middle * north + side * east
+    length = np.sqrt(1 + turn * turn)
+    span[EAST], span[NORTH] = (east - turn * north) / length, (north + turn * east) / length
+    squares = 0.0
+    for member in range(count):
+        _, beside, above = _offsets(points, members[member], span)
+        squares += beside**2 + above**2
+    span[FIRST], span[LAST] = first, last
+    span[RADIUS] = min(max(2.2 * np.sqrt(squares / count), _THINNEST), _THICKEST)
+
+
+@kernel
+def _trace(points: Array, is_free: Array, grid: tuple) -> tuple[Array, Array]:
+    spans, found = np.empty((len(points) // 4 + 1, 10)), 0
+    is_open, may_start, is_any = is_free.copy(), is_free.copy(), np.ones(len(points), np.bool_)
+    near, members = np.empty((len(points), 3)), np.empty(len(points), np.int64)
+    others, owners = np.empty(len(points), np.int64), np.empty(len(points), np.int64)
+    owners[:] = -1
+    for seed in range(len(points)):
+        span = spans[found]
+        if not may_start[seed] or not _start(points, is_open, grid, seed, near, span):
+            continue
+        count, beyond = 0, _SEED_RADIUS
+        while True:
+            before = count
+            count = _collect(points, is_open, grid, span, beyond, span[RADIUS], members)
+            if count < 4:
+                break
+            _fit(points, members, count, span)
+            if count <= before:
+                break
+            beyond = min(span[LAST] - span[FIRST], _LONGEST_GAP)
+        length = span[LAST] - span[FIRST]
+        if (
+            count < max(_FEWEST_POINTS, length / _SPARSEST)
+            or length < _SHORTEST_SPAN
+            or abs(span[SLOPE]) > _STEEPEST
+        ):
+            continue
+        # By chance, any line through a crown or along a wall meets some points. A wire has far
+        # more on it than around it.
+        around = _collect(points, is_any, grid, span, 0.0, span[RADIUS] + _HALO, others)
+        inside = _collect(points, is_any, grid, span, 0.0, span[RADIUS], others)
+        for member in range(count):
+            may_start[members[member]] = False
+        if inside > around / 2 and count > 0.4 * inside:
+            for member in range(count):
+                is_open[members[member]], owners[members[member]] = False, found
+            found += 1
+    return spans[:found], owners

@@ -1,0 +1,79 @@
+"""Which 1 m voxels hold points, as one word of bits for each column.
+
+Heights are counted modulo 64 m. That is taller than nearly all that stands on the ground, and a
+mix-up only makes a place look more crowded.
+"""
+
+import numpy as np
+import torch
+
+from pointcarlo.ops import knn_search
+from pointcarlo.ops.runtime.cpu import Array, kernel
+from pointcarlo.terrain.cells import find_cells
+
+COLUMN = np.dtype([("point", "f8", 2), ("bits", "i8")])
+
+
+def occupied_columns(points: Array) -> Array:
+    """The columns of a part of a survey. Those of several parts may simply be put together."""
+    cells = find_cells(points, 1.0)
+    found = np.empty(len(cells.places), COLUMN)
+    found["point"] = cells.places + 0.5
+    found["bits"] = _combine(cells.of_point, 1 << (_layers(points) & 63), len(found))
+    return found
+
+
+class Occupancy:
+    """The voxels in a box of whole metres."""
+
+    def __init__(self, columns: Array, lower: Array, upper: Array) -> None:
+        self._lower, self._shape = lower.astype(np.int64), tuple((upper - lower).astype(int))
+        slots = np.ravel_multi_index(self._places(columns["point"]), self._shape).astype(np.int32)
+        bits = np.ascontiguousarray(columns["bits"])
+        self._bits = _combine(slots, bits, int(np.prod(self._shape))).reshape(self._shape)
+
+    def crowding(self, points: Array) -> Array:
+        """How many voxels are occupied of the 3 × 3 × 3 around each point."""
+        (columns, rows), layers = self._places(points), _layers(points)
+        masks = (1 << (layers - 1 & 63)) | (1 << (layers & 63)) | (1 << (layers + 1 & 63))
+        counts = np.zeros(len(points), np.uint8)
+        for east, north in np.ndindex(3, 3):
+            slots = np.ravel_multi_index(
+                (columns + east - 1, rows + north - 1), self._shape, "clip"
+            )
+            counts += np.bitwise_count((self._bits.take(slots) & masks).view(np.uint64))
+        return counts
+
+    def centres(self, lower: Array, upper: Array) -> Array:
+        """[V, 3]: those of the occupied voxels between two corners."""
+        first, stop = (
+            np.maximum(np.floor(c[:2]) - self._lower, 0).astype(int) for c in (lower, upper)
+        )
+        layers = np.arange(np.floor(lower[2]), upper[2]).astype(np.int64)
+        bits = self._bits[first[0] : stop[0], first[1] : stop[1], None] >> (layers & 63) & 1
+        return np.argwhere(bits) + np.r_[first + self._lower, np.floor(lower[2])] + 0.5
+
+    def _places(self, points: Array) -> tuple[Array, Array]:
+        columns, rows = (np.floor(points[:, :2]).astype(np.int64) - self._lower).T
+        return columns, rows
+
+
+def nearest(points: Array, others: Array) -> tuple[Array, Array]:
+    """The row of the nearest other point, and the distance to it: infinite if there is none."""
+    if not len(points) or not len(others):
+        return np.zeros(len(points), int), np.full(len(points), np.inf)
+    source, query = (torch.from_numpy(np.array(each)) for each in (others, points))
+    rows = knn_search(source, 1, query).indices.numpy()
+    return rows, np.linalg.norm(points - others[rows], axis=1)
+
+
+def _layers(points: Array) -> Array:
+    return np.floor(points[:, 2]).astype(np.int64)
+
+
+@kernel
+def _combine(slots: Array, bits: Array, count: int) -> Array:
+    combined = np.zeros(count, np.int64)
+    for row in range(len(slots)):
+        combined[slots[row]] |= bits[row]
+    return combined

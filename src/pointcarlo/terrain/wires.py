@@ -1,0 +1,109 @@
+"""Wires, and the towers that carry them. Both are found as balls that hold their points."""
+
+import numpy as np
+
+from pointcarlo.classes import TOWER, WIRE
+from pointcarlo.ops.runtime.cpu import Array
+from pointcarlo.terrain import spans
+from pointcarlo.terrain.cells import find_cells, sort_by_key
+from pointcarlo.terrain.spans import EAST, FIRST, LAST, NORTH, RADIUS, X, Y
+from pointcarlo.terrain.surface import Surface
+from pointcarlo.terrain.table import Table
+from pointcarlo.terrain.towers import find_towers
+from pointcarlo.terrain.voxels import Occupancy, nearest
+
+SUSPECT = np.dtype([("point", "f8", 3), ("chance", "f8")])
+BALL = np.dtype([("point", "f8", 3), ("radius", "f4"), ("label", "i4")])
+
+# Lengths are in metres.
+_LOWEST_WIRE, _CLEARANCE = 3.5, 2.5
+_TILE, _MARGIN = 512.0, 128.0
+_VOXEL = 0.25
+_BALL_SPACING, _PAST_THE_END = 0.15, 1.0
+_MOST_CROWDED = 10
+
+
+def suspects(points: Array, chances: Array) -> Array:
+    """Records of points that may be wires, by the network's chances, thinned to small voxels."""
+    found = np.empty(len(points), SUSPECT)
+    found["point"], found["chance"] = points, chances
+    return _thin(found)
+
+
+def find_wires(suspects: Table, columns: Table, ground: Surface) -> Table:
+    """The balls, from the suspects and the voxels of all that is no ground."""
+
+    def solve(window: Array) -> Array:
+        window = _thin(window[window["point"][:, 2] - ground.at(window["point"]) > _LOWEST_WIRE])
+        if not len(window):
+            return np.empty(0, BALL)
+        points = np.ascontiguousarray(window["point"])
+        lower, upper = points[:, :2].min(axis=0) // 1 - 32, points[:, :2].max(axis=0) // 1 + 32
+        voxels = Occupancy(columns.within(lower, upper), lower, upper)
+        crowding = voxels.crowding(points)
+        found, owners = spans.trace(points, crowding <= _MOST_CROWDED)
+        members, starts = sort_by_key((owners + 1).astype(np.int32), len(found) + 1)
+        is_wire = [
+            _is_wire(span, window[rows], crowding[rows], voxels)
+            for span, rows in zip(found, np.split(members, starts[1:-1])[1:], strict=True)
+        ]
+        found, parts = found[np.array(is_wire, bool)], [np.empty(0, BALL)]
+        for span in found:
+            t = np.arange(span[FIRST] - _PAST_THE_END, span[LAST] + _PAST_THE_END, _BALL_SPACING)
+            parts.append(_balls(spans.along(span, t), span[RADIUS] + 0.05, WIRE))
+        wires = np.concatenate(parts)
+        towers = find_towers(found, wires["point"], voxels, ground)
+        return np.concatenate([wires, _balls(towers, 0.9, TOWER)])
+
+    return suspects.map(solve, _TILE, _MARGIN, Table(BALL))
+
+
+def label_wires(balls: Table, points: Array) -> Array:
+    """uint8 [N]: WIRE or TOWER for the points in such a ball, and 0 for the rest."""
+    labels = np.zeros(len(points), np.uint8)
+    near = balls.around(points, margin=1) if len(balls) else ()
+    if not len(near):
+        return labels
+    corners = near["point"][:, None, :2] + np.array([[-1, -1], [-1, 1], [1, -1], [1, 1]])
+    cells = find_cells(np.concatenate([corners.reshape(-1, 2), points[:, :2]]), 2.0)
+    is_reached = np.zeros(len(cells.places), bool)
+    is_reached[cells.of_point[: 4 * len(near)]] = True
+    rows = np.flatnonzero(is_reached[cells.of_point[4 * len(near) :]])
+    for label in (TOWER, WIRE):
+        chosen = near[near["label"] == label]
+        if len(chosen):
+            ball, distances = nearest(points[rows], chosen["point"])
+            labels[rows[distances < chosen["radius"][ball]]] = label
+    return labels
+
+
+def _balls(centres: Array, radius: float, label: int) -> Array:
+    balls = np.empty(len(centres), BALL)
+    balls["point"], balls["radius"], balls["label"] = centres, radius, label
+    return balls
+
+
+def _thin(records: Array) -> Array:
+    """One record for each voxel, sorted. Which one does not depend on their order."""
+    points = records["point"]
+    voxels = np.floor(points / _VOXEL)
+    order = np.lexsort([*points.T, *voxels.T])
+    return records.take(order[np.diff(voxels[order], axis=0, prepend=np.nan).any(axis=1)])
+
+
+def _is_wire(span: Array, members: Array, crowding: Array, voxels: Occupancy) -> bool:
+    """Tells a wire from a gutter, a railing, a scan line on a wall or a chance line in a wood."""
+    length, chance, crowd = span[LAST] - span[FIRST], members["chance"].mean(), crowding.mean()
+    if len(members) < 10 or chance < 0.2:
+        return False
+    if span[RADIUS] < 0.25 and len(members) >= 15 and crowd < 7 and chance > 0.3 - length / 300:
+        return True  # so straight a line is no chance, even among trees
+    t = (members["point"][:, :2] - span[[X, Y]]) @ span[[EAST, NORTH]]
+    is_even = len(np.unique(t // 2)) > 0.7 * (length / 2 + 1)
+    if not (is_even and (chance > 0.6 or length > 40)) and not (length > 50 and crowd < 3):
+        return False
+    line = spans.along(span, np.arange(span[FIRST], span[LAST]))
+    aside = _CLEARANCE * np.array([-span[NORTH], span[EAST], 0])
+    beside = max(np.mean(voxels.crowding(line + step) >= 3) for step in (aside, -aside))
+    beneath = np.mean(voxels.crowding(line - np.array([0, 0, _CLEARANCE])) >= 4)
+    return bool(beside < 0.45 and beneath < 0.5)
