@@ -1,12 +1,14 @@
-"""Times `pointcarlo predict` and `evaluate` from file to file, on a survey of one repeated tile.
+"""Times `pointcarlo predict`, `evaluate` and `raster` from file to file, on one repeated tile.
 
 python -m benchmarks.survey TILE.laz --model run --points 5e6 50e6 --jobs predict evaluate
 
 Without --points, it runs the surveys in STANDARD. Without a tile, it uses a simulated one.
-Options that are not listed here go to each command that runs a model.
+Options that are not listed here go to each command that runs a model. The job `pdal` makes the
+three rasters of `raster` with PDAL, which must be on the PATH.
 """
 
 import argparse
+import json
 import math
 import os
 import subprocess
@@ -22,6 +24,7 @@ import laspy
 import numpy as np
 import psutil
 
+RESOLUTION = 0.5
 # Each job's arguments, in a folder that holds `survey`. COPC takes a survey of one file.
 JOBS = {
     "predict": "predict {0}/survey --out {0}/labelled",
@@ -29,7 +32,9 @@ JOBS = {
     "copc": "predict {0}/survey --out {0}/labelled.copc.laz",
     "evaluate": "evaluate {0}/survey",
     "reference": "evaluate {0}/survey --reference {0}/survey",
+    "raster": f"raster {{0}}/survey --out {{0}}/maps --resolution {RESOLUTION}",
 }
+WITHOUT_MODEL = ("reference", "raster")
 
 
 class Survey(NamedTuple):
@@ -108,10 +113,47 @@ def resident_bytes(process: psutil.Process) -> int:
     return total
 
 
-def run(job: str, folder: str, for_model: list[str]) -> tuple[float, int]:
-    """The seconds and the peak resident bytes of a new process, its start included."""
+def pdal_commands(folder: str) -> dict[str, list[str]]:
+    """A pipeline for each raster. They fill no gaps or pits, which would take PDAL longer."""
+    terrain, grid = f"{folder}/terrain.tif", {"resolution": RESOLUTION}
+    highest = {"type": "writers.gdal", "output_type": "max", "binmode": True, **grid}
+    pipelines = {
+        "terrain": [
+            "Classification == 2",
+            {"type": "filters.delaunay"},
+            {"type": "filters.faceraster", **grid},
+            {"type": "writers.raster"},
+        ],
+        "surface": ["Classification != 7 && Classification != 18", highest],
+        "canopy": [
+            "Classification >= 2 && Classification <= 5",
+            {"type": "filters.hag_dem", "raster": terrain},
+            {**highest, "dimension": "HeightAboveGround"},
+        ],
+    }
+    commands = {}
+    for kind, (chosen, *filters, writer) in pipelines.items():
+        stages = [
+            f"{folder}/survey/*.laz",
+            {"type": "filters.merge"},
+            {"type": "filters.expression", "expression": f"{chosen} && Withheld == 0"},
+            *filters,
+            {**writer, "filename": f"{folder}/{kind}.tif", "data_type": "float32"},
+        ]
+        (file := Path(folder, f"{kind}.json")).write_text(json.dumps(stages))
+        commands[f"pdal {kind}"] = ["pdal", "pipeline", str(file)]
+    return commands
+
+
+def commands_of(job: str, folder: str, for_model: list[str]) -> dict[str, list[str]]:
+    if job == "pdal":
+        return pdal_commands(folder)
     command = [sys.executable, "-m", "pointcarlo", *(w.format(folder) for w in JOBS[job].split())]
-    command += [] if job == "reference" else for_model
+    return {job: command + ([] if job in WITHOUT_MODEL else for_model)}
+
+
+def run(command: list[str]) -> tuple[float, int]:
+    """The seconds and the peak resident bytes of a new process, its start included."""
     start, peak = time.perf_counter(), 0
     process = psutil.Popen(command, stdout=subprocess.DEVNULL)
     with ThreadPoolExecutor(1) as pool:
@@ -133,12 +175,15 @@ def measure(tile: Path, survey: Survey, jobs: list[str], for_model: list[str]) -
         name = f"{points:,} points in {len(list(place.iterdir()))} files"
         name += f" at {survey.density:g} points/m²" if survey.density else ""
         for job in jobs:
-            seconds, peak = run(job, folder, for_model)
-            print(
-                f"{job}, {name}: {seconds:.1f} s, {points / seconds:,.0f} points/s, "
-                f"peak memory {peak / 1e9:.2f} GB",
-                flush=True,
-            )
+            commands = commands_of(job, folder, for_model)
+            results = {part: run(command) for part, command in commands.items()}
+            times, peaks = zip(*results.values(), strict=True)
+            for part, (seconds, peak) in (results | {job: (sum(times), max(peaks))}).items():
+                print(
+                    f"{part}, {name}: {seconds:.1f} s, {points / seconds:,.0f} points/s, "
+                    f"peak memory {peak / 1e9:.2f} GB",
+                    flush=True,
+                )
 
 
 def has_gpu() -> bool:
@@ -154,7 +199,7 @@ def main() -> None:
     parser.add_argument("--files", type=int, default=1, help="how many files hold the survey")
     parser.add_argument("--density", type=float, help="thin the tile to this many points/m²")
     parser.add_argument("--side", type=float, help="cut one file into squares of this side")
-    parser.add_argument("--jobs", nargs="+", choices=JOBS, default=["predict"])
+    parser.add_argument("--jobs", nargs="+", choices=[*JOBS, "pdal"], default=["predict"])
     options, for_model = parser.parse_known_args()
     if options.points:
         surveys = [Survey(n, options.files, options.density, options.side) for n in options.points]
@@ -165,7 +210,8 @@ def main() -> None:
         tile = options.tile or simulated_tile(Path(folder, "tile.laz"))
         write_survey(tile, Path(folder, "survey"), 1, 1)
         for job in options.jobs:  # compiles the kernels
-            run(job, folder, for_model)
+            if job in JOBS:
+                run(commands_of(job, folder, for_model)[job])
         for survey in surveys:
             measure(tile, survey, options.jobs, for_model)
 

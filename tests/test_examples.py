@@ -50,25 +50,18 @@ def test_thinning_spaces_the_points_and_keeps_their_fields(tmp_path):
     assert tree.query(np.delete(scan.points, 5, axis=0))[0].max() < 2
 
 
-def test_the_rasters_follow_the_simulated_ground_and_trees(tmp_path):
+def test_the_canopy_gives_the_simulated_trees_cover_and_height(tmp_path, capsys):
     scan = village.scan()
     source = village.write(tmp_path / "a.laz", scan)
     village.model().save(tmp_path / "model")
-    canopy_height.main([str(source), str(tmp_path), "--model", str(tmp_path / "model")])
-    corner = np.loadtxt(tmp_path / "terrain.asc", skiprows=2, max_rows=2, usecols=1)
-    terrain, canopy = (
-        np.loadtxt(tmp_path / name, skiprows=6)[::-1] for name in ("terrain.asc", "canopy.asc")
-    )
-
-    def above(raster, code):
-        points = scan.points[scan.fields["classification"] == code]
-        column, row = (points[:, :2] - corner).astype(int).T
-        return points[:, 2] - raster[row, column]
-
-    assert np.median(np.abs(above(terrain, 2))) < 0.1
-    assert np.mean(above(terrain + canopy, 5) < 0.02) > 0.9
-    assert np.median(canopy) == 0
-    assert canopy.max() > 5
+    options = ["--model", str(tmp_path / "model"), "--resolution", "1"]
+    canopy_height.main([str(source), str(tmp_path / "out"), *options])
+    cover, tallest = map(float, re.findall(r"[\d.]+", capsys.readouterr().out))
+    ground, trees = (scan.points[scan.fields["classification"] == code] for code in (2, 5))
+    heights = trees[:, 2] - ground[KDTree(ground[:, :2]).query(trees[:, :2])[1], 2]
+    covered = len(np.unique(trees[heights >= 3, :2] // 1, axis=0)) / 40**2
+    assert cover / 100 == pytest.approx(covered, abs=0.05)
+    assert tallest == pytest.approx(heights.max(), abs=0.5)
 
 
 @pytest.mark.parametrize("network", [kpconv_unet.KPConvUNet, attention_unet.AttentionUNet])

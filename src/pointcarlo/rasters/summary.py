@@ -5,12 +5,13 @@ need not be its tallest.
 """
 
 import math
+import threading
 from typing import NamedTuple
 
 import numpy as np
 
 from pointcarlo.classes import BRIDGE, BUILDING, GROUND, HIGH_NOISE, LOW_NOISE, VEGETATION, WATER
-from pointcarlo.kernels.cpu import Array, borrowing, kernel
+from pointcarlo.kernels.cpu import Array, borrowing, even_chunks, kernel, run
 from pointcarlo.rasters.grid import Footprint, Grid, Spacing
 from pointcarlo.terrain.cells import find_cells
 from pointcarlo.terrain.nodes import cell_sums, mean_nodes
@@ -19,6 +20,8 @@ from pointcarlo.terrain.table import Table
 
 _LOW_VEGETATION = 3
 _MOST_PARTS_A_SIDE = 16
+# A thread takes this many, whose arrays stay in the processor's cache.
+_POINTS_AT_A_TIME = 1 << 16
 # In metres. The terrain has a node in each cell of one of these sides.
 _FINE_NODES, _NODES = 0.5, 1.0
 _NODE_TILE = 256.0
@@ -45,11 +48,12 @@ class Images(NamedTuple):
 
 
 class Summary:
-    """Blocks are added one at a time. After that, threads may share it."""
+    """Threads may share it."""
 
     def __init__(self, spacing: Spacing, num_fields: int, has_terrain: bool) -> None:
         self.spacing, self.footprint = spacing, Footprint(spacing)
-        self.num_points = self.num_ground = self.num_plants = 0
+        self.has_ground = self.has_plants = False
+        self._lock = threading.Lock()
         # A power of two, so that rounding cannot put a point's part outside its cell.
         parts = 2 ** math.ceil(math.log2(max(spacing.side - 0.05, 1)))
         self.parts_a_side = min(parts, _MOST_PARTS_A_SIDE)
@@ -64,6 +68,13 @@ class Summary:
 
     def add(self, points: Array, classes: Array, values: Array) -> None:
         """Takes points [N, 3] in the files' unit. `values` has the return number, then fields."""
+
+        def add_part(first: int, stop: int) -> None:
+            self._add(points[first:stop], classes[first:stop], values[first:stop])
+
+        run(add_part, even_chunks(len(points), _POINTS_AT_A_TIME))
+
+    def _add(self, points: Array, classes: Array, values: Array) -> None:
         spacing, is_counted = self.spacing, (classes != LOW_NOISE) & (classes != HIGH_NOISE)
         if not is_counted.any():
             return
@@ -78,12 +89,13 @@ class Summary:
         self._parts.add(records)
 
         cells = parts.places // self.parts_a_side
-        self.footprint.add(cells, records["count"])
         patches = find_cells(cells, self.patch).places.astype(np.float64)
         self._patches.add(patches.view(self._patches.dtype)[:, 0])
-        self.num_points += len(points)
-        self.num_ground += int((is_ground := classes == GROUND).sum())
-        self.num_plants += int((records["plant"][:, 2] > -np.inf).sum())
+        is_ground = classes == GROUND
+        with self._lock:
+            self.footprint.add(cells, records["count"])
+            self.has_ground |= bool(is_ground.any())
+            self.has_plants |= bool(records["plant"][:, 2].max() > -np.inf)
         if self._ground is not None:
             ground = points.compress(is_ground | (classes == WATER), axis=0) * spacing.metres
             sums = cell_sums(ground, self._node_side)

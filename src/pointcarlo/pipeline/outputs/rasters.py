@@ -192,7 +192,7 @@ class Rasters(Output):
         grid, strays = summary.footprint.grid()
         if grid is None:
             raise ValueError("the files hold no points but noise and withheld ones")
-        if self._needs_ground and not summary.num_ground:
+        if self._needs_ground and not summary.has_ground:
             raise ValueError(
                 "the files have no ground (class 2), which terrain and canopy need; label them "
                 "with `pointcarlo predict` first, or choose other --kinds"
@@ -202,7 +202,7 @@ class Rasters(Output):
             log.warning(f"{strays:,} stray points lie far from the rest, and are left out")
         for name in self._without_ground:
             log.warning("%s: it has no ground, so its terrain comes from the files around it", name)
-        if CANOPY in self.kinds and not summary.num_plants:
+        if CANOPY in self.kinds and not summary.has_plants:
             log.warning(
                 "the files have no vegetation (classes 3 to 5), so the canopy is 0 everywhere; "
                 "`pointcarlo predict` labels it"
