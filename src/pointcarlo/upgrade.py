@@ -231,7 +231,9 @@ def _earlier_configs(derived: Json, start: Json | None) -> Iterator[Json]:
         return
     spacing = derived["setup"]["spacing"]
     heights = [[cell * spacing for cell in (2, 8, 24)], []]
-    inputs = [derived["inputs"] | {"height_cells": cells} for cells in heights]
+    inputs = [
+        derived["inputs"] | {"height_cells": cells, "skips_strays": False} for cells in heights
+    ]
     relabellings = [derived["relabelling"], *([start["relabelling"]] if start else [])]
     for each, relabelling, checked in itertools.product(inputs, relabellings, (False, True)):
         base = derived | {"inputs": each, "relabelling": relabelling}

@@ -34,3 +34,22 @@ def test_fields_are_scaled_and_kept_finite():
 def test_ambiguous_relabelling_is_refused(merge, ignore, cause):
     with pytest.raises(ValueError, match=cause):
         Relabelling.of(merge, ignore)
+
+
+@pytest.mark.parametrize("density", [0.5, 5, 50])
+def test_low_noise_does_not_change_the_heights_of_good_points(real_device, density):
+    rng = np.random.default_rng(0)
+    points = rng.uniform([-30, 5e6, 100], [30, 5e6 + 60, 100.1], (int(3600 * density), 3))
+    points[:, 2] += 0.2 * points[:, 0] + rng.uniform(0, 20, len(points)) * (points[:, 0] % 7 < 2)
+    strays = points[::100].copy()
+    strays[:, 2] = rng.uniform(50, 90, len(strays))
+
+    def features(points, skips_strays):
+        points = torch.from_numpy(points).to(real_device)
+        return Inputs((), (1, 4, 12), 0.25, skips_strays).features(points, points[:, :0]).cpu()
+
+    clean, noisy = features(points, False), features(np.r_[points, strays], True)
+    assert ((noisy[: len(points)] - clean).abs().amax(dim=1) > 1e-3).float().mean() < 0.005
+    assert (noisy[len(points) :, 1:] < 0).all()
+    spoiled = features(np.r_[points, strays], False)[: len(points)]
+    assert (spoiled[:, 3] > clean[:, 3] + 0.2).float().mean() > 0.9

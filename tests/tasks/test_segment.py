@@ -12,7 +12,7 @@ from pointcarlo.survey.evidence import examine
 from pointcarlo.survey.scene import Scene
 from pointcarlo.tasks.segment import set_loss
 from pointcarlo.training import scenes
-from pointcarlo.training.augment import KINDS
+from pointcarlo.training.augment import DEFECT_KINDS, KINDS
 from pointcarlo.training.simulate import simulate_scan
 from tests import village
 from tests.figures import same_weights
@@ -71,14 +71,18 @@ def test_real_surveys_bear_out_their_codes(real_data):
 def test_houses_and_names_follow_the_data_and_not_the_fields_name(train, caplog):
     caplog.set_level(logging.INFO, "pointcarlo")
     assert train("las", STANDARD).classes == {2: "ground", 5: "high vegetation", 6: "building"}
-    assert f"augmentation: {', '.join(KINDS)}" in caplog.messages
+    assert f"augmentation: {', '.join(KINDS + DEFECT_KINDS)}" in caplog.messages
     assert set(train("renamed", STANDARD, "kind").classes.values()) == {""}
-    assert train.kinds("las") == train.kinds("renamed") == list(KINDS)
+    assert train.kinds("las") == train.kinds("renamed") == [*KINDS, *DEFECT_KINDS]
 
     own, other = (train(field, recoded(1, 2, 6), field) for field in ("classification", "label"))
     assert own.classes == {1: "", 2: "", 6: ""}
     assert same_weights(own, other)
-    assert train.kinds("label") == [kind for kind in KINDS if kind != "houses"]
+    assert train.kinds("label") == [
+        *(kind for kind in KINDS if kind != "houses"),
+        "strips",
+        "rough",
+    ]
 
 
 def test_augmentation_is_chosen_by_name(train, monkeypatch):

@@ -7,13 +7,13 @@ from pointcarlo.survey.reader import Chunk
 from pointcarlo.survey.scene import NO_LABEL
 from pointcarlo.survey.store import Store, StoredScene
 from pointcarlo.training.augment import KINDS, augment
-from pointcarlo.training.augment.context import Context
+from pointcarlo.training.augment.context import AugmentContext
 from pointcarlo.training.crops import CropBatches, _Square
 
 INPUTS = Inputs(
     (InputField("required", 0, 1, None), InputField("optional", 0, 1, 0)), (1.0,), height_scale=1
 )
-CONTEXT = Context(set(KINDS) - {"houses"}, 0.5, INPUTS.fields, (0, 1))
+CONTEXT = AugmentContext(set(KINDS) - {"houses"}, 0.5, INPUTS.fields, (0, 1))
 
 
 def batches(points, targets, seed=0, context=0):

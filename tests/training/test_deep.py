@@ -20,7 +20,9 @@ def test_a_deep_run_gets_landforms_and_resumes_to_the_same_weights(tmp_path, mon
     options = OPTIONS | {"class_weights": "2=0.5, 6=3", "arguments": {"upright": True}}
     whole = pc.train("segment", data, out=tmp_path / "whole", **options)
     saved = tomllib.loads((tmp_path / "whole/options.toml").read_text())
-    assert saved["augment"] == [k for k in DEEP_KINDS if k not in ("water", "bridges", "wires")]
+    assert saved["augment"] == [
+        k for k in DEEP_KINDS if k not in ("water", "bridges", "wires", "clutter")
+    ]
     assert saved["class_weights"] == {"2": 0.5, "6": 3}
     assert len(whole.network.spacings) == 6
     assert (whole._config.scenes.margin, whole._config.scenes.context) == (32, 128)

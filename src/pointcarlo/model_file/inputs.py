@@ -11,6 +11,10 @@ from torch import Tensor
 _FIELD_LIMIT = 8.0
 # A cell's key is column * _COLUMN_STRIDE + row.
 _COLUMN_STRIDE = 1 << 32
+# A voxel's key is a hash: its cell's key times this odd number, plus its layer.
+_CELL_STRIDE = 0x2545F4914F6CDD1D
+# A layer of a cell is a surface if it holds more than this many points, plus this share of them.
+_MOST_STRAYS, _STRAY_SHARE = 2, 0.002
 
 
 @dataclass(frozen=True)
@@ -30,11 +34,15 @@ class InputField:
 
 @dataclass(frozen=True)
 class Inputs:
-    """A constant, the height above the lowest point nearby at several scales, and file fields."""
+    """A constant, the height above the lowest point nearby at several scales, and file fields.
+
+    With `skips_strays`, low noise does not count as the lowest point.
+    """
 
     fields: tuple[InputField, ...]
     height_cells: tuple[float, ...]
     height_scale: float
+    skips_strays: bool = False
 
     @property
     def channels(self) -> int:
@@ -53,13 +61,50 @@ class Inputs:
         points, values = torch.as_tensor(points), torch.as_tensor(values)
         features = points.new_ones(len(points), self.channels, dtype=torch.float32)
         columns = iter(features[:, column] for column in range(1, self.channels))
-        for heights in heights_above_lowest(points, self.height_cells):
+        for heights in self._heights(points):
             # The logarithm keeps both a kerb and a tower in range.
-            next(columns).copy_(heights.float().div_(self.height_scale).log1p_())
+            scaled = heights.float().div_(self.height_scale)
+            next(columns).copy_(scaled.abs().log1p_().copysign_(scaled))
         for field, raw in zip(self.fields, values.T, strict=True):
             scaled = (raw - field.offset).div_(field.scale).nan_to_num_()
             next(columns).copy_(scaled.clamp_(-_FIELD_LIMIT, _FIELD_LIMIT))
         return features
+
+    def _heights(self, points: Tensor) -> Iterator[Tensor]:
+        cells = self.height_cells
+        if not (self.skips_strays and cells and len(points)):
+            yield from heights_above_lowest(points, cells)
+            return
+        # Lifted over the surface, a stray lowers nothing. Its own height is negative.
+        lifted = points.clone()
+        lifted[:, 2] = lift_strays(points, cells[-1], cells[0])
+        depths = lifted[:, 2] - points[:, 2]
+        yield from (heights.sub_(depths) for heights in heights_above_lowest(lifted, cells))
+
+
+def lift_strays(points: Tensor, cell: float, layer: float) -> Tensor:
+    """The points' heights, with low noise moved up over the lowest surface of its cell.
+
+    Each cell in plan is cut into layers, and a layer with enough points is a surface. What lies
+    more than one layer under the lowest surface is noise. It moves to a cell's side above that
+    surface, which clears the ground on most slopes.
+    """
+    # A GPU divides by a plain number through its reciprocal, which moves the points on an edge.
+    places = (points / points.new_tensor([cell, cell, layer])).floor_().long()
+    cell_keys = places[:, 1].add(places[:, 0], alpha=_COLUMN_STRIDE)
+    keys = places[:, 2].add(cell_keys, alpha=_CELL_STRIDE)
+    voxels, voxel_of_point, counts = keys.unique(return_inverse=True, return_counts=True)
+    layers = torch.empty_like(voxels).scatter_(0, voxel_of_point, places[:, 2])
+    cells, cell_of_voxel = (voxels - layers).unique(return_inverse=True)
+    totals = torch.zeros_like(cells).index_add_(0, cell_of_voxel, counts)
+    is_surface = counts > _MOST_STRAYS + _STRAY_SHARE * totals.take(cell_of_voxel).double()
+    floors = torch.full_like(cells, -torch.inf, dtype=torch.float64)
+    floors.scatter_reduce_(
+        0, cell_of_voxel[is_surface], layers[is_surface].double(), "amin", include_self=False
+    )
+    floors = floors.take(cell_of_voxel)
+    tops = torch.where(layers < floors - 1, floors * layer + cell, -torch.inf).to(points.dtype)
+    return torch.maximum(points[:, 2], tops.take(voxel_of_point))
 
 
 def heights_above_lowest(points: Tensor, cells: Sequence[float]) -> Iterator[Tensor]:

@@ -51,7 +51,7 @@ def new_config(task: Task, options: Options) -> Config:
             margin=margin,
             context=context,
         ),
-        inputs=Inputs((), tuple(cell * spacing for cell in cells), spacing / 2),
+        inputs=Inputs((), tuple(cell * spacing for cell in cells), spacing / 2, skips_strays=True),
     )
 
 

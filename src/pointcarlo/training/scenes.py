@@ -32,7 +32,7 @@ from pointcarlo.tasks.base import AnyScores
 from pointcarlo.tasks.scenes import SceneTask, TrainingLabels
 from pointcarlo.training.augment import SIMULATIONS, THINNING, augment
 from pointcarlo.training.augment.choice import choose_kinds
-from pointcarlo.training.augment.context import Context
+from pointcarlo.training.augment.context import AugmentContext
 from pointcarlo.training.crops import CropBatches
 from pointcarlo.training.data import (
     DataRequest,
@@ -225,7 +225,7 @@ class SceneData:
 
     def crops(self) -> CropBatches:
         config, options = self.config, self.options
-        context = Context(
+        context = AugmentContext(
             options.augment or (), config.scenes.spacing, config.inputs.fields, config.codes
         )
         return CropBatches(
@@ -263,7 +263,7 @@ class SceneData:
 
 
 def _prepared(
-    context: Context,
+    context: AugmentContext,
     encode: Callable[[np.ndarray], np.ndarray],
     crop: Scene,
     rng: np.random.Generator,

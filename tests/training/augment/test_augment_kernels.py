@@ -7,7 +7,7 @@ from pointcarlo.training.augment.context import (
     HIPPED,
     LEANING,
     Frame,
-    Plan,
+    PlanView,
     only,
     pick,
     uniform,
@@ -34,7 +34,7 @@ def test_only_equals_a_mask(limit):
 
 def test_a_plan_finds_the_points_of_a_turned_rectangle():
     frame = Frame(POINTS[-1], 0.6)
-    rows, places = Plan(POINTS).within(frame, 9.0, 4.0)
+    rows, places = PlanView(POINTS).within(frame, 9.0, 4.0)
     along, across = frame.into(POINTS)
     np.testing.assert_array_equal(rows, np.flatnonzero((abs(along) < 9) & (abs(across) < 4)))
     np.testing.assert_array_equal(places, [along[rows], across[rows]])

@@ -5,11 +5,11 @@ from pointcarlo.model_file.inputs import InputField
 from pointcarlo.survey.reader import RETURNS
 from pointcarlo.survey.scene import Scene
 from pointcarlo.training.augment import houses
-from pointcarlo.training.augment.context import Context
+from pointcarlo.training.augment.context import AugmentContext
 from pointcarlo.training.augment.sensors import rescan
 
 GROUND, TREE, BUILDING = 2, 5, 6
-BARE = Context((), 0.5, [InputField(name, 0, 1, 0) for name in RETURNS], (GROUND, BUILDING))
+BARE = AugmentContext((), 0.5, [InputField(name, 0, 1, 0) for name in RETURNS], (GROUND, BUILDING))
 GARDENS = BARE._replace(codes=(GROUND, TREE, BUILDING))
 
 

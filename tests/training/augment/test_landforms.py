@@ -4,12 +4,17 @@ import numpy as np
 import pytest
 from scipy.spatial import KDTree
 
-from pointcarlo.model_file.inputs import InputField
-from pointcarlo.survey.reader import RETURNS
-from pointcarlo.survey.scene import Scene
-from pointcarlo.training.augment import ALL_KINDS, augment
-from pointcarlo.training.augment.context import Context
-from pointcarlo.training.augment.defects import canopy, noise, rough, strips
+from pointcarlo.training.augment import augment
+from pointcarlo.training.augment.defects import (
+    canopy,
+    clouds,
+    narrow,
+    noise,
+    photogrammetry,
+    returns,
+    rough,
+    strips,
+)
 from pointcarlo.training.augment.landforms import (
     bridges,
     cliffs,
@@ -17,33 +22,21 @@ from pointcarlo.training.augment.landforms import (
     level,
     mounds,
     quarries,
+    rocks,
     surface,
     water,
-    wires,
 )
-
-GROUND, BUILDING, A_SET, CANOPY = 2, 6, 100, 4
-CONTEXT = Context(ALL_KINDS, 0.5, [InputField(name, 0, 1, 0) for name in RETURNS], (2, 6))
-SEEDS = range(12)
-
-
-def wood(count=12_000):
-    """A fourth of the points are first returns of two, with a label that is a set."""
-    points = np.random.default_rng(0).uniform([-100, -100, 0], [100, 100, 0], (count, 3))
-    values, targets = np.ones((count, 2), np.float32), np.full(count, GROUND, np.int32)
-    points[::4, 2], targets[::4], values[::4], values[1::4] = CANOPY, A_SET, (1, 2), (2, 2)
-    return Scene(points.astype(np.float32), values, targets)
-
-
-def made(step):
-    return [step(wood(), CONTEXT, np.random.default_rng(seed)) for seed in SEEDS]
-
-
-def above_ground(crop, code):
-    """For the points of a class: the height over the nearest ground point, and how far that is."""
-    ground, own = (crop.points[crop.targets == each] for each in (GROUND, code))
-    distances, nearest = KDTree(ground[:, :2]).query(own[:, :2])
-    return own[:, 2] - ground[nearest, 2], distances
+from tests.training.augment.woods import (
+    A_SET,
+    BUILDING,
+    CANOPY,
+    CONTEXT,
+    GROUND,
+    SEEDS,
+    above_ground,
+    made,
+    wood,
+)
 
 
 def test_the_ground_is_found_under_trees_and_across_gaps():
@@ -112,16 +105,10 @@ def test_a_deck_spans_a_valley():
 def test_water_is_level_and_lower_than_its_banks():
     for crop in made(water.add):
         if len(heights := crop.points[crop.targets == 9, 2]):
-            assert heights.std() < 0.1
+            sides = crop.points[crop.targets == 9, :2] > crop.points[crop.targets == 9, :2].mean(0)
+            assert all(abs(heights[side].mean() - heights.mean()) < 0.03 for side in sides.T)
+            assert heights.std() < 0.3  # waves
             assert crop.points[crop.targets == GROUND, 2].mean() > heights.mean()
-
-
-def test_wires_hang_over_points_that_stay():
-    crops = made(wires.add)
-    heights = np.concatenate([crop.points[crop.targets == 14, 2] for crop in crops])
-    assert 2.5 < heights.min() < 10 < heights.max() < 61
-    for crop in crops:
-        np.testing.assert_array_equal(crop.points[:12_000], wood().points)
 
 
 def test_levelling_keeps_heights_above_the_ground_or_clears_the_land():
@@ -158,6 +145,63 @@ def test_strips_move_some_points_together_and_rough_heights_move_each():
         assert 0.019 < np.std(crop.points[:, 2] - wood().points[:, 2]) < 0.19
 
 
+def test_rocks_move_the_ground_and_its_trees_but_no_building():
+    reliefs = []
+    for seed in SEEDS:
+        crop = wood()
+        crop.targets[2::4] = BUILDING
+        crop.points[::4, :2] = crop.points[1::4, :2]
+        z = rocks.add(crop, CONTEXT, np.random.default_rng(seed)).points[:, 2]
+        np.testing.assert_allclose(z[::4] - z[1::4], CANOPY, atol=1e-5)
+        assert not z[2::4].any()
+        reliefs.append(np.ptp(z[1::4]))
+    assert 0.03 < min(reliefs) < 1 < max(reliefs) < 10
+
+
+@pytest.mark.parametrize("lake", [10, 1000])
+def test_real_water_stays_level_or_is_not_learnt(lake):
+    context = CONTEXT._replace(kinds=("terrain", "rocks", "cliffs", "mounds", "water"))
+    for seed in SEEDS:
+        crop = wood()
+        crop.targets[1 : 4 * lake : 4], crop.values[1 : 4 * lake : 4] = 9, 5
+        crop = augment(crop, context, np.random.default_rng(seed))
+        real = crop.points[(crop.targets == 9) & (crop.values[:, 0] == 5)]
+        assert len(real) == (lake if lake > 10 else 0)
+        assert not real[:, 2].any()
+
+
+def test_clouds_float_clear_of_the_trees():
+    heights = np.concatenate([crop.points[crop.targets == 7, 2] for crop in made(clouds.add)])
+    assert len(heights) > 1000
+    assert 4 < heights.min() < 100 < heights.max()
+
+
+def test_wrong_returns_change_nothing_else():
+    crops = made(returns.spoil)
+    assert any((crop.values[:, 0] < crop.values[:, 1]).all() for crop in crops)
+    assert any((crop.values[:, 0] > crop.values[:, 1]).any() for crop in crops)
+    for crop in crops:
+        np.testing.assert_array_equal(crop.points, wood().points)
+
+
+def test_a_narrow_crop_is_a_strip_or_a_plot():
+    widths = [
+        12**0.5 * np.linalg.eigvalsh(np.cov(c.points.T[:2]))[0] ** 0.5 for c in made(narrow.cut)
+    ]
+    assert min(widths) < 5
+    assert np.median(widths) < 50
+
+
+def test_photogrammetry_sees_nothing_under_a_crown():
+    for seed in SEEDS:
+        dense = wood()
+        dense.points[:, :2] /= 15
+        crop = photogrammetry.match(dense, CONTEXT, np.random.default_rng(seed))
+        assert crop.counts([A_SET]) == 3000
+        assert crop.counts([GROUND]) < 300
+        assert len(np.unique(crop.values, axis=0)) == 1
+
+
 @pytest.mark.parametrize("count", [0, 1, 50, 3000])
 @pytest.mark.parametrize("code", [None, 0, A_SET])
 def test_all_kinds_together_cope_with_any_crop(count, code):
@@ -169,4 +213,4 @@ def test_all_kinds_together_cope_with_any_crop(count, code):
         assert len(points) == len(values) == len(targets)
         assert (points.dtype, values.dtype, targets.dtype) == (np.float32, np.float32, np.int32)
         assert np.isfinite(points).all()
-        assert (values[:, 0] <= values[:, 1]).all()
+        assert (values >= 0).all()

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pointcarlo.classes import BUILDING
 from pointcarlo.model_file.config import Config
 from pointcarlo.tasks.scenes import TrainingLabels
-from pointcarlo.training.augment import DEEP_KINDS, KINDS, OWN_CLASSES, SIMULATIONS
+from pointcarlo.training.augment import DEEP_KINDS, DEFECT_KINDS, KINDS, OWN_CLASSES, SIMULATIONS
 
 _OUTDOOR_KINDS = ("terrain", "sensors", "canopy", "strips", "rough", "strays", *SIMULATIONS)
 # The others change lengths, the terrain or what the sensor saw, on which a value may depend.
@@ -46,4 +46,6 @@ def choose_kinds(
     # These teach little but their own class.
     taught = {*config.codes, *dict(config.relabelling.merge)}
     unfit.update(kind for kind, code in OWN_CLASSES.items() if code not in taught)
-    return [kind for kind in (DEEP_KINDS if is_deep else KINDS) if kind not in unfit]
+    # A model whose inputs one low echo spoils would learn little from spoiled crops.
+    shallow = KINDS + DEFECT_KINDS * config.inputs.skips_strays
+    return [kind for kind in (DEEP_KINDS if is_deep else shallow) if kind not in unfit]

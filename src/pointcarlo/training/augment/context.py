@@ -3,15 +3,18 @@
 import math
 from bisect import bisect
 from collections.abc import Collection, Sequence
+from functools import cache
 from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
 
+from pointcarlo.classes import VEGETATION
 from pointcarlo.model_file.inputs import InputField
-from pointcarlo.survey.scene import Scene
+from pointcarlo.survey.scene import NO_LABEL, Scene
 
-OTHER, NOISE, WATER, WIRE, BRIDGE = 1, 7, 9, 14, 17
+OTHER, NOISE, WATER, WIRE, TOWER, BRIDGE = 1, 7, 9, 14, 15, 17
+_LAST_STANDARD_CODE = 18
 # The shapes of roofs.
 GABLED, HIPPED, LEANING, FLAT = range(4)
 
@@ -44,7 +47,9 @@ class Returns(NamedTuple):
         return np.ones(len(values), bool) if self.number is None else values[:, self.number] <= 1
 
 
-class Context(NamedTuple):
+class AugmentContext(NamedTuple):
+    """The kinds in use, and what they need to know of the model."""
+
     kinds: Collection[str]
     spacing: float
     fields: Sequence[InputField]
@@ -55,6 +60,16 @@ class Context(NamedTuple):
     def returns(self) -> Returns:
         columns = {field.name: column for column, field in enumerate(self.fields)}
         return Returns(columns.get("return_number"), columns.get("number_of_returns"))
+
+    @property
+    def vegetation(self) -> int:
+        """The label of a simulated plant. It has none where plants are classed by their height."""
+        return NO_LABEL if 3 in self.codes or 4 in self.codes else VEGETATION
+
+    @property
+    def other(self) -> int:
+        """The label of a simulated car or pole. It has none where a user's own class may fit it."""
+        return NO_LABEL if max(self.codes, default=0) > _LAST_STANDARD_CODE else OTHER
 
 
 class Frame(NamedTuple):
@@ -72,8 +87,8 @@ class Frame(NamedTuple):
         return np.stack([east + self.centre[0], north + self.centre[1], z], 1, dtype=np.float32)
 
 
-class Plan:
-    """A crop's points in plan, laid out for finding those in many rectangles."""
+class PlanView:
+    """A crop's points as seen from above, laid out for finding those in many rectangles."""
 
     def __init__(self, points: np.ndarray) -> None:
         from pointcarlo.ops.runtime.simd import LANES
@@ -114,6 +129,31 @@ def pick(rng: np.random.Generator, shares: Sequence[float]) -> int:
 
 def log_uniform(rng: np.random.Generator, low: float, high: float) -> float:
     return low * (high / low) ** rng.random()
+
+
+def normals(shape: int | tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
+    """Standard normal float32 numbers, read-only. A random slice of a table costs nothing."""
+    count, table = int(np.prod(shape)), _normal_table()
+    if 2 * count > len(table):
+        return rng.standard_normal(shape, dtype=np.float32)
+    return table[rng.integers(len(table) - count) :][:count].reshape(shape)
+
+
+def patches(points: np.ndarray, size: float, rng: np.random.Generator) -> np.ndarray:
+    """For each point, a random number from 0 to 1 that changes smoothly over `size` in plan."""
+    from pointcarlo.training.augment.cpu import smooth_noise
+
+    heading, found = uniform(rng, 0, 2 * math.pi), np.empty(len(points), np.float32)
+    frame = math.cos(heading) / size, math.sin(heading) / size, rng.random(), rng.random()
+    smooth_noise(rng.random((64, 64), dtype=np.float32), points, frame, found)
+    return found
+
+
+@cache
+def _normal_table() -> np.ndarray:
+    table = np.random.default_rng(0).standard_normal(1 << 19, dtype=np.float32)
+    table.flags.writeable = False
+    return table
 
 
 def highest_nearby(points: np.ndarray, cell: float) -> np.ndarray:

@@ -112,3 +112,22 @@ def interpolate(grid: Array, plan: Array, out: Array) -> None:
         west = (one - v) * grid[column, row] + v * grid[column, row + 1]
         east = (one - v) * grid[column + 1, row] + v * grid[column + 1, row + 1]
         out[place] = (one - u) * west + u * east
+
+
+@kernel
+def smooth_noise(table: Array, points: Array, frame: tuple[float, ...], out: Array) -> None:
+    """Blends the entries of a table of 64 × 64, which repeats over the plane.
+
+    `frame` has the cosine and sine of the table's heading over its cells' side, and its offset.
+    """
+    cos, sin, east, north = frame
+    for row in range(len(out)):
+        u = points[row, 0] * cos + points[row, 1] * sin + east
+        v = points[row, 1] * cos - points[row, 0] * sin + north
+        i, j = int(np.floor(u)), int(np.floor(v))
+        u, v = u - i, v - j
+        u, v = u * u * (3 - 2 * u), v * v * (3 - 2 * v)
+        left, right, low, high = i & 63, (i + 1) & 63, j & 63, (j + 1) & 63
+        first = table[left, low] + v * (table[left, high] - table[left, low])
+        second = table[right, low] + v * (table[right, high] - table[right, low])
+        out[row] = first + u * (second - first)

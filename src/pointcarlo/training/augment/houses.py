@@ -17,9 +17,9 @@ from pointcarlo.survey.scene import Scene
 from pointcarlo.training.augment.context import (
     FLAT,
     GABLED,
-    Context,
+    AugmentContext,
     Frame,
-    Plan,
+    PlanView,
     Returns,
     joined,
     only,
@@ -68,14 +68,14 @@ def roofs(wings: list[Wing], places: Sequence[np.ndarray] | np.ndarray) -> np.nd
     return found
 
 
-def add(crop: Scene, context: Context, rng: np.random.Generator) -> Scene:
+def add(crop: Scene, context: AugmentContext, rng: np.random.Generator) -> Scene:
     """Changes the crop's arrays, and returns the points that can still be seen, and walls."""
     # Where vegetation is classed by its height, a hedge would belong to several classes.
     can_plant = {3, 4, VEGETATION}.intersection(context.codes) == {VEGETATION}
     visible, walls = np.ones(len(crop.points), np.bool_), []
     ground = np.flatnonzero(crop.targets == GROUND)
     if len(ground):
-        plan, area = Plan(crop.points), np.ptp(crop.points[:, 0]) * np.ptp(crop.points[:, 1])
+        plan, area = PlanView(crop.points), np.ptp(crop.points[:, 0]) * np.ptp(crop.points[:, 1])
         tries = min(int(area / _SQUARE_METRES_PER_TRY) + 1, _MOST_TRIES)
         for centre in crop.points[
             ground[rng.integers(len(ground), size=rng.integers(1, tries + 1))]
@@ -88,7 +88,7 @@ def add(crop: Scene, context: Context, rng: np.random.Generator) -> Scene:
     return joined(only(crop, visible), *walls)
 
 
-def lower_real_ones(crop: Scene, context: Context, rng: np.random.Generator) -> Scene:
+def lower_real_ones(crop: Scene, context: AugmentContext, rng: np.random.Generator) -> Scene:
     """On level ground, sinks tall buildings towards the height of a bungalow."""
     z, is_building = crop.points[:, 2], crop.targets == BUILDING
     ground, tops = z[crop.targets == GROUND], z[is_building]
@@ -105,7 +105,7 @@ def lower_real_ones(crop: Scene, context: Context, rng: np.random.Generator) -> 
 def _build(
     crop: Scene,
     returns: Returns,
-    plan: Plan,
+    plan: PlanView,
     visible: np.ndarray,
     frame: Frame,
     rng: np.random.Generator,
@@ -152,7 +152,7 @@ def _build(
 def _plant(
     crop: Scene,
     returns: Returns,
-    plan: Plan,
+    plan: PlanView,
     visible: np.ndarray,
     frame: Frame,
     rng: np.random.Generator,

@@ -5,10 +5,10 @@ import math
 import numpy as np
 
 from pointcarlo.survey.scene import Scene
-from pointcarlo.training.augment.context import Context
+from pointcarlo.training.augment.context import AugmentContext
 
 
-def turn_and_stretch(crop: Scene, context: Context, rng: np.random.Generator) -> Scene:
+def turn_and_stretch(crop: Scene, context: AugmentContext, rng: np.random.Generator) -> Scene:
     """One linear map: any turn about z, perhaps mirrored, and a scale for each axis."""
     from pointcarlo.training.augment.cpu import turn
 
@@ -29,7 +29,7 @@ def turn_and_stretch(crop: Scene, context: Context, rng: np.random.Generator) ->
     return crop._replace(points=points)
 
 
-def jitter(crop: Scene, context: Context, rng: np.random.Generator) -> Scene:
+def jitter(crop: Scene, context: AugmentContext, rng: np.random.Generator) -> Scene:
     deviation = rng.uniform(0, 0.05) * context.spacing
     noise = rng.standard_normal(crop.points.shape, dtype=np.float32)
     noise *= deviation

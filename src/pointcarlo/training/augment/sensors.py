@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from pointcarlo.survey.scene import Scene
-from pointcarlo.training.augment.context import Context, along, only
+from pointcarlo.training.augment.context import AugmentContext, along, only
 
 _STRIPED_SHARE = 0.15
 _UNEVEN_SHARE = 0.2
@@ -14,7 +14,7 @@ _FIRST_RETURNS_ONLY_SHARE = 0.05
 _ALL_SINGLE_SHARE = 0.05
 
 
-def rescan(crop: Scene, context: Context, rng: np.random.Generator) -> Scene:
+def rescan(crop: Scene, context: AugmentContext, rng: np.random.Generator) -> Scene:
     returns, spacing = context.returns, context.spacing
     (x, y, _), heading = crop.points.T, rng.uniform(0, 2 * math.pi)
     chances = np.ones(len(x), np.float32)

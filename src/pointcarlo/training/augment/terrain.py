@@ -5,12 +5,12 @@ import math
 import numpy as np
 
 from pointcarlo.survey.scene import Scene
-from pointcarlo.training.augment.context import Context, along, pick
+from pointcarlo.training.augment.context import AugmentContext, along, pick
 
 _WITH_BANKS_SHARE = 0.3
 
 
-def reshape(crop: Scene, context: Context, rng: np.random.Generator) -> Scene:
+def reshape(crop: Scene, context: AugmentContext, rng: np.random.Generator) -> Scene:
     (x, y, z), spacing = np.ascontiguousarray(crop.points.T), context.spacing
     # A shear and not a tilt: walls and trunks stay upright on a slope.
     steepness = (0.02, 0.12, 0.4)[pick(rng, (0.6, 0.3, 0.1))]

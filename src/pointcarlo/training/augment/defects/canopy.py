@@ -3,12 +3,12 @@
 import numpy as np
 
 from pointcarlo.survey.scene import Scene
-from pointcarlo.training.augment.context import Context, highest_nearby, log_uniform, only
+from pointcarlo.training.augment.context import AugmentContext, highest_nearby, log_uniform, only
 
 _LOWEST_CROWN = 1.0
 
 
-def close(crop: Scene, context: Context, rng: np.random.Generator) -> Scene:
+def close(crop: Scene, context: AugmentContext, rng: np.random.Generator) -> Scene:
     if not len(crop.points):
         return crop
     depths = highest_nearby(crop.points, rng.uniform(0.7, 1.5)) - crop.points[:, 2]

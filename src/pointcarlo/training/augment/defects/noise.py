@@ -11,7 +11,7 @@ from pointcarlo.classes import GROUND
 from pointcarlo.survey.scene import Scene
 from pointcarlo.training.augment.context import (
     NOISE,
-    Context,
+    AugmentContext,
     echoes,
     highest_nearby,
     joined,
@@ -24,7 +24,7 @@ _CELL = 10
 _EVEN_SHARE, _LEVEL_SHARE = 0.5, 0.35
 
 
-def add(crop: Scene, context: Context, rng: np.random.Generator) -> Scene:
+def add(crop: Scene, context: AugmentContext, rng: np.random.Generator) -> Scene:
     ground, every = np.flatnonzero(crop.targets == GROUND), np.arange(len(crop.points))
     parts = []
     for is_low, sources, chance in ((True, ground, 0.8), (False, every, 0.5)):

@@ -3,12 +3,14 @@
 import numpy as np
 
 from pointcarlo.survey.scene import Scene
-from pointcarlo.training.augment.context import Context
+from pointcarlo.training.augment.context import AugmentContext, normals
 
 
-def roughen(crop: Scene, context: Context, rng: np.random.Generator) -> Scene:
+def roughen(crop: Scene, context: AugmentContext, rng: np.random.Generator) -> Scene:
     z = crop.points[:, 2]
-    z += rng.triangular(0.02, 0.05, 0.18) * rng.standard_normal(len(z), dtype=np.float32)
+    z += rng.triangular(0.02, 0.05, 0.18) * normals(len(z), rng)
+    if rng.random() < 0.4:  # errors in plan thicken steep roofs and walls
+        crop.points[:, :2] += rng.uniform(0.03, 0.2) * normals((len(z), 2), rng)
     if rng.random() < 0.1:  # stored in decimetres
         z[:] = z.round(1)
     return crop

@@ -5,12 +5,12 @@ import math
 import numpy as np
 
 from pointcarlo.survey.scene import Scene
-from pointcarlo.training.augment.context import Context, along
+from pointcarlo.training.augment.context import AugmentContext, along
 
 _MOST_RISE = 0.3
 
 
-def misalign(crop: Scene, context: Context, rng: np.random.Generator) -> Scene:
+def misalign(crop: Scene, context: AugmentContext, rng: np.random.Generator) -> Scene:
     x, y, z = crop.points.T
     strips = 1 + (rng.random() < 0.2)
     for _ in range(strips):
@@ -26,6 +26,7 @@ def misalign(crop: Scene, context: Context, rng: np.random.Generator) -> Scene:
         rise = rng.uniform(0.04, _MOST_RISE / math.sqrt(strips)) * rng.choice([-1, 1]).item()
         z += moves * (rise + roll * place)
         if rng.random() < 0.5:
-            x += moves * np.float32(rng.normal(0, 0.2))
-            y += moves * np.float32(rng.normal(0, 0.2))
+            east, north = rng.normal(0, rng.uniform(0.1, 0.45), 2).tolist()
+            x += moves * np.float32(east)
+            y += moves * np.float32(north)
     return crop

@@ -4,13 +4,13 @@ import numpy as np
 
 from pointcarlo.classes import GROUND
 from pointcarlo.survey.scene import Scene
-from pointcarlo.training.augment.context import BRIDGE, Context, echoes, joined, log_uniform
+from pointcarlo.training.augment.context import BRIDGE, AugmentContext, echoes, joined, log_uniform
 from pointcarlo.training.augment.landforms import surface
 
 _LEAST_CLEARANCE = 1.5
 
 
-def add(crop: Scene, context: Context, rng: np.random.Generator) -> Scene:
+def add(crop: Scene, context: AugmentContext, rng: np.random.Generator) -> Scene:
     if not (frame := surface.site(crop, rng)):
         return crop
     (x, y, z), ground = crop.points.T, surface.ground_heights(crop)

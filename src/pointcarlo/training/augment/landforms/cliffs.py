@@ -3,11 +3,11 @@
 import numpy as np
 
 from pointcarlo.survey.scene import Scene
-from pointcarlo.training.augment.context import Context, along, log_uniform
+from pointcarlo.training.augment.context import AugmentContext, along, log_uniform
 from pointcarlo.training.augment.landforms import surface
 
 
-def add(crop: Scene, context: Context, rng: np.random.Generator) -> Scene:
+def add(crop: Scene, context: AugmentContext, rng: np.random.Generator) -> Scene:
     if not (frame := surface.site(crop, rng)):
         return crop
     is_terraced = rng.random() < 0.4

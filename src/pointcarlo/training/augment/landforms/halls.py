@@ -1,13 +1,13 @@
-"""The kind `halls`: a warehouse or factory up to 160 m wide, whose roof is as flat as a field."""
+"""The kind `halls`: a warehouse or factory up to 400 m wide, whose roof is as flat as a field."""
 
 import math
 
 import numpy as np
 
 from pointcarlo.classes import BUILDING, GROUND
-from pointcarlo.survey.scene import Scene
+from pointcarlo.survey.scene import NO_LABEL, Scene
 from pointcarlo.survey.store import cell_keys
-from pointcarlo.training.augment.context import Context, Frame, echoes, joined, log_uniform
+from pointcarlo.training.augment.context import AugmentContext, Frame, echoes, joined, log_uniform
 from pointcarlo.training.augment.houses import Wing, roofs, wall_echoes
 from pointcarlo.training.augment.landforms import surface
 
@@ -15,9 +15,13 @@ _HALF_WIDTHS = 10, 80
 # Of the crop. A roof with no ground in sight cannot be told from ground.
 _WIDEST_SHARE = 0.7
 _WALL_CELL = 4
+# A vast hall reaches far beyond the crop, which holds one edge or corner of it.
+_VAST_SHARE, _VAST_HALF_WIDTHS = 0.3, (80, 200)
+# From farther within a roof, no network sees its edge.
+_FARTHEST_EDGE = 70
 
 
-def add(crop: Scene, context: Context, rng: np.random.Generator) -> Scene:
+def add(crop: Scene, context: AugmentContext, rng: np.random.Generator) -> Scene:
     if not (frame := surface.site(crop, rng)):
         return crop
     least, widest = _HALF_WIDTHS[0], min(_HALF_WIDTHS[1], _WIDEST_SHARE * surface.half_extent(crop))
@@ -25,6 +29,11 @@ def add(crop: Scene, context: Context, rng: np.random.Generator) -> Scene:
         return crop
     frame = Frame(frame.centre * np.array([0.6, 0.6, 1], np.float32), frame.heading)
     wings = _design(rng.triangular(least, 0.3 * least + 0.7 * widest, widest), rng)
+    if rng.random() < _VAST_SHARE:
+        wings = _design(rng.uniform(*_VAST_HALF_WIDTHS), rng)
+        length, width = wings[0].half_sides
+        offset = rng.uniform(0, length), width - rng.uniform(0, widest), frame.centre[2]
+        frame = Frame(frame.out_of(*np.array(offset)[:, None])[0], frame.heading)
     along, across = frame.into(crop.points)
     top, depth = roofs(wings, (along, across)).astype(np.float32)
     if not 0 < np.count_nonzero(depth > 0) < 0.9 * len(depth):
@@ -42,6 +51,7 @@ def add(crop: Scene, context: Context, rng: np.random.Generator) -> Scene:
     crop = surface.cover(crop, context, depth > -yard, heights, GROUND)
     depth = roofs(wings, frame.into(crop.points))[1]
     crop.targets[roof := np.flatnonzero(depth > 0)] = BUILDING
+    crop.targets[depth > _FARTHEST_EDGE] = NO_LABEL
     if not len(roof) or rng.random() < 0.35:
         return crop
     density = len(roof) / sum(4 * math.prod(wing.half_sides) for wing in wings)

@@ -4,7 +4,7 @@ import numpy as np
 
 from pointcarlo.classes import GROUND
 from pointcarlo.survey.scene import NO_LABEL, Scene
-from pointcarlo.training.augment.context import Context
+from pointcarlo.training.augment.context import AugmentContext
 from pointcarlo.training.augment.landforms import surface
 
 _BARE_SHARE = 0.45
@@ -12,7 +12,7 @@ _BARE_SHARE = 0.45
 _DOUBTFUL_HEIGHT = 0.15
 
 
-def flatten(crop: Scene, context: Context, rng: np.random.Generator) -> Scene:
+def flatten(crop: Scene, context: AugmentContext, rng: np.random.Generator) -> Scene:
     if not surface.site(crop, rng):
         return crop
     x, y, z = crop.points.T

@@ -7,7 +7,15 @@ import numpy as np
 
 from pointcarlo.classes import BUILDING, GROUND
 from pointcarlo.survey.scene import Scene
-from pointcarlo.training.augment.context import Context, Frame, along, echoes, joined, only
+from pointcarlo.training.augment.context import (
+    AugmentContext,
+    Frame,
+    along,
+    echoes,
+    joined,
+    normals,
+    only,
+)
 
 # A number for each place in plan.
 Field = Callable[[np.ndarray, np.ndarray], np.ndarray]
@@ -30,14 +38,20 @@ def half_extent(crop: Scene) -> float:
 
 def ground_heights(crop: Scene) -> np.ndarray:
     """The height of the ground under each point, from a grid. The crop must have ground."""
+    cell = max(2 * half_extent(crop) / _CELLS_ACROSS, 1.5)
+    return mean_heights(crop.points, np.flatnonzero(crop.targets == GROUND), cell)
+
+
+def mean_heights(points: np.ndarray, rows: np.ndarray, cell: float) -> np.ndarray:
+    """At each point, the height of a smooth surface through the `rows`, of which there is one."""
     from pointcarlo.training.augment.cpu import interpolate, total_in_cells
 
-    plan = np.ascontiguousarray(crop.points.T[:2])
+    plan = np.ascontiguousarray(points.T[:2])
     plan -= plan.min(axis=1, keepdims=True)
-    plan /= max(float(plan.max(axis=1).sum()) / 2 / _CELLS_ACROSS, 1.5)
+    plan /= cell
     plan += 1
     sums, counts = np.zeros((2, *(plan.max(axis=1).astype(int) + 3)))
-    total_in_cells(plan, crop.points, (crop.targets == GROUND).nonzero()[0], sums, counts)
+    total_in_cells(plan, points, rows, sums, counts)
     interpolate(_means(sums, counts).astype(np.float32), plan, heights := np.empty_like(plan[0]))
     return heights
 
@@ -54,11 +68,11 @@ def _means(sums: np.ndarray, counts: np.ndarray) -> np.ndarray:
 
 def roughness(count: int, rng: np.random.Generator) -> np.ndarray:
     """The scatter of echoes from a hard surface."""
-    return rng.uniform(0, 0.045) * rng.standard_normal(count, dtype=np.float32)
+    return rng.uniform(0, 0.045) * normals(count, rng)
 
 
 def cover(
-    crop: Scene, context: Context, where: np.ndarray, heights: np.ndarray, code: int
+    crop: Scene, context: AugmentContext, where: np.ndarray, heights: np.ndarray, code: int
 ) -> Scene:
     """Within the mask, each pulse ends on a new surface. `heights` has a value for each point."""
     rows = np.flatnonzero(where)

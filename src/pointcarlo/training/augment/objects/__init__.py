@@ -1,0 +1,1 @@
+"""Things that stand on a crop's ground. Lengths are in metres."""
