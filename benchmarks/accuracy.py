@@ -20,9 +20,11 @@ from scipy.interpolate import LinearNDInterpolator
 import pointcarlo as pc
 from pointcarlo.models.registry import import_plugin
 
-SETS = {100: (1, 5, 6, 14, 17), 101: (1, 5, 14)}
-MAIN_CLASSES, TERRAIN, NOISE = (2, 5, 6), (2, 9), 7
-RARE_CLASSES = {9: "water", 14: "wire", 17: "bridge"}
+SETS = {100: (1, 5, 6, 14, 15, 17), 101: (1, 5, 14, 15)}
+MAIN_CLASSES, TERRAIN, OTHER, NOISE, HIGH_NOISE = (2, 5, 6), (2, 9), 1, 7, 18
+RARE_CLASSES = {9: "water", 14: "wire", 15: "tower", 17: "bridge"}
+# In metres: a terrain that is this far off has a spike or a hole, and ground this far up floats.
+GROSS_ERROR, FLOATING = 1, 2
 FEWEST_OF_A_CLASS = 500
 
 # From points [N, 3], and return numbers and counts [N, 2], to class codes.
@@ -32,7 +34,8 @@ Row = dict[str, float]
 
 def label(points: np.ndarray, returns: np.ndarray, model: pc.Model) -> np.ndarray:
     fields = {"return_number": returns[:, 0], "number_of_returns": returns[:, 1]}
-    return pc.predict(pc.io.Scan(points, fields), model=model, units="m").labels
+    labels = pc.predict(pc.io.Scan(points, fields), model=model, units="m").labels
+    return np.where(labels == HIGH_NOISE, NOISE, labels)
 
 
 def ious(labels: np.ndarray, truth: np.ndarray, codes: Iterable[int]) -> dict[int, float]:
@@ -58,12 +61,20 @@ def ground_scores(points: np.ndarray, labels: np.ndarray, truth: np.ndarray) -> 
     points = points - points.min(axis=0)
     squares = points[:, :2].astype(np.int64) @ [1 << 32, 1]
     corners = [points[m][np.unique(squares[m], return_index=True)[1]] for m in (ours, true)]
-    row = {"ground %": 100 * np.mean((ours != true)[truth > 0]), "terrain cm": np.nan}
+    row = {"ground %": 100 * np.mean((ours != true)[truth > 0])}
     if min(map(len, corners)) < 3:  # no triangle
-        return row
+        return row | dict.fromkeys(("terrain cm", "off 1 m %", "floating ‰"), np.nan)
+    first, second = (LinearNDInterpolator(each[:, :2], each[:, 2]) for each in corners)
     middles = corners[1][:, :2] // 1 + 0.5
-    first, second = (LinearNDInterpolator(each[:, :2], each[:, 2])(middles) for each in corners)
-    return row | {"terrain cm": 100 * np.sqrt(np.nanmean((first - second) ** 2))}
+    errors = np.abs(first(middles) - second(middles))
+    errors = errors[~np.isnan(errors)]
+    wrong = points[ours & ~true & (truth > 0)]
+    wrong = wrong[np.lexsort((wrong[:, 0], wrong[:, 1] // 2))]  # the interpolator walks in order
+    return row | {
+        "terrain cm": 100 * np.sqrt(np.mean(errors**2)),
+        "off 1 m %": 100 * np.mean(errors > GROSS_ERROR),
+        "floating ‰": 1000 * np.sum(wrong[:, 2] - second(wrong[:, :2]) > FLOATING) / ours.sum(),
+    }
 
 
 def with_defects(
@@ -97,24 +108,31 @@ def model_scores(path: Path, labeller: Labeller, defects: bool = True) -> Row:
     labels = labeller(points, returns)
     row = {"mIoU3": mean_iou(labels, truth), **ground_scores(points, labels, truth)}
     row["false 7 %"] = 100 * np.mean(labels[(truth > 1) & (truth != NOISE)] == NOISE)
+    is_rare = np.isin(labels, [*RARE_CLASSES])
+    row["false rare %"] = 100 * np.mean(is_rare[np.isin(truth, MAIN_CLASSES)])
     for name, *spoiled in with_defects(points, returns) if defects else ():
         row[name] = mean_iou(found := labeller(*spoiled), truth)
         if len(found) > len(truth):
             row[f"{name.split()[0]} found %"] = 100 * np.mean(found[len(truth) :] == NOISE)
     each = ious(labels, truth, (*MAIN_CLASSES, NOISE, *RARE_CLASSES))
-    return row | {name: each[code] for code, name in RARE_CLASSES.items() if code in each}
+    row |= {name: each[code] for code, name in RARE_CLASSES.items() if code in each}
+    others = ious(labels, truth, (OTHER, *MAIN_CLASSES, NOISE, *RARE_CLASSES))
+    return row | ({"other": others[OTHER]} if OTHER in others else {})
 
 
 def smrf_scores(path: Path, pdal: str) -> Row:
-    """With the filter's defaults."""
+    """With the filter's defaults, after PDAL's two noise filters."""
     with tempfile.TemporaryDirectory() as folder:
         bare, filtered = laspy.read(path), Path(folder, "filtered.las")
         bare.classification[:] = np.ones(len(bare), np.uint8)
+        for name in ("return_number", "number_of_returns"):  # SMRF refuses zeros
+            bare[name] = np.maximum(bare[name], 1)
         bare.add_extra_dim(laspy.ExtraBytesParams("row", np.uint32))
         bare["row"] = np.arange(len(bare))
         bare.write(source := Path(folder, "bare.las"))
+        stages = "elm", "outlier", "smrf", "--filters.smrf.ignore=Classification[7:7]"
         keep_rows = "--writers.las.extra_dims=all"
-        subprocess.run([pdal, "translate", source, filtered, "smrf", keep_rows], check=True)
+        subprocess.run([pdal, "translate", source, filtered, *stages, keep_rows], check=True)
         result = laspy.read(filtered)
     points, _, truth = read_site(path)
     return ground_scores(
@@ -160,7 +178,7 @@ def landform_scores(density: float, labeller: Labeller) -> Row:
 
 def print_table(rows: Iterable[tuple[str, Row]]) -> None:
     """A rare class comes after the columns, where a site has it."""
-    done, rare = [], RARE_CLASSES.values()
+    done, rare = [], [*RARE_CLASSES.values(), "other"]
     for name, row in rows:
         columns = [key for key in row if key not in rare]
         if not done:
