@@ -190,7 +190,7 @@ def test_noise_withheld_points_and_far_strays_do_not_count(make, caplog):
     scan = with_points(scan, [[0, 0, 0]] * 500 + [ORIGIN + 9000], 2)
     alone = with_points(part(clean, slice(1)), [ORIGIN * 1.1], 2)
     found = make(scan, part(alone, slice(1, 2)), part(clean, slice(0)), kinds=ALL)
-    assert "502 stray points" in caplog.text
+    assert "left out: 502 in all" in caplog.text
     assert_same(found, make(clean, kinds=ALL))
 
 

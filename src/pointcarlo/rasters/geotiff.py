@@ -4,9 +4,11 @@ GDAL makes that layout only by copying. So the windows go to a plain tiled file 
 tiles without data take no room.
 """
 
+import glob
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from itertools import product
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -35,34 +37,34 @@ def import_rasterio() -> Any:
     return rasterio
 
 
+@contextmanager
+def draft_beside(target: Path) -> Iterator[Path]:
+    """Yields a name for the draft of this temporary file, and removes the draft at the end."""
+    draft = target.with_suffix(".draft.part")
+    try:
+        yield draft
+    finally:
+        _remove(draft)
+
+
+def _remove(draft: Path) -> None:
+    for file in draft.parent.glob(f"{glob.escape(draft.name)}*"):  # with its overviews
+        file.unlink()
+
+
 class GeoTiff:
-    """One float32 band for `path`. It is put together in `draft`, which `close` removes."""
+    """One float32 band for `path`. It is put together in `draft`."""
 
     def __init__(
         self, path: Path, draft: Path, grid: Grid, crs: "CRS | None", kind: str, unit: str
     ) -> None:
-        self._rasterio = rasterio = import_rasterio()
+        self._rasterio = import_rasterio()
         self._path, self._draft, self._grid = path, draft, grid
-        self._checksums: list[tuple[Any, int]] = []
         (west, _, _, north), side = grid.bounds, grid.spacing.resolution
+        self._checksums: list[tuple[Any, int]] = []
+        self._transform = self._rasterio.Affine(side, 0, west, 0, -side, north)
         with self._gdal():
-            self._file = rasterio.open(
-                draft,
-                "w",
-                driver="GTiff",
-                height=grid.shape[0],
-                width=grid.shape[1],
-                count=1,
-                dtype="float32",
-                nodata=NO_DATA,
-                crs=crs.to_wkt() if crs else None,
-                transform=rasterio.Affine(side, 0, west, 0, -side, north),
-                tiled=True,
-                blockxsize=WINDOW,
-                blockysize=WINDOW,
-                sparse_ok=True,
-                bigtiff="yes",
-            )
+            self._file = self._create(draft, grid.shape, crs.to_wkt() if crs else None)
             self._file.descriptions, self._file.units = [kind], [unit]
 
     def write(self, window: Grid, image: Array) -> None:
@@ -80,6 +82,7 @@ class GeoTiff:
         """Writes the final layout, and reads it back: GDAL only logs some failures to write."""
         with self._gdal():
             self._file.close()
+            self._add_overviews()
             self._rasterio.shutil.copy(
                 self._draft,
                 target,
@@ -87,7 +90,6 @@ class GeoTiff:
                 compress="deflate",
                 level=1,
                 predictor="yes",
-                overview_resampling="average",
                 sparse_ok=True,
                 bigtiff="if_safer",
                 num_threads=usable_cores(),
@@ -96,18 +98,69 @@ class GeoTiff:
                 for place, checksum in self._checksums:
                     if zlib.crc32(written.read(1, window=place).data) != checksum:
                         raise FileError(self._path, _FAILURE)
-        self.close()
+        _remove(self._draft)
 
     def close(self) -> None:
         with suppress(FileError), self._gdal():
             self._file.close()
-        self._draft.unlink(missing_ok=True)
+
+    def _create(self, path: Path, shape: tuple[int, int], crs: str | None = None) -> Any:
+        return self._rasterio.open(
+            path,
+            "w",
+            driver="GTiff",
+            height=shape[0],
+            width=shape[1],
+            count=1,
+            dtype="float32",
+            nodata=NO_DATA,
+            crs=crs,
+            transform=self._transform,
+            tiled=True,
+            blockxsize=WINDOW,
+            blockysize=WINDOW,
+            sparse_ok=True,
+            bigtiff="yes",
+        )
+
+    def _add_overviews(self) -> None:
+        """GDAL would average the empty tiles too, which are nearly all of a corridor's.
+
+        It takes FILE.ovr for the next overview of FILE.
+        """
+        rasterio, path, shape = self._rasterio, self._draft, self._grid.shape
+        tiles = {(at.row_off // WINDOW, at.col_off // WINDOW) for at, _ in self._checksums}
+        while max(shape) > WINDOW:
+            smaller = (shape[0] + 1) // 2, (shape[1] + 1) // 2
+            down, across = np.divide(shape, smaller)
+            # Where a side is odd, a cell's place shifts by up to one, perhaps into the next tile.
+            tiles = {
+                ((row + i) // 2, (column + j) // 2)
+                for row, column in tiles
+                for i, j in product((0, 1), repeat=2)
+                if (row + i) // 2 * WINDOW < smaller[0] and (column + j) // 2 * WINDOW < smaller[1]
+            }
+            with (
+                rasterio.open(path) as source,
+                self._create(Path(f"{path}.ovr"), smaller) as target,
+            ):
+                for tile in sorted(tiles):
+                    at = target.block_window(1, *tile)
+                    area = np.multiply(at.flatten(), [across, down, across, down])
+                    values = source.read(
+                        window=rasterio.windows.Window(*area),
+                        out_shape=(1, at.height, at.width),
+                        resampling=rasterio.enums.Resampling.average,
+                    )
+                    if (values == NO_DATA).all():
+                        tiles.remove(tile)
+                    else:
+                        target.write(values, window=at)
+            path, shape = Path(f"{path}.ovr"), smaller
 
     @contextmanager
     def _gdal(self) -> Iterator[None]:
         # By default, GDAL takes 5% of the machine's memory, and may leave files beside ours.
-        settings = self._rasterio.Env(
-            GDAL_CACHEMAX=_CACHE_BYTES, GDAL_PAM_ENABLED=False, COG_TMP_COMPRESSION="NONE"
-        )
+        settings = self._rasterio.Env(GDAL_CACHEMAX=_CACHE_BYTES, GDAL_PAM_ENABLED=False)
         with wrap_errors(self._path, _FAILURE), settings:
             yield

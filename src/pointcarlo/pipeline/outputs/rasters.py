@@ -144,7 +144,7 @@ class Rasters(Output):
         """Draws the rasters once every file has been added. None appears until all are whole."""
         from pointcarlo.io.atomic import check_writable, replacing
         from pointcarlo.rasters.drawing import Drawing
-        from pointcarlo.rasters.geotiff import GeoTiff
+        from pointcarlo.rasters.geotiff import GeoTiff, draft_beside
         from pointcarlo.threads import map_ahead
 
         assert self._summary
@@ -159,8 +159,7 @@ class Rasters(Output):
             files = []
             for kind, path in paths.items():
                 target = stack.enter_context(replacing(path))
-                draft = target.with_suffix(".draft.part")
-                stack.callback(draft.unlink, missing_ok=True)
+                draft = stack.enter_context(draft_beside(target))
                 file = GeoTiff(path, draft, grid, crs, kind, self._unit_of(kind))
                 stack.callback(file.close)
                 files.append((file, target))
@@ -199,7 +198,7 @@ class Rasters(Output):
             )
         check_size(grid.shape[1], grid.shape[0], grid.spacing.resolution)
         if strays:
-            log.warning(f"{strays:,} stray points lie far from the rest, and are left out")
+            log.warning(f"stray points far from the rest are left out: {strays:,} in all")
         for name in self._without_ground:
             log.warning("%s: it has no ground, so its terrain comes from the files around it", name)
         if CANOPY in self.kinds and not summary.has_plants:
