@@ -219,6 +219,14 @@ def test_a_corridor_is_not_filled_to_its_hull_and_a_canal_is(make):
     assert not rasters["density"].around(150, 20, 7).any()
 
 
+def test_a_forest_that_the_surveys_edge_cuts_has_no_rim_of_zeros(make):
+    scan = scene()
+    x, y, _ = (scan.points - ORIGIN).T
+    canopy = make(part(scan, x + y < 84), resolution=0.5)["canopy"].around(42, 42, 7)
+    assert 0.4 < np.isnan(canopy).mean() < 0.5
+    assert np.mean(canopy == 0) < 0.01
+
+
 @pytest.mark.parametrize(
     ("crs", "lengths", "unit"),
     [

@@ -65,30 +65,33 @@ class Drawing:
     def draw(self, window: Grid) -> list[Array]:
         """An image [rows, columns] of each kind, with NaN for no data. Its rows run north."""
         kinds, metres, margin = self._kinds, self._spacing.metres, self._margin
-        inner, is_inside = (slice(margin, -margin),) * 2, self._inside(window)
+        inner, is_inside = (slice(margin, -margin),) * 2, self._inside(window, self._overhang)
         found: dict[str, Array] = {}
         if self._terrain:
             found[TERRAIN] = self._terrain_of(window, is_inside)
         if set(kinds) != {TERRAIN}:
             images = self._summary.images(window.widened(margin))
             found |= zip(fields_among(kinds), images.means[:, *inner], strict=True)
-            found[DENSITY] = images.firsts[inner] / self._spacing.side**2
-        if SURFACE in kinds or CANOPY in kinds:
             is_small = enclosed(~np.isnan(images.tops), self._gap + 0.5, 1)
+            # A 0 is true of a canal, but not of the rim beyond the last points.
+            is_known = is_small[inner] | self._inside(window, -1)
+            found[DENSITY] = np.where(
+                is_known, images.firsts[inner] / self._spacing.side**2, np.nan
+            )
         if CANOPY in kinds:
             canopy = self._canopy_of(images, is_small)[inner] / abs(metres[2])
-            found[CANOPY] = np.where(np.isnan(found[TERRAIN]), np.nan, canopy)
+            found[CANOPY] = np.where(is_known & ~np.isnan(found[TERRAIN]), canopy, np.nan)
         if SURFACE in kinds:
             fill_gaps(images.tops, is_small, self._gap + 1)
             found[SURFACE] = images.tops[inner] * math.copysign(1, metres[2])
         return [np.where(is_inside, found[kind], np.nan).astype(np.float32) for kind in kinds]
 
-    def _inside(self, window: Grid) -> Array:
-        """The cells that lie among the survey's points."""
+    def _inside(self, window: Grid, overhang: int) -> Array:
+        """The cells that lie among the survey's points, or up to this many patches beyond."""
         patch, margin = self._summary.patch, 2 * self._enclosed + 1
         first, stop = window.first // patch - margin, (window.stop - 1) // patch + 1 + margin
         occupied = self._summary.occupied_patches(first, stop)
-        mask = enclosed(occupied, self._enclosed, self._overhang)
+        mask = enclosed(occupied, self._enclosed, overhang)
         columns, rows = (
             np.arange(window.first[axis], window.stop[axis]) // patch - first[axis]
             for axis in (0, 1)
@@ -110,10 +113,10 @@ class Drawing:
         assert self._terrain
         plants = images.plants * np.abs(self._spacing.metres)
         heights = (plants[:, 2] - self._terrain.at(plants)).astype(np.float32)
-        canopy = images.tops * np.float32(0)  # an empty cell keeps its NaN
+        canopy = images.tops - images.tops  # 0, but an empty cell keeps its NaN
         np.maximum.at(canopy.ravel(), images.plant_cells, np.fmax(heights, 0))
         fill_gaps(canopy, is_small, self._gap + 1)
-        canopy = np.fmax(canopy, 0) + np.float32(0)
+        canopy = np.fmax(canopy, 0)
         if not self._pit:
             return canopy
         raised = closed(canopy, self._pit)
