@@ -14,6 +14,7 @@ from scipy.interpolate import LinearNDInterpolator
 
 import pointcarlo as pc
 from pointcarlo.cli import main
+from pointcarlo.io.crs import Parts, Unit, height_crs
 from tests import village
 
 ORIGIN = np.array([700_000.0, 6_600_000.0, 0.0])
@@ -247,6 +248,21 @@ def test_the_rasters_have_the_files_units(make, crs, lengths, unit):
     assert surface.around(*house).mean() * lengths[2] == pytest.approx(slope(15, 15) + 6, abs=0.2)
     np.testing.assert_allclose(canopy.around(*crown) * abs(lengths[2]), 12, atol=0.01)
     assert np.median(density.values) == pytest.approx(7.5, abs=0.7)
+
+
+@pytest.mark.parametrize(
+    ("crs", "unit"),
+    [
+        (Parts(CRS(2154), height_crs(Unit("foot", 0.3048))).joined(), "foot"),
+        (Parts(CRS(2154), height_crs(Unit("metre", 1))).joined(), "metre"),
+        (CRS(2154).to_3d(), "metre"),
+    ],
+)
+def test_heights_that_geotiff_cannot_describe_keep_their_map_and_their_unit(make, crs, unit):
+    scan = scene(density=1)
+    scan.crs = crs
+    profile = make(scan, kinds="surface")["surface"].profile
+    assert (profile["crs"], profile["units"]) == ("EPSG:2154", (unit,))
 
 
 def test_a_table_without_classes_or_returns_gives_the_kinds_that_need_none(make):

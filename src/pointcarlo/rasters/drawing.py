@@ -80,7 +80,8 @@ class Drawing:
             )
         if CANOPY in kinds:
             canopy = self._canopy_of(images, is_small)[inner] / abs(metres[2])
-            found[CANOPY] = np.where(is_known & ~np.isnan(found[TERRAIN]), canopy, np.nan)
+            has_ground = ~np.isnan(found[TERRAIN]) | (canopy > 0)
+            found[CANOPY] = np.where(is_known & has_ground, canopy, np.nan)
         if SURFACE in kinds:
             fill_gaps(images.tops, is_small, self._gap + 1)
             found[SURFACE] = images.tops[inner] * math.copysign(1, metres[2])

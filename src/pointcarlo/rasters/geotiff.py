@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from pointcarlo.io import FileError
+from pointcarlo.io.crs import Parts
 from pointcarlo.io.errors import wrap_errors
 from pointcarlo.kernels.cpu import Array
 from pointcarlo.rasters.drawing import WINDOW
@@ -47,6 +48,22 @@ def draft_beside(target: Path) -> Iterator[Path]:
         _remove(draft)
 
 
+def _storable(crs: "CRS | None") -> str | None:
+    """Returns the WKT of the part that GeoTIFF can hold. The band has the heights' unit anyway.
+
+    GDAL would read back a vertical system without an EPSG code as another one, in metres, and a
+    projected one with three axes as none.
+    """
+    horizontal, vertical = Parts.of(crs)
+    if horizontal is None:
+        return None
+    horizontal = horizontal if len(horizontal.axis_info) == 2 else horizontal.to_2d()
+    vertical = vertical.source_crs if vertical and vertical.is_bound else vertical
+    code = vertical.to_epsg() if vertical else None
+    joined = Parts(horizontal, horizontal.from_epsg(code) if code else None).joined()
+    return (joined or horizontal).to_wkt()
+
+
 def _remove(draft: Path) -> None:
     for file in draft.parent.glob(f"{glob.escape(draft.name)}*"):  # with its overviews
         file.unlink()
@@ -64,7 +81,7 @@ class GeoTiff:
         self._checksums: list[tuple[Any, int]] = []
         self._transform = self._rasterio.Affine(side, 0, west, 0, -side, north)
         with self._gdal():
-            self._file = self._create(draft, grid.shape, crs.to_wkt() if crs else None)
+            self._file = self._create(draft, grid.shape, _storable(crs))
             self._file.descriptions, self._file.units = [kind], [unit]
 
     def write(self, window: Grid, image: Array) -> None:

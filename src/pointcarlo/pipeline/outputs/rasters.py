@@ -153,14 +153,12 @@ class Rasters(Output):
         windows = drawing.windows()
         cells = sum(window.shape[0] * window.shape[1] for window in windows)
         check_writable(paths[self.kinds[0]], 4 * cells * (len(paths) + 1))
-        crs = self._headers.crs
-        crs = crs if crs and len(crs.axis_info) > 1 else None  # one of heights alone places nothing
         with ExitStack() as stack:
             files = []
             for kind, path in paths.items():
                 target = stack.enter_context(replacing(path))
                 draft = stack.enter_context(draft_beside(target))
-                file = GeoTiff(path, draft, grid, crs, kind, self._unit_of(kind))
+                file = GeoTiff(path, draft, grid, self._headers.crs, kind, self._unit_of(kind))
                 stack.callback(file.close)
                 files.append((file, target))
             for done, images in enumerate(map_ahead(drawing.draw, windows)):
