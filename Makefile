@@ -6,7 +6,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/pip install -q --no-compile
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint pytest bench
+.PHONY: demo test lint pytest docs bench
 
 demo: .venv/.core
 	$(BIN)/pointcarlo demo
@@ -23,6 +23,9 @@ lint: .venv/.dev
 pytest: .venv/.dev
 	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto --maxprocesses 8 --dist worksteal
 
+docs: .venv/.docs
+	$(BIN)/mkdocs build --strict
+
 # make bench FILES=tile.laz also runs on your own files, and makes its surveys of the first.
 bench: .venv/.bench
 	$(BIN)/python -m benchmarks $(FILES)
@@ -38,6 +41,6 @@ $(BIN)/python:
 	$(INSTALL) "$(TORCH)" -e .
 	touch $@
 
-.venv/.dev .venv/.bench: .venv/.%: pyproject.toml | $(BIN)/python
+.venv/.dev .venv/.docs .venv/.bench: .venv/.%: pyproject.toml | $(BIN)/python
 	$(INSTALL) "$(TORCH)" -e ".[$*]"
 	touch $@
