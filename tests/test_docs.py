@@ -1,27 +1,20 @@
-"""The manual's Python examples run, and its links lead somewhere."""
+"""The manual's examples run, and its links lead somewhere. `manual.py` says which blocks run."""
 
 import re
 import shutil
-import textwrap
 from functools import partial
-from pathlib import Path
 
 import pytest
 import torch
 
 import pointcarlo as pc
 from pointcarlo.training.simulate import simulate_scan
-from tests import village
+from tests import manual, village
+from tests.manual import FENCE, PAGES, ROOT, examples_in, text_of
 
-ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-BLOCK = re.compile(r"^ *```python\n(.*?)^ *```", re.MULTILINE | re.DOTALL)
+LANGUAGES = ("python", "console")
 OPTIONAL_PEERS = ("cupy", "jax", "open3d", "torch_geometric")
 pytestmark = pytest.mark.usefixtures("one_validation")
-
-
-def text_of(page):
-    return page.read_text(encoding="utf-8")
 
 
 @pytest.fixture(scope="module")
@@ -46,22 +39,25 @@ def provide_inputs(code, request):
 
 
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if BLOCK.search(text_of(page))], ids=lambda page: page.name
+    "page",
+    [page for page in PAGES if examples_in(text_of(page), *LANGUAGES)],
+    ids=lambda page: page.name,
 )
-def test_the_python_blocks_of_a_page_run_in_order(page, tmp_path, monkeypatch, request):
-    text, train = text_of(page), pc.train
-    blocks = list(BLOCK.finditer(text))
+def test_the_examples_of_a_page_run_in_order(page, tmp_path, monkeypatch, request):
+    examples, train = examples_in(text_of(page), *LANGUAGES), pc.train
     monkeypatch.chdir(tmp_path)
-    provide_inputs("".join(block[1] for block in blocks), request)
+    if page.name.startswith("tutorial-"):  # it has only what a fresh clone has
+        shutil.copytree(ROOT / "examples", "examples")
+    else:
+        provide_inputs("".join(example.code for example in examples), request)
     # The examples' own arguments count, but a full-length run would take minutes.
     monkeypatch.setattr(pc, "train", lambda *a, **options: train(*a, **options | village.QUICK))
     # Inductor builds C++ for many seconds, and test_pytorch.py tries it.
     monkeypatch.setattr(torch, "compile", partial(torch.compile, backend="aot_eager"))
     namespace, missing = {"__name__": "__main__"}, set()
-    for block in blocks:
-        above = "\n" * text.count("\n", 0, block.start(1))  # tracebacks show the page's lines
+    for example in examples:
         try:
-            exec(compile(above + textwrap.dedent(block[1]), page, "exec"), namespace)
+            manual.run(example, page, namespace)
         except ModuleNotFoundError as error:
             if error.name not in OPTIONAL_PEERS:
                 raise
@@ -74,7 +70,7 @@ def test_relative_links_lead_to_files():
     links = [
         (page, target)
         for page in PAGES
-        for target in re.findall(r"\]\(([\w./-]+\.\w+)(?:#[\w-]*)?\)", BLOCK.sub("", text_of(page)))
+        for target in re.findall(r"\]\(([\w./-]+\.\w+)(?:#[\w-]*)?\)", FENCE.sub("", text_of(page)))
     ]
     assert links
     assert [(page.name, to) for page, to in links if not (page.parent / to).exists()] == []

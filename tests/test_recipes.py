@@ -1,9 +1,7 @@
 """The commands of docs/recipes.md run as they are written."""
 
 import re
-import shlex
 import shutil
-import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -11,23 +9,15 @@ import pytest
 import rasterio
 
 import pointcarlo as pc
-from pointcarlo.cli import main
-from tests import village
+from tests import manual, village
 
-PAGE = (Path(__file__).parents[1] / "docs/recipes.md").read_text(encoding="utf-8")
-# Later flags win, and the page's training would take minutes.
-QUICKLY = ["--steps", "1", "--batch-points", "2000", "--device", "cpu"]
+PAGE = manual.ROOT / "docs/recipes.md"
 
 
 def follow(heading):
-    section = PAGE.split(f"\n## {heading}")[1].split("\n## ")[0]
-    script = "".join(re.findall(r"```sh\n(.*?)```", section, re.S)).replace("\\\n", "")
-    for part in re.split(r"^(pointcarlo .*)", script, flags=re.M):
-        if part.startswith("pointcarlo"):
-            with pytest.raises(SystemExit, match=r"^0$"):
-                main(shlex.split(part)[1:] + QUICKLY * part.startswith("pointcarlo train"))
-        else:
-            subprocess.run(["sh", "-ec", part], check=True)
+    section = manual.text_of(PAGE).split(f"\n## {heading}")[1].split("\n## ")[0]
+    for example in manual.examples_in(section, "sh"):
+        manual.run(example, PAGE, {})
 
 
 def values_at(path, points):
