@@ -38,7 +38,7 @@ def test_npz_fields_get_common_names(tmp_path):
     scan = io.read(tmp_path / "a.npz")
     assert list(scan.fields) == ["nx", "ny", "nz", "red", "green", "blue", "label"]
     assert scan.fields["red"].tolist() == scan.fields["label"].tolist() == [1] * 4
-    assert scan.notes == ["array 'v' is not one value per point and is left out"]
+    assert scan.notes == ["array 'v' does not have one value per point, so it is left out"]
 
 
 def test_npz_with_an_array_for_each_axis(tmp_path):

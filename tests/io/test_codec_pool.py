@@ -86,7 +86,7 @@ def test_dead_decoders_lose_no_point(laz, monkeypatch, caplog):
     kill_each_at_its_start(monkeypatch)
     with caplog.at_level("INFO", "pointcarlo"), decoded_once(laz):
         np.testing.assert_array_equal(io.read(laz).points, expected)
-    assert "decoded again" in caplog.text
+    assert "decompressed again" in caplog.text
 
 
 def test_a_dead_encoder_leaves_no_output(laz, tmp_path, monkeypatch):
@@ -109,7 +109,7 @@ def test_a_dead_process_is_replaced():
 
 def test_points_that_compression_alters_are_refused(tmp_path, tasks):
     waves = samples.las(tmp_path / "a.las", point_format=9, count=2000)
-    with pytest.raises(io.FileError, match="read back differently"):
+    with pytest.raises(io.FileError, match="differed when they were read back"):
         write_labels(waves, tmp_path / "b.laz", LABELS[:2000])
     assert tasks == ["encode"]
     assert list(tmp_path.iterdir()) == [waves]

@@ -134,7 +134,7 @@ def test_the_header_decides_between_records_that_disagree(tmp_path, point_format
 
 
 @pytest.mark.parametrize(
-    ("name", "note"), [("depth", "point down"), ("height only", "only the unit of heights")]
+    ("name", "note"), [("depth", "point down"), ("height only", "only the unit of its heights")]
 )
 def test_what_follows_from_a_crs_is_noted(tmp_path, name, note):
     assert note in read(tmp_path, UNITS[name][0]).notes[0]

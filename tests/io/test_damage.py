@@ -117,5 +117,5 @@ def test_a_billion_claimed_is_refused_without_allocating(name, exaggerate, tmp_p
 def test_the_limit_on_points_holds_for_every_format(name, tmp_path, monkeypatch):
     path = samples.make(name, tmp_path)
     monkeypatch.setattr("pointcarlo.io.limits.MAX_POINTS", 2)
-    with pytest.raises(io.FileError, match="at most 2 are read at once"):
+    with pytest.raises(io.FileError, match="at most 2 can be read at once"):
         io.read(path)

@@ -152,7 +152,7 @@ def test_copc_becomes_plain_laz(real_data, tmp_path, monkeypatch):
     [
         ("a.las", "classification", [2], "never overwritten"),
         ("link.las", "classification", [2], "never overwritten"),
-        ("b.e57", "classification", [2], "not one that is written"),
+        ("b.e57", "classification", [2], "not one that can be written"),
         ("b.laz", "classification", [2, 64], "format 3 holds 0 to 31, not class 64"),
         ("b.laz", "user_data", [-1], "holds 0 to 255, not class -1"),
         ("b.laz", "Z", [2], "cannot go in a field named 'Z'"),
@@ -173,7 +173,7 @@ def test_a_failure_leaves_the_old_output_and_nothing_else(tmp_path, monkeypatch)
     with pytest.raises(io.FileError, match="200 points for 3 labels"):
         write_labels(original, output, LABELS[:3])
     monkeypatch.setattr(copying, "copy_record", lambda source, record, file: file.truncate(9))
-    with pytest.raises(io.FileError, match=r"b\.laz: the written file does not read back"):
+    with pytest.raises(io.FileError, match=r"b\.laz: the written file could not be read back"):
         write_labels(original, output, LABELS)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["a.laz", "b.laz"]
     assert output.read_bytes() == b"old"

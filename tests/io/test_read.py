@@ -23,7 +23,7 @@ def test_order_and_duplicates_are_kept_whatever_the_letter_case(name, tmp_path):
     ("name", "content", "cause"),
     [
         ("a.laz", b"", "the file is empty"),
-        ("a.docx", b"text", "extension is not one that is read"),
+        ("a.docx", b"text", "extension is not one that can be read"),
         ("a.las", samples.ply("ascii"), "holds PLY data.*rename it to .ply"),
         ("a.txt", b"OFF\n3 1 0\n0 0 0\n", "holds OFF data"),
         ("a.csv", b"PK\x03\x04rest", "workbook"),
@@ -55,7 +55,7 @@ def test_a_missing_extra_gives_the_install_command(name, library, extra, tmp_pat
     monkeypatch.setitem(sys.modules, library, None)
     monkeypatch.delitem(sys.modules, f"pointcarlo.io.formats.{extra}", raising=False)
     (tmp_path / name).write_bytes(b"data")
-    with pytest.raises(ImportError, match=rf'{name}: .*pip install "pointcarlo\[{extra}\]"'):
+    with pytest.raises(ImportError, match=rf"{name}: .*pip install {library}$"):
         io.read(tmp_path / name)
 
 

@@ -187,7 +187,7 @@ def test_a_legend_lists_only_the_commonest_classes(view):
         ("--color blank", "is NaN"),
         ("--color wide", "several values per point"),
         ("--color blank --reference a.npz", "does not hold class codes"),
-        ("--reference short.npz", "short.npz: it has 5 points, not the 3,600"),
+        ("--reference short.npz", "short.npz: it has 5 points, but the file to be drawn has 3,600"),
         ("--reference shuffled.npz", "in the same order"),
         ("--reference a.npz --ignore 1", "leaves no point"),
         ("--ignore 1", "--reference"),

@@ -297,7 +297,7 @@ def changed(points=None, crs="EPSG:2154", code=None, density=3):
     [
         ([{"code": 1}], {}, "no ground"),
         ([{"code": 1}], {"kinds": "canopy"}, "no ground"),
-        ([{"code": 7}], {"kinds": "surface"}, "no points but noise"),
+        ([{"code": 7}], {"kinds": "surface"}, "no points except noise"),
         ([{"density": 0}], {}, "no points"),
         ([{}, {"crs": "EPSG:32631"}], {}, "coordinate system .*UTM zone 31N"),
         ([{}, {"crs": None}], {}, r"1.las: its coordinate system \(none\)"),

@@ -353,7 +353,7 @@ def test_an_output_that_another_run_is_writing_is_refused(predict, monkeypatch):
 
 def test_an_output_named_as_another_kind_of_file_is_refused(predict):
     write("a.laz", slice(500))
-    assert "extension is not one that is written" in predict("--out terrain.TIF")["error"]
+    assert "extension is not one that can be written" in predict("--out terrain.TIF")["error"]
     assert not Path("terrain.TIF").exists()
     assert predict("--out labelled.v2")["done"] == ["a.laz"]
 

@@ -97,7 +97,7 @@ def test_a_run_is_replaced_only_on_request_unless_it_never_got_started(data, tmp
         train()
     first = train()
     (tmp_path / "run" / "notes.txt").write_text("mine")
-    with pytest.raises(FileExistsError, match="--resume it, --overwrite it"):
+    with pytest.raises(FileExistsError, match="give --resume or --overwrite"):
         train()
     with pytest.raises(ValueError, match="no field"):
         train("parts", overwrite=True, label_field="missing")
@@ -124,7 +124,7 @@ def test_what_cannot_be_resumed_is_refused(data, tmp_path, monkeypatch):
     refused("other data")
     checkpoint = run / "checkpoint.safetensors"
     checkpoint.write_bytes(checkpoint.read_bytes()[:-1])
-    refused(r"checkpoint\.safetensors: damaged")
+    refused(r"checkpoint\.safetensors: it is damaged")
     checkpoint.unlink()
     refused("is gone")
     assert pc.load(run).task == "classify"

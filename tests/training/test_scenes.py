@@ -58,7 +58,7 @@ def test_units_come_from_the_crs_or_the_option(tmp_path, caplog):
         return pc.io.Scan((scan.points / lengths).round(4), scan.fields, crs and CRS(crs))
 
     metres = train(tmp_path, "bare", scaled(1, None), spacing=None)
-    assert caplog.text.count("the unit is taken to be the metre") == 1
+    assert caplog.text.count("the unit is assumed to be the metre") == 1
     stated = scaled([0.3048, 0.3048, 1], "EPSG:2222+5703")
     assert same_weights(metres, train(tmp_path, "stated", stated, spacing=None))
     misstated = scaled(0.3048, "EPSG:2154")

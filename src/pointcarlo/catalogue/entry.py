@@ -59,7 +59,7 @@ class Entry(NamedTuple):
 
 
 def passed_over(count: int) -> list[str]:
-    return [f"{count:,} points have no finite position and are passed over"] if count else []
+    return [f"{count:,} points have no finite position and are skipped"] if count else []
 
 
 def read_text(path: Path) -> str:

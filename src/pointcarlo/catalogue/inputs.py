@@ -215,7 +215,7 @@ def _is_point_file(file: Path) -> bool:
     from pointcarlo.io.formats.text.reader import is_other_text
 
     if is_other := is_other_text(file):
-        log.info("%s: it holds no points and is passed over", file)
+        log.info("%s: it holds no points and is skipped", file)
     return not is_other
 
 

@@ -41,7 +41,7 @@ class Source:
         """Returns float32 unit vectors, and zero for a point that has none."""
         if not required and not self.scan.fields.keys() >= set(NORMALS):
             return np.zeros((self.usable.sum(), 3), np.float32)
-        columns = [self.field(name, "for the normals") for name in NORMALS]
+        columns = [self.field(name, "which is needed for the normals") for name in NORMALS]
         normals = np.stack(columns, axis=1, dtype=np.float64)
         lengths = np.linalg.norm(normals, axis=1, keepdims=True)
         usable = np.isfinite(lengths) & (lengths > 0)
@@ -69,7 +69,9 @@ class Source:
         )
 
     def labels(
-        self, name: str, purpose: str = "for the classes (--label-field names another)"
+        self,
+        name: str,
+        purpose: str = "which is needed for the classes (--label-field names another field)",
     ) -> Labels:
         values = self.field(name, purpose)
         known = ~np.isnan(values)

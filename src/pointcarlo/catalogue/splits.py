@@ -98,8 +98,8 @@ def hold_out_shapes(entries: Sequence[Entry]) -> tuple[list[Entry], list[Entry]]
         held_out.update(rng.permutation(members)[:count].tolist())
     if not held_out:
         raise ValueError(
-            "no category has two shapes, so none can be held out: add shapes, or name "
-            "validation files"
+            "no category has two shapes, so none can be held out for validation; add shapes, or "
+            "name validation files"
         )
     training = [entry for number, entry in enumerate(entries) if number not in held_out]
     return training, [entries[number] for number in sorted(held_out)]

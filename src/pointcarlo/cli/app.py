@@ -38,7 +38,8 @@ def _pointcarlo(
     plugin: Annotated[
         list[str] | None,
         typer.Option(
-            metavar="FILE", help="A Python file or module that registers networks. May be repeated."
+            metavar="FILE",
+            help="Import this Python file or module to register its networks. May be repeated.",
         ),
     ] = None,
 ) -> None:

@@ -16,15 +16,21 @@ _FLAGS = ("network", "width", "steps", "batch_points")
 
 @options.flags({name: OPTIONS[name] for name in _FLAGS}, after="config")
 def compare(
-    task: Annotated[str, Argument(metavar="TASK", help="A task on shapes, as in train.")],
+    task: Annotated[str, Argument(metavar="TASK", help="The task: classify, parts or normals.")],
     data: options.Data,
     out: Annotated[
-        Path, Option(metavar="FOLDER", help="Where the runs go. Those already there are resumed.")
+        Path,
+        Option(
+            metavar="FOLDER",
+            help="The folder for the runs. Runs that it already holds are resumed.",
+        ),
     ],
     weightings: Annotated[
         str, Option(metavar="NAMES", help="The pair weightings to compare.")
     ] = "mc,normalized,average",
-    seeds: Annotated[int, Option(min=2, max=100, metavar="N", help="Runs of each.")] = 3,
+    seeds: Annotated[
+        int, Option(min=2, max=100, metavar="N", help="The number of runs with each weighting.")
+    ] = 3,
     config: options.Config = None,
     device: options.Device = None,
     as_json: options.Json = False,
@@ -32,8 +38,8 @@ def compare(
 ) -> None:
     """Compare pair weightings under uneven sampling.
 
-    Trains a small network on evenly sampled shapes with each weighting, and scores the validation
-    shapes under every sampling protocol.
+    This trains a small network on evenly sampled shapes with each weighting. It then scores the
+    validation shapes under every sampling protocol.
     """
     from pointcarlo.training.compare import compare_weightings
     from pointcarlo.training.toml import given_options

@@ -19,16 +19,24 @@ def evaluate(
     reference: Annotated[
         list[Path] | None,
         Option(
-            metavar="PATH", help="Files with the true classes: scores DATA's own, with no model."
+            metavar="PATH",
+            help="Run no model, and score the classes in DATA against those in these files.",
         ),
     ] = None,
     field: Annotated[
         str | None,
-        Option(metavar="NAME", help="With --reference, DATA's field of predicted classes."),
+        Option(
+            metavar="NAME",
+            help="With --reference, the field of DATA that holds the predicted classes.",
+        ),
     ] = None,
     split: Annotated[
         str | None,
-        Option(metavar="NAME", help="train, validation, test or all. Default: test, if it exists."),
+        Option(
+            metavar="NAME",
+            help="The split to score: train, validation, test or all. The default is the test "
+            "split, or else the validation split, or else every file.",
+        ),
     ] = None,
     protocols: Annotated[
         bool, Option("--protocols", help="Print the score under each sampling protocol.")
@@ -38,10 +46,11 @@ def evaluate(
     as_json: options.Json = False,
     **flags: Any,
 ) -> None:
-    """Print a model's scores over all the files, or those of their classes against a reference.
+    """Score a model, or labelled files, against the truth.
 
-    Classes are merged and ignored as in training; --merge and --ignore add to that. A file that
-    cannot be scored is named at the end, and does not stop the others.
+    By default, a model labels the files in DATA, and is compared with the classes that they have.
+    Classes are merged and ignored as in its training, and --merge and --ignore add to that. A file
+    that cannot be scored is named at the end, and does not stop the others.
     """
     given, failed = options.as_keywords(EVALUATE, flags), list[dict[str, str]]()
     from pointcarlo.pipeline.evaluate import Evaluation

@@ -19,7 +19,11 @@ def info(
     columns: Columns = None,
     as_json: Json = False,
 ) -> None:
-    """Show what point files hold: extent, units, spacing, fields and classes."""
+    """Show what point files hold.
+
+    For each file, this prints its extent, units, spacing, fields and classes, and warns of
+    anything that looks wrong.
+    """
     from pointcarlo.catalogue.inputs import find_inputs
     from pointcarlo.io import read
     from pointcarlo.io.summary import summarize
@@ -81,7 +85,7 @@ def _sections(summary: dict[str, Any]) -> Iterator[tuple[str, list[str]]]:
 
 def _units(units: dict[str, Any] | None) -> str:
     if units is None:
-        return "not given; taken as metres"
+        return "not given; assumed to be metres"
     if units["vertical"] in (None, units["horizontal"]):
         return units["horizontal"]
     return f"{units['horizontal']}; heights in {units['vertical']}"

@@ -20,35 +20,48 @@ Data = Annotated[
 ModelName = Annotated[
     str | None,
     typer.Option(
-        metavar="PATH", help="A model file or a run folder. Default: the built-in aerial."
+        metavar="PATH",
+        help="A model file or a run folder. The default is the shipped model, aerial.",
     ),
 ]
 Device = Annotated[
     str | None,
-    typer.Option(metavar="NAME", help="cpu, cuda or cuda:N. Default: the GPU where there is one."),
+    typer.Option(
+        metavar="NAME", help="Run on cpu, cuda or cuda:N. The default is the GPU, if there is one."
+    ),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
-Seed = Annotated[int, typer.Option(min=0, metavar="N", help="Seed of all random choices.")]
+Seed = Annotated[int, typer.Option(min=0, metavar="N", help="The seed for all random choices.")]
 Columns = Annotated[
     str | None,
-    typer.Option(metavar="NAMES", help="Columns of files without a header, as x,y,z,label."),
+    typer.Option(
+        metavar="NAMES", help="The column names of files without a header, as in x,y,z,label."
+    ),
 ]
 LabelField = Annotated[
     str | None,
     typer.Option(
-        metavar="NAME", help="The field with the true classes, if not classification or label."
+        metavar="NAME",
+        help="The field that holds the true classes. The default is classification or label.",
     ),
 ]
 Merge = Annotated[
     list[str] | None,
-    typer.Option(metavar="CODES=CODE", help="Treat classes as one, as 3,4=5. May be repeated."),
+    typer.Option(
+        metavar="CODES=CODE", help="Treat several classes as one, as in 3,4=5. May be repeated."
+    ),
 ]
 Ignore = Annotated[
-    list[str] | None, typer.Option(metavar="CODES", help="Classes to leave out, as 0,64-67.")
+    list[str] | None,
+    typer.Option(
+        metavar="CODES", help="Leave out the points of these true classes, as in 0,64-67."
+    ),
 ]
 Config = Annotated[
     Path | None,
-    typer.Option(metavar="FILE", help="A TOML file of training options. Flags win over it."),
+    typer.Option(
+        metavar="FILE", help="Read training options from this TOML file. Flags override it."
+    ),
 ]
 
 

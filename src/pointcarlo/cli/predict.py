@@ -36,13 +36,21 @@ def predict(
     model: options.ModelName = None,
     out: Annotated[
         Path | None,
-        Option(metavar="PATH", help="The labelled file, or a folder. A classifier needs none."),
+        Option(
+            metavar="PATH", help="The file or folder to write. A classifier of shapes needs none."
+        ),
     ] = None,
     device: options.Device = None,
     as_json: options.Json = False,
     **flags: Any,
 ) -> None:
-    """Write a copy of each file with its results, or print each shape's class."""
+    """Label point files with a model.
+
+    This writes a copy of each file with a result for each point, and never changes an input. Give
+    all the files of a survey at once, so that there are no seams between them. If the command is
+    stopped, run it again: it skips the files that are finished. A classifier of shapes prints each
+    file's class instead.
+    """
     given = options.as_keywords(PREDICT_FLAGS, flags)
     is_alone = given["ray"] is None and given["shard"] is None
     results: list[dict[str, Any]] = []

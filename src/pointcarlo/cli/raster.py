@@ -18,12 +18,16 @@ def raster(
         list[Path], Argument(metavar="INPUT...", help="Classified point files, or folders of them.")
     ],
     out: Annotated[
-        Path, Option(metavar="FOLDER", help="The folder that receives KIND.tif of each kind.")
+        Path, Option(metavar="FOLDER", help="The folder for terrain.tif, surface.tif and so on.")
     ],
     as_json: options.Json = False,
     **flags: Any,
 ) -> None:
-    """Make terrain, surface and canopy rasters of a classified survey."""
+    """Make terrain, surface and canopy rasters of a survey.
+
+    The files must have their classes, from `pointcarlo predict` or from any other tool. Each kind
+    of raster is one GeoTIFF for the whole survey. This needs rasterio: pip install rasterio
+    """
     given = options.as_keywords(RASTERIZE, flags)
     with head_start(inputs), showing_progress() as progress:
         from pointcarlo.pipeline.rasterize import make_rasters

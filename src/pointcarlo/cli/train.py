@@ -18,10 +18,12 @@ from pointcarlo.training.options import OPTIONS
 def train(
     task: Annotated[str, Argument(metavar="TASK", help=TASKS_HELP)],
     data: options.Data,
-    out: Annotated[Path, Option(metavar="RUN", help="A new folder for the model and its record.")],
+    out: Annotated[
+        Path, Option(metavar="RUN", help="A new folder for the model and its training history.")
+    ],
     config: options.Config = None,
     resume: Annotated[
-        bool, Option("--resume", help="Go on from the last checkpoint in RUN, if there is one.")
+        bool, Option("--resume", help="Continue from the last checkpoint in RUN, if there is one.")
     ] = False,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace the run in RUN.")] = False,
     tensorboard: Annotated[
@@ -29,15 +31,20 @@ def train(
     ] = False,
     workers: Annotated[
         int | None,
-        Option(metavar="N", help="Scenes: loader processes. Default: 0; up to 12 for a GPU."),
+        Option(
+            metavar="N",
+            help="For scenes, the number of processes that prepare batches. The default is 0 on "
+            "the CPU, and up to 12 with a GPU.",
+        ),
     ] = None,
     device: options.Device = None,
     as_json: options.Json = False,
     **flags: Any,
 ) -> None:
-    """Learn a model from labelled files.
+    """Train a model on labelled files.
 
-    Defaults depend on the task; RUN/options.toml shows those that were used.
+    Many defaults depend on the task and the data. RUN/options.toml records the values that were
+    used, and the best model is saved as RUN/model.safetensors.
     """
     given = options.as_keywords(OPTIONS, flags)
     from pointcarlo.model_file.model import FILE_IN_RUN
@@ -52,7 +59,7 @@ def train(
             pc.train(task, data, out=out, resume=resume, overwrite=overwrite, **given)
     except KeyboardInterrupt:
         if is_main_process() and run.checkpoint.exists():
-            print_note("interrupted; --resume goes on from the last checkpoint")
+            print_note("interrupted; --resume continues from the last checkpoint")
         raise
     if not is_main_process():
         return

@@ -23,8 +23,8 @@ def view(
         str | None,
         Option(
             metavar="NAME",
-            help="class, rgb, height or a field. The default is the first of these that varies. "
-            "A raster takes hillshade or value.",
+            help="Colour the points by class, rgb, height or a field's name. The default is the "
+            "first of those three that varies. For a raster, give hillshade or value.",
         ),
     ] = None,
     window: Annotated[
@@ -48,13 +48,19 @@ def view(
     ] = None,
     reference: Annotated[
         Path | None,
-        Option(metavar="PATH", help="Show the errors against these files of true classes."),
+        Option(
+            metavar="PATH", help="Show where the classes differ from the true ones in these files."
+        ),
     ] = None,
     tilt: Annotated[
-        float, Option(metavar="DEGREES", help="0 looks from above, and 90 from the side.")
+        float,
+        Option(metavar="DEGREES", help="Tilt the view: 0 looks from above, and 90 from the side."),
     ] = 0,
     turn: Annotated[
-        float, Option(metavar="DEGREES", help="0 looks from the south, and 90 from the east.")
+        float,
+        Option(
+            metavar="DEGREES", help="Turn the view: 0 looks from the south, and 90 from the east."
+        ),
     ] = 0,
     up: Annotated[str, Option(metavar="AXIS", help="The axis that points up: x, y or z.")] = "z",
     size: Annotated[
@@ -68,11 +74,15 @@ def view(
     label_field: options.LabelField = None,
     units: Annotated[
         str | None,
-        Option(metavar="UNIT[,UNIT]", help="m, cm, mm, ft or us-ft, if the file does not say."),
+        Option(metavar="UNIT[,UNIT]", help="The unit of the coordinates: m, cm, mm, ft or us-ft."),
     ] = None,
     columns: options.Columns = None,
 ) -> None:
-    """Draw points by class, height, a field or their errors, or draw a raster."""
+    """Draw point files or a raster as a PNG picture.
+
+    The picture has map coordinates on its axes, so you can read off a place, and look at it more
+    closely with --window or --section.
+    """
     if reference is None and (ignore or label_field):
         raise BadParameter("--ignore and --label-field apply to a --reference, and none is given")
     is_from_above = (tilt, turn, up.lower()) == (0, 0, "z")

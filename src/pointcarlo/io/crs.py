@@ -119,11 +119,11 @@ def assumptions(crs: CRS) -> list[str]:
     notes = []
     if len(crs.axis_info) == 1:
         notes.append(
-            f"it gives only the unit of heights ({crs.axis_info[0].unit_name}), so x and y are "
-            "taken to be in that too; --units names others"
+            f"it states only the unit of its heights ({crs.axis_info[0].unit_name}), so x and y "
+            "are assumed to have that unit too; if they do not, give --units"
         )
     if measures_depth(crs):
-        notes.append("its coordinate system measures depth, so z is taken to point down")
+        notes.append("its coordinate system measures depth, so z is assumed to point down")
     return notes
 
 

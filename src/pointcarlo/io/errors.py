@@ -48,10 +48,9 @@ def wrap_errors(path: PathName, summary: str) -> Iterator[None]:
         raise FileError(path, f"{summary} ({detail})") from error
 
 
-def import_extra(module: str, extra: str) -> ModuleType:
+def import_extra(module: str) -> ModuleType:
+    """Imports an optional dependency, whose package has the name of its module."""
     try:
         return import_module(module)
     except ModuleNotFoundError as error:
-        raise ImportError(
-            f'this format needs {module}: pip install "pointcarlo[{extra}]"'
-        ) from error
+        raise ImportError(f"this format needs {module}: pip install {module}") from error

@@ -142,8 +142,8 @@ def column_names(
         return columns
     if width > len(usual):
         notes.append(
-            f"its {width} columns have no names, so x, y and z are taken to come first; "
-            "--columns names them all"
+            f"its {width} columns have no names, so x, y and z are assumed to come first; use "
+            "--columns to name them"
         )
     return [*usual, *(f"column_{index + 1}" for index in range(len(usual), width))][:width]
 

@@ -11,7 +11,7 @@ MAX_HEADER_BYTES = 1 << 20
 def check_count(points: int) -> None:
     if points > MAX_POINTS:
         raise FormatError(
-            f"it declares {points:,} points, and at most {MAX_POINTS:,} are read at once; "
+            f"it declares {points:,} points, and at most {MAX_POINTS:,} can be read at once; "
             "split it into smaller files"
         )
 

@@ -28,7 +28,9 @@ def read_prj(path: Path, notes: list[str]) -> CRS | None:
     with wrap_errors(prj, "it cannot be read"), prj.open("rb") as file:
         crs = crs_from_text(file.read(MAX_HEADER_BYTES).decode(errors="replace"))
     if crs is None:
-        notes.append(f"{prj.name} beside it cannot be understood; --units names the file's unit")
+        notes.append(
+            f"{prj.name} beside it cannot be understood; give --units if the unit is not the metre"
+        )
         return None
     notes[:] = [note for note in notes if note != UNREADABLE]
     notes += [f"its coordinate system is read from {prj.name}", *assumptions(crs)]

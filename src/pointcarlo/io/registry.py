@@ -116,7 +116,7 @@ def write_with_notes(
         notes = kind.module.write(temporary, checked, suffix_of(path))
         if scan.crs is not None and not kind.holds_crs:
             prj = write_prj(path, scan.crs)
-            notes.append(f"{kind.name} cannot hold the CRS, so that is in {prj.name}")
+            notes.append(f"{kind.name} cannot hold the CRS, so it is written to {prj.name}")
     return notes
 
 
@@ -132,14 +132,14 @@ def stem_of(path: Path) -> str:
 def format_of(path: Path) -> Format:
     if kind := FORMATS.get(path.suffix.lower()):
         return kind
-    raise FileError(path, f"its extension is not one that is read: {' '.join(FORMATS)}")
+    raise FileError(path, f"its extension is not one that can be read: {' '.join(FORMATS)}")
 
 
 def output_format_of(path: Path) -> Format:
     written = {suffix: kind for suffix, kind in FORMATS.items() if kind.writable}
     if kind := written.get(path.suffix.lower()):
         return kind
-    raise FileError(path, f"its extension is not one that is written: {' '.join(written)}")
+    raise FileError(path, f"its extension is not one that can be written: {' '.join(written)}")
 
 
 def _column_list(columns: str | Sequence[str] | None) -> list[str] | None:

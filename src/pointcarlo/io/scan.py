@@ -50,7 +50,9 @@ class Scan:
             if self.faces.ndim != 2 or self.faces.shape[1] != 3:
                 raise ValueError(f"faces must have shape [F, 3], not {list(self.faces.shape)}")
             if self.faces.size and not 0 <= self.faces.min() <= self.faces.max() < len(self):
-                raise ValueError(f"a face refers to a vertex outside the {len(self):,} there are")
+                raise ValueError(
+                    f"a face refers to a vertex outside the {len(self):,} that the scan has"
+                )
 
     def __len__(self) -> int:
         return len(self.points)

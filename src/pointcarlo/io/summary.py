@@ -24,7 +24,9 @@ def summarize(scan: Scan) -> dict[str, Any]:
     if not len(scan):
         warnings.append("it holds no points")
     if (flags := scan.fields.get("withheld")) is not None and (withheld := (flags == 1).sum()):
-        warnings.append(f"{withheld:,} points are flagged as withheld, and do not count")
+        warnings.append(
+            f"{withheld:,} points are flagged as withheld, so they will not be labelled or scored"
+        )
     if missing := len(scan) - len(points):
         warnings.append(f"{missing:,} points have a NaN or infinite coordinate")
     with np.errstate(all="ignore"):
@@ -63,7 +65,9 @@ def _units(scan: Scan, points: np.ndarray, warnings: list[str]) -> dict[str, Any
         x, y, _ = typical_point(points)
         if (scales := ground_scale(scan, x, y)) != (1, 1):
             both = " by ".join(dict.fromkeys(f"{scale:.2f}" for scale in scales))
-            warnings.append(f"its projection distorts: a metre on the map is {both} on the ground")
+            warnings.append(
+                f"its projection distorts lengths: a metre on the map is {both} on the ground"
+            )
     return {
         "horizontal": axes[0].unit_name,
         "vertical": axes[-1].unit_name,

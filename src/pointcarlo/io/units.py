@@ -29,8 +29,8 @@ def parse_units(text: str) -> tuple[float, float]:
     names = [name.strip() for name in str(text).lower().split(",")]
     if len(names) > 2 or not _METRES.keys() >= set(names):
         raise ValueError(
-            f"units must be one of {', '.join(_METRES)}, or a horizontal and a vertical one "
-            f"as in ft,m; not {text!r}"
+            f"units must be one of {', '.join(_METRES)}, or a horizontal and a vertical unit such "
+            f"as ft,m, and not {text!r}"
         )
     return _METRES[names[0]], _METRES[names[-1]]
 
@@ -56,12 +56,12 @@ def unit_lengths(scan: Scan, units: str | None = None) -> np.ndarray | None:
         raise ValueError(
             f"its coordinates are degrees of longitude and latitude ({crs.name}), so distances "
             "between points mean nothing; reproject it to a projected CRS such as UTM"
-            + (" or, if that CRS is wrong, name their --units" if units is None else "")
+            + (" or, if that CRS is wrong, give --units" if units is None else "")
         )
     elif crs.is_geocentric:
         raise ValueError(
             "its coordinates are geocentric, so z is not up; reproject it or, if that CRS is "
-            "wrong, name their --units"
+            "wrong, give --units"
         )
     else:
         horizontal, vertical = axes[0].unit_conversion_factor, axes[-1].unit_conversion_factor

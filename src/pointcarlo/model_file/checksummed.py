@@ -48,7 +48,9 @@ class ChecksummedFormat:
                 # The tensors are copied, so that the file can be replaced.
                 tensors = {name: opened.get_tensor(name).clone() for name in opened.keys()}  # noqa: SIM118
         except safetensors.SafetensorError as error:
-            raise ValueError(f"{path}: damaged, or not a {self.noun} file ({error})") from error
+            raise ValueError(
+                f"{path}: it is damaged, or is not a {self.noun} file ({error})"
+            ) from error
         text = metadata.get(self.text_key, "")
         if metadata.get("sha256") != _digest(text, tensors):
             raise ValueError(
@@ -58,11 +60,11 @@ class ChecksummedFormat:
 
     def _check_version(self, path: Path, version: str) -> None:
         if not version.isdecimal():
-            raise ValueError(f"{path}: a safetensors file, but not a pointcarlo {self.noun}")
+            raise ValueError(f"{path}: it is a safetensors file, but not a pointcarlo {self.noun}")
         if int(version) > self.version:
             raise ValueError(
-                f"{path}: has {self.noun} format {version}, and this version reads up to "
-                f"{self.version}; upgrade pointcarlo"
+                f"{path}: it has {self.noun} format {version}, and this version reads only "
+                f"formats up to {self.version}; upgrade pointcarlo"
             )
 
 

@@ -62,8 +62,9 @@ class Model:
             built, expected, self._config
         ):
             raise ValueError(
-                f"the model's network is no longer the {self._config.network} with the arguments "
-                f"{self._config.arguments} that it was trained as, so the file would not load as it"
+                "the model cannot be saved, because its network is no longer the "
+                f"{self._config.network} with the arguments {self._config.arguments} that was "
+                "trained"
             )
         _FORMAT.write(Path(path), json.dumps(self._config.as_dict()), weights)
 
@@ -137,8 +138,8 @@ def load(path: str | os.PathLike[str]) -> Model:
     except (KeyError, TypeError, ValueError, RuntimeError) as error:
         cause = str(error).strip().replace("\n\t", " ")[:300]
         raise ValueError(
-            f"{file}: holds a model that this version cannot build ({cause}); upgrade pointcarlo, "
-            "or use the plugin as it was in training"
+            f"{file}: it holds a model that this version cannot build ({cause}); upgrade "
+            "pointcarlo, or use the same version of the plugin as in training"
         ) from error
     return Model(network.float().eval(), config)
 

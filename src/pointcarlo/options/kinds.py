@@ -70,7 +70,7 @@ def choices(among: str, *alone: str) -> Kind:
     def check(value: Any) -> list[str]:
         names = [choice(among, *alone).check(name.lower()) for name in _names(value) or [""]]
         if len(names) > 1 and (lone := set(alone).intersection(names)):
-            raise InvalidOptionError(f"{lone.pop()} alone, or names without it")
+            raise InvalidOptionError(f"either {lone.pop()} alone, or a list without it")
         return names
 
     return Kind("NAMES", str, check)
@@ -166,7 +166,7 @@ def _parse_arguments(texts: Iterable[str]) -> dict[str, Any]:
     for text in texts:
         name, equals, value = (part.strip() for part in text.partition("="))
         if not equals or not name.isidentifier() or name in arguments:
-            raise ValueError(f"{text!r} is not of the form depth=4, or repeats a name")
+            raise ValueError(f"{text!r} is not of the form depth=4, or its name is given twice")
         try:
             arguments[name] = tomllib.loads(f"value = {value}")["value"]
         except tomllib.TOMLDecodeError:

@@ -35,7 +35,7 @@ def view_raster(file: Path, out: Path, options: ViewOptions) -> list[str]:
     if options.color not in (None, "hillshade", "value"):
         raise ValueError(f"--color must be hillshade or value for a raster, not {options.color!r}")
     with wrap_errors(file, "it is damaged, or is not a GeoTIFF"), warnings.catch_warnings():
-        rasterio = import_extra("rasterio", "raster")
+        rasterio = import_extra("rasterio")
         warnings.simplefilter("ignore", rasterio.errors.NotGeoreferencedWarning)
         file.open("rb").close()  # This names a missing file in the usual words.
         with rasterio.open(file.absolute(), driver="GTiff") as raster:

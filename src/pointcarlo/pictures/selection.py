@@ -173,7 +173,7 @@ class Selection:
     def _truth(self, reference: Path, count: int) -> "_TrueClasses":
         with about(reference):
             if (found := self.corners(reference)[1]) != count:
-                raise ValueError(f"it has {found:,} points, not the {count:,} to be drawn")
+                raise ValueError(f"it has {found:,} points, but the file to be drawn has {count:,}")
             field = field_of(self.head(reference), self.classes.label_field or "class")
         return _TrueClasses(reference, field, self._chunks(reference, [field]))
 
@@ -229,7 +229,9 @@ def field_of(scan: Scan, wanted: str) -> str:
             f"it has no field {wanted!r}; its fields are: {', '.join(scan.fields) or 'none'}"
         )
     if scan.fields[field].ndim != 1:
-        raise ValueError(f"field {field!r} has several values per point, so it gives no colour")
+        raise ValueError(
+            f"field {field!r} has several values per point, so it cannot be shown as a colour"
+        )
     return field
 
 

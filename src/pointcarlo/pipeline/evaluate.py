@@ -103,7 +103,9 @@ class Evaluation:
         scores: dict[str, Any]
         if loaded:
             if field is not None:
-                raise ValueError("field names the predicted classes, and so needs a reference")
+                raise ValueError(
+                    "field names the field with the predicted classes, so it needs a reference"
+                )
             entries = entries_to_score(data, split)
             protocols = protocols or _possible_protocols(task, entries[0], columns)
             if isinstance(task, ShapeTask):
@@ -125,7 +127,8 @@ class Evaluation:
         first = next(iter(scores.values()))
         if absent := scoring.classes and sorted(set(scoring.classes) - first.counts.keys()):
             log.info(
-                "left out of the mean, having no points: class %s", ", ".join(map(str, absent))
+                "class %s has no true points, so it is left out of the mean",
+                ", ".join(map(str, absent)),
             )
         return task, scores
 

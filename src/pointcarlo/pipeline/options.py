@@ -16,12 +16,14 @@ from pointcarlo.tasks import SCENES
 @dataclass
 class InputOptions:
     separate: bool = option(
-        kinds.SWITCH, "Take each file alone, with no margin from the others.", False
+        kinds.SWITCH,
+        "Treat each file alone, without looking at the points of adjacent files.",
+        False,
     )
     units: str | None = option(
         kinds.UNITS,
-        "The unit of the coordinates: m, cm, mm, ft or us-ft. A second one is for the heights, as "
-        "in ft,m. By default, it is that of the coordinate system, or else the metre.",
+        "The unit of the coordinates: m, cm, mm, ft or us-ft. A second unit is for the heights, "
+        "as in ft,m. The default is the file's unit, or else the metre.",
         scope=SCENES,
     )
     columns: list[str] | None = option(
@@ -47,12 +49,14 @@ def _parse_shard(text: str) -> tuple[int, int]:
 class Distribution:
     shard: tuple[int, int] = option(
         kinds.Kind("I/N", str, _shard, _parse_shard),
-        "Do only part I of N of the files, as in 2/8 or (2, 8). I counts from 1.",
+        "Divide the files into N parts and label only part I, as in 2/8 (in Python, (2, 8)). I "
+        "counts from 1.",
         (1, 1),
     )
     ray: str | None = option(
         kinds.Kind("ADDRESS", str, kinds.NAME.check),
-        "Spread the files over the Ray cluster at this address; local starts one.",
+        "Spread the files over the Ray cluster at this address. Give local to start one on this "
+        "machine.",
         scope=SCENES,
     )
 

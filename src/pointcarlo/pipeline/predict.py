@@ -57,13 +57,13 @@ def predict(
     if copy := None if out is None else _copy_to({entry.path: Path(out)}, given, loaded):
         outputs.append(copy)
         if isinstance(source, Scan):
-            raise TypeError("out needs a file as the source; io.write saves a scan")
+            raise TypeError("out needs a file as the source; use io.write to save a scan")
     job = make_job(loaded, given, outputs, is_default=model is None)
     if copy and SCENES in job.plan.task.scopes:
         copy.reruns = Reruns(job.plan, skips=False)
     for column, name in job.plan.extra_fields.items():
         if out is None and name:
-            raise ValueError(f"{column} names a field of out, which is not given")
+            raise ValueError(f"{column} names a field of the output file, but out is not given")
     (outcome,) = Loop(job, job.files([entry]), device).run([entry.path], progress or silent)
     if outcome.error:
         raise outcome.error

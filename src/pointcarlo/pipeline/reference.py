@@ -33,7 +33,7 @@ def compare_files(
     progress: Progress,
     on_failure: Callable[[Path, BaseException], None],
 ) -> Scores:
-    purpose = "for the predicted classes (--field names another)"
+    purpose = "which is needed for the predicted classes (--field names another field)"
     readings = (
         Reading(columns=columns, label_fields=label_fields(field), label_purpose=purpose),
         Reading(columns=columns, label_fields=label_fields(scoring.label_field)),
@@ -78,14 +78,17 @@ def _compare(
         predicted, truth = predicted[shown], truth[shown]
         matrix.add(truth, np.where(predicted == NO_LABEL, UNLABELLED, predicted), truth != NO_LABEL)
     for reader, count in zip(pairs.readers, pairs.unpaired.tolist(), strict=True):
-        log_notes(reader.name, reader.notes + [f"{count:,} points have no partner"] * bool(count))
+        log_notes(
+            reader.name,
+            reader.notes + [f"{count:,} points have no partner in the other file"] * bool(count),
+        )
     # One file may be a part of the other, but most of that part must then pair.
     if pairs.unpaired.min() > pairs.paired:
         share = f"only {pairs.paired:,}" if pairs.paired else "none"
         raise FileError(
             file,
             f"{share} of its points can be paired with a point of {reference}, which is under "
-            "half; both must have the same coordinates",
+            "half; both files must have the same coordinates",
         )
     return pairs, matrix
 
@@ -108,12 +111,16 @@ def _paired_files(
                     file.parent == references[0].path.parent
                 )
                 raise FileError(
-                    file, f"it has the name of {found[key]}, so their partners are unclear{hint}"
+                    file,
+                    f"it has the name of {found[key]}, so it is unclear which file each should be "
+                    f"compared with{hint}",
                 )
     ours, theirs = by_key
     for found, others, missing in ((ours, theirs, "reference"), (theirs, ours, "labelled file")):
         for key in sorted(found.keys() - others.keys()):
             log.warning("%s: no %s has its name, so it is not scored", found[key], missing)
     if not ours.keys() & theirs.keys():
-        raise ValueError("no file has a reference of the same name, without extensions")
+        raise ValueError(
+            "no file has a reference of the same name, even when extensions are ignored"
+        )
     return [(file, theirs[key]) for key, file in ours.items() if key in theirs]

@@ -74,7 +74,7 @@ class Rerun:
             doubts.append("pointcarlo {} labelled it, and this is version {}".format(*versions))
         if doubts and overwrite:
             return None
-        log_notes(self.file, [f"{doubt}; --overwrite redoes it" for doubt in doubts])
+        log_notes(self.file, [f"{doubt}; --overwrite labels it again" for doubt in doubts])
         return record
 
     def record(self, written: Path, counts: dict[str, Any], field: str | None) -> None:

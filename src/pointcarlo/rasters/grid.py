@@ -77,7 +77,7 @@ def check_resolution(spacing: Spacing) -> None:
     if not 0.95 * _FINEST <= spacing.side <= 1.05 * _COARSEST:
         raise ValueError(
             f"a resolution of {spacing.resolution:g} in the files' unit is {spacing.side:.3g} m, "
-            f"and must be from {_FINEST:g} to {_COARSEST:,g} m"
+            f"but it must be from {_FINEST:g} to {_COARSEST:,g} m"
         )
 
 

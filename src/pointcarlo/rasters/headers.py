@@ -83,7 +83,7 @@ def _check_fields(entry: Entry, fields: Sequence[str], columns: Columns) -> None
     if fields:
         source = Source(next(entry.chunks((), columns)), str(entry.path))
         for name in fields:
-            source.field(name, "and no other kind of raster has that name")
+            source.field(name, "and that is not a kind of raster either")
 
 
 def _unit_lengths(entry: Entry, corners: Scan, units: str | None) -> np.ndarray | None:
@@ -95,8 +95,8 @@ def _unit_lengths(entry: Entry, corners: Scan, units: str | None) -> np.ndarray 
         raise FileError(
             entry.path,
             "its coordinates look like degrees of longitude and latitude; reproject it to a "
-            "projected CRS such as UTM or, if they are lengths, name their --units",
+            "projected CRS such as UTM or, if they are really lengths, give --units",
         )
     if lengths is None:
-        log.info("the files give no coordinate system, so their unit is taken to be the metre")
+        log.info("the files give no coordinate system, so their unit is assumed to be the metre")
     return lengths

@@ -48,7 +48,13 @@ class Survey(Sites):
         if self._units is None:
             check_unit(file, site.own.spacing(), site.has_unit, self._spacing)
         if self._adjacency.has_wrong_bounds(file, site):
-            log_notes(file, ["its header's bounds are wrong, so other files may miss it"])
+            log_notes(
+                file,
+                [
+                    "its header's bounds are wrong, so adjacent files may be labelled without its "
+                    "points"
+                ],
+            )
         group = self._group_of(file, site)
         if group and (member := group.members.get((file, *stamp(file)))):
             near = self.around(file) if group.errors else ()
@@ -60,8 +66,8 @@ class Survey(Sites):
             site = replace(site, around=[*around.values()])
             if apart:
                 why = "they show another scene, or have another coordinate system"
-                log_notes(file, [f"takes no margin from {apart:,} files near it, since {why}"])
-        log_notes(file, [f"takes no margin from {error}" for error in errors.values()])
+                log_notes(file, [f"it takes no margin from {apart:,} files near it, since {why}"])
+        log_notes(file, [f"it takes no margin from {error}" for error in errors.values()])
         return site
 
     def process(self, site: Site, process: Process, consume: Consume) -> None:

@@ -55,7 +55,7 @@ class Reading:
     columns: Columns = None
     units: str | None = None
     label_fields: tuple[str, ...] = ()
-    label_purpose: str = "for the labels (--label-field names another)"
+    label_purpose: str = "which is needed for the labels (--label-field names another field)"
     needs_labels: bool = True
     has_classes: bool = True
     relabelling: Relabelling = AS_THEY_ARE
@@ -118,7 +118,7 @@ class SceneReader:
         finite, withheld, *has_values = totals.tolist()
         self.notes += passed_over(self.count - finite)
         if withheld:
-            self.notes.append(f"{withheld:,} points are flagged as withheld, and are passed over")
+            self.notes.append(f"{withheld:,} points are flagged as withheld, and are skipped")
         if finite > withheld:
             check_colour(self.name, self._reading.fields, has_values[: len(self._reading.fields)])
 
@@ -149,7 +149,7 @@ class SceneReader:
             if unit_lengths(scan, reading.units) is None:
                 self.has_unit = False
                 self.notes.append(
-                    "no coordinate system is given, so the unit is taken to be the metre"
+                    "no coordinate system is given, so the unit is assumed to be the metre"
                 )
         except ValueError as error:
             raise FileError(self.name, str(error)) from None
@@ -159,7 +159,7 @@ class SceneReader:
         """`--units` overrides a coordinate system, unless the points plainly bear that out."""
         crs, has_units, middle = scan.crs, self._reading.units is not None, typical_point(points)
         if (crs.is_geographic if crs else not has_units) and look_like_degrees(points):
-            remedy = "" if crs else " or, if they are lengths, name their --units"
+            remedy = "" if crs else " or, if they are really lengths, give --units"
             raise FileError(
                 self.name,
                 "its coordinates look like degrees of longitude and latitude; reproject it to a "
@@ -173,7 +173,8 @@ class SceneReader:
             self.scale = (1.0, 1.0) if has_units else ground_scale(scan, *middle[:2])
         if self.scale != (1.0, 1.0):
             self.notes.append(
-                f"a metre of its projection is {self.scale[0]:.3g} m on the ground, and is taken so"
+                f"a metre of its projection is {self.scale[0]:.3g} m on the ground, so distances "
+                "are corrected by that factor"
             )
         return self.scale
 
@@ -223,7 +224,7 @@ class SceneReader:
         return np.hstack([values, *carried], dtype=np.float32) if carried else values
 
     def _packed(self, source: Source, name: str) -> np.ndarray:
-        values = source.field(name, "which is to be carried")
+        values = source.field(name, "which was asked for in fields")
         wide = values.astype(np.float64)
         if values.dtype.kind == "f":
             self.float_fields.add(name)

@@ -64,7 +64,7 @@ def check_unit(
         raise FileError(
             file,
             f"it states no unit, and in metres its points would lie {distance:.3g} m or more "
-            "apart; give --units, such as mm or cm, or m if they really do",
+            "apart; give --units, such as mm or cm, or m if they really are that far apart",
         )
     if is_sparse or distance < spacing / _MOST_DENSE:
         how = f"{distance:.3g} m or more" if is_sparse else f"about {distance:.2g} m"

@@ -18,7 +18,7 @@ TASKS = {
     "parts": "a part for each point of a shape",
     "normals": "a normal for each point of a shape",
 }
-TASKS_HELP = " ".join(f"{name}: {text}." for name, text in TASKS.items())
+TASKS_HELP = " ".join(f"{name} learns {text}." for name, text in TASKS.items())
 
 
 def task_named(name: str) -> "Task":

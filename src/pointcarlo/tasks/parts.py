@@ -81,9 +81,7 @@ class Parts(ShapeTask):
             )
         owners, codes = zip(*sorted(parts), strict=True)
         if bare := [name for number, name in enumerate(categories) if number not in owners]:
-            raise ValueError(
-                f"the shapes in {bare[0]!r} have no point of a part that is not ignored"
-            )
+            raise ValueError(f"every point of the shapes in {bare[0]!r} is unlabelled or ignored")
         setup = replace(base.shapes, categories=categories, owners=owners)
         return replace(base, setup=setup, codes=codes, names=("",) * len(codes))
 

@@ -68,7 +68,10 @@ class Regress(SceneTask):
             values = values[~marks]
         values = values[np.isfinite(values)]
         if not len(values) or values.min() == values.max():
-            raise ValueError(f"field {base.label_field!r} is NaN, or the same for every point")
+            raise ValueError(
+                f"field {base.label_field!r} is NaN or the same for every point, so there is "
+                "nothing to learn"
+            )
         settings = {"offset": float(values.mean()), "scale": float(values.std())}
         return replace(base, outputs=1, settings=settings)
 

@@ -12,7 +12,7 @@ from pointcarlo import upgrade
 from pointcarlo.classes import AS_THEY_ARE, GROUND, UNLABELLED, Relabelling
 from pointcarlo.public import public
 
-NOTHING_TO_SCORE = "no point can be scored: none has a class that is not left out"
+NOTHING_TO_SCORE = "no point can be scored: each one is unlabelled or has a class that is left out"
 
 
 @public()

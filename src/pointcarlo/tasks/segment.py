@@ -53,7 +53,10 @@ class Segment(SceneTask):
 
         is_standard = field == LABEL_FIELDS[0]
         if is_standard and labels.evidence.contradicts:
-            log.info("class 2 is not the lowest surface, so the codes are taken to be your own")
+            log.info(
+                "class 2 is not the lowest surface, so the codes are assumed to be your own and "
+                "not the LAS standard's"
+            )
             is_standard = False
         if start and start.has_standard_codes and (is_standard or labels.evidence.has_houses):
             is_standard = True

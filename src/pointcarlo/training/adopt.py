@@ -32,7 +32,8 @@ def adopt(network: nn.Module, arguments: dict[str, Any], base: Config, sample: B
         raise ValueError(f"network {name} must give one tensor, with a row for each point")
     if config.codes and expected.shape[1] != len(config.codes):
         raise ValueError(
-            f"network {name} has {expected.shape[1]} outputs, for {len(config.codes)} classes"
+            f"network {name} has {expected.shape[1]} outputs, but there are {len(config.codes)} "
+            "classes"
         )
     config = replace(config, outputs=0 if config.codes else expected.shape[1])
     advice = f"give as_model the keywords that {name} was made with, and not {arguments}"

@@ -77,7 +77,9 @@ def _class_weights(data: TrainingData) -> Tensor:
     if isinstance(chosen, dict):
         codes = [*config.codes, *config.relabelling.sets()]
         if unknown := chosen.keys() - {*codes}:
-            raise ValueError(f"class_weights names {min(unknown)}, which is not among {codes}")
+            raise ValueError(
+                f"class_weights names {min(unknown)}, which is not among the classes {codes}"
+            )
         weights[[codes.index(code) for code in chosen]] = [*chosen.values()]
     elif chosen == "balanced":
         weights /= np.log(1.2 + counts / counts.sum())

@@ -25,7 +25,9 @@ def with_defaults(task: Task, given: Mapping[str, Any], device: torch.device) ->
         values["steps"] = _DEFAULT_STEPS
     if "start_from" in given:
         if settled := [name for name in given if OPTIONS[name].shapes_network]:
-            raise ValueError(f"{settled[0]} cannot be chosen: the model to start from decides it")
+            raise ValueError(
+                f"{settled[0]} cannot be chosen in fine-tuning: the model to start from decides it"
+            )
         return Options(**values | dict(given))
     network = given.get("network", next(iter(task.networks)))
     if network not in task.networks and is_built_in(network_class(network)):

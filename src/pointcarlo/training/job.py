@@ -109,7 +109,9 @@ class TrainingJob:
         if name not in SHIPPED and self.run.folder.resolve() in (path, path.parent):
             raise ValueError("the model to start from is in --out, and would be lost")
         if (start := load(name)).task != self.task.name:
-            raise ValueError(f"{name}: is a model for the task {start.task}, not {self.task.name}")
+            raise ValueError(
+                f"{name}: it is a model for the task {start.task}, not {self.task.name}"
+            )
         return start
 
     def _stored_config(self, request: DataRequest, facts: list[Any]) -> Config:
@@ -129,8 +131,8 @@ class TrainingJob:
         state = upgrade.checkpoint(read_state(run.checkpoint), old_run)
         if state["data"] != digest(*facts):
             raise ValueError(
-                f"{run.folder}: the run was started on other data; put that back, or fine-tune "
-                "with --start-from and a new --out"
+                f"{run.folder}: the run was started on other data; give it the same files again, "
+                "or fine-tune with --start-from and a new --out"
             )
         return Config.from_dict(state["config"])
 
@@ -150,9 +152,12 @@ class TrainingJob:
             # The model's own may take away just the class that was to be added.
             merge, ignore = config.relabelling.merge, config.relabelling.ignore
             if options.merge is None and merge:
-                log.info("merging as it does: %s", " ".join(f"{old}={to}" for old, to in merge))
+                log.info(
+                    "merging classes as that model does: %s",
+                    " ".join(f"{old}={to}" for old, to in merge),
+                )
             if options.ignore is None and ignore:
-                log.info("ignoring as it does: %s", ",".join(map(str, ignore)))
+                log.info("ignoring classes as that model does: %s", ",".join(map(str, ignore)))
         network = model.network.to(self.world.device)
         return Checkpoint(model, make_optimizer(network, options.optimizer), data_digest)
 

@@ -13,138 +13,175 @@ from pointcarlo.tasks import CLASSES, LABELS, POINT_CLASSES, SCENE_CLASSES, SCEN
 @dataclass(frozen=True, kw_only=True)
 class Options:
     start_from: str | None = option(
-        kinds.MODEL, "A model file, a run or aerial, to fine-tune. The classes may differ."
+        kinds.MODEL,
+        "Fine-tune this model, which is a model file, a run folder or aerial. Your classes may "
+        "differ from its own.",
     )
     validation: list[str] | None = option(
         kinds.PATHS,
-        "Files or folders to validate on, and to leave out of the data. Default: the validation "
-        "split, else a tenth of the shapes or areas.",
+        "Validate on these files or folders, and do not train on them. The default is the "
+        "validation split, or else a tenth of the shapes or of the area.",
     )
     label_field: str | None = option(
-        kinds.NAME, "The field with the truth, if not classification or label.", scope=LABELS
+        kinds.NAME,
+        "The field that holds the true values. The default is classification or label.",
+        scope=LABELS,
     )
     merge: dict[int, int] | None = option(
-        kinds.MERGES, "Classes to learn as one, as 3,4=5 or {3: 5, 4: 5}.", scope=POINT_CLASSES
+        kinds.MERGES,
+        "Learn several classes as one, as in 3,4=5 (in Python, {3: 5, 4: 5}).",
+        scope=POINT_CLASSES,
     )
     ignore: list[int] | None = option(
-        kinds.CODES, "Classes that are neither learnt nor scored, as 0,64-67.", scope=POINT_CLASSES
+        kinds.CODES, "Neither learn nor score these classes, as in 0,64-67.", scope=POINT_CLASSES
     )
     either: dict[int, list[int]] | None = option(
         kinds.SETS,
-        "Scenes: a label that means one of several classes, as 100=1,5,6 or {100: [1, 5, 6]}.",
+        "For segment, declare a code that means any one of several classes, as in 100=1,5,6 (in "
+        "Python, {100: [1, 5, 6]}).",
         scope=SCENE_CLASSES,
     )
     inputs: list[str] | None = option(
-        kinds.NAMES, "Fields to learn from, as red,green,blue; '' for none.", shapes_network=True
+        kinds.NAMES,
+        "The fields that the network sees, as in red,green,blue. Give '' for none.",
+        shapes_network=True,
     )
     columns: list[str] | None = option(
-        kinds.NAMES, "Columns of files without a header, as x,y,z,label."
+        kinds.NAMES, "The column names of files without a header, as in x,y,z,label."
     )
     units: str | None = option(
         kinds.UNITS,
-        "Scenes: m, cm, mm, ft or us-ft; a second is for heights. Default: the file's, else m.",
+        "For scenes, the unit of the coordinates: m, cm, mm, ft or us-ft. A second unit is for "
+        "the heights, as in ft,m. The default is the file's unit, or else the metre.",
         scope=SCENES,
     )
     network: str = option(
         kinds.NAME,
-        "One of pointcarlo.models, as UNet, or a registered network.",
+        "The network to train: one from pointcarlo.models, such as UNet, or a registered one.",
         shapes_network=True,
     )
     arguments: dict[str, Any] | None = option(
         kinds.ARGUMENTS,
-        "Keyword arguments of the network, as depth=4 or {'depth': 4}.",
+        "A keyword argument for the network, as in depth=4 (in Python, {'depth': 4}).",
         shapes_network=True,
     )
-    width: int = option(kinds.whole(2, 512), "The finest level's channels.", shapes_network=True)
+    width: int = option(
+        kinds.whole(2, 512),
+        "The number of channels on the network's finest level.",
+        shapes_network=True,
+    )
     weighting: str = option(
         kinds.choice("ops.density.api:WEIGHTINGS"),
-        "The convolutions' pair weights: mc, normalized, average or sum.",
+        "How the convolutions weight each neighbour: mc, normalized, average or sum.",
         shapes_network=True,
     )
     spacing: float = option(
         kinds.number("METRES", 1e-9, 1e9),
-        "Scenes: the finest level's point spacing, in metres. Default: measured.",
+        "For scenes, the spacing of the network's finest level, in metres. By default, it "
+        "follows from the distance between the points.",
         scope=SCENES,
         shapes_network=True,
     )
     levels: int | None = option(
         kinds.whole(1, 8),
-        "Scenes: the network's levels, each twice as coarse as the last. Default: 4.",
+        "For scenes, the number of levels in the network. Each is twice as coarse as the one "
+        "before. The default is 4.",
         scope=SCENES,
         shapes_network=True,
     )
     heights: str | None = option(
         kinds.choice(("lowest", "none")),
-        "Scenes: lowest, the default, gives the network heights above the lowest points; or none.",
+        "For scenes, lowest (the default) tells the network each point's height above the lowest "
+        "point nearby, and none does not.",
         scope=SCENES,
         shapes_network=True,
     )
     ground: str | None = option(
         kinds.choice(("plain", "checked")),
-        "Scenes: checked makes the labels agree with one ground surface, and is the default "
-        "outdoors for a model with a ground class; plain leaves them as the network gives them.",
+        "For segment, checked fits a surface to the predicted ground and corrects the labels "
+        "that disagree with it, and plain does not. The default is checked for outdoor scans "
+        "with a ground class.",
         scope=SCENE_CLASSES,
     )
     augment: list[str] | None = option(
         kinds.choices("training.augment:ALL_KINDS", "none"),
-        "Scenes: kinds of augmentation, as turn,jitter, or none. Default: by the data.",
+        "For scenes, the kinds of augmentation, as in turn,jitter, or none. By default, they are "
+        "chosen to suit the data.",
         scope=SCENES,
     )
     points: int = option(
         kinds.whole(16, 100_000),
-        "Shapes: the most points seen at a time. Default: 2048; 1024 to classify.",
+        "For shapes, the most points that the network sees at a time. The default is 1024 for "
+        "classify, and otherwise 2048.",
         scope=SHAPES,
     )
     sampling: list[str] = option(
         kinds.choices("shapes.protocols:PROTOCOLS"),
-        "Shapes: protocols to draw from: uniform,split,gradient,lambert,occlusion.",
+        "For shapes, the sampling protocols to train with: any of uniform (the default), split, "
+        "gradient, lambert and occlusion.",
         ("uniform",),
         SHAPES,
     )
     thinning: float = option(
-        kinds.number("SHARE", 0, 0.99), "Shapes: the most points dropped at random.", 0.3, SHAPES
+        kinds.number("SHARE", 0, 0.99),
+        "For shapes, the largest share of the points that is dropped at random.",
+        0.3,
+        SHAPES,
     )
     rotate: str = option(
         kinds.choice("shapes.transforms:ROTATIONS"),
-        "Shapes: turn about x, y, z or any. Default: none.",
+        "For shapes, rotate at random about this axis: x, y, z, any, or none (the default).",
         "none",
         SHAPES,
     )
     stretch: float = option(
-        kinds.number("SHARE", 0, 1), "Shapes: the most that an axis is scaled by.", 0.2, SHAPES
+        kinds.number("SHARE", 0, 1),
+        "For shapes, the largest share by which an axis is stretched at random.",
+        0.2,
+        SHAPES,
     )
     jitter: float = option(
-        kinds.number("SHARE", 0, 0.1), "Shapes: noise, as a share of their size.", 0.0, SHAPES
+        kinds.number("SHARE", 0, 0.1),
+        "For shapes, the amount of random noise, as a share of the shape's size.",
+        0.0,
+        SHAPES,
     )
     class_weights: str | dict[int, float] = option(
         kinds.WEIGHTS,
-        "balanced, which makes rare classes count more in the loss; equal; or as 7=4,9=2.",
+        "How much each class counts in the loss: balanced, which favours rare classes, or equal, "
+        "or weights by code, as in 7=4,9=2.",
         "equal",
         CLASSES,
     )
     steps: int | None = option(
-        kinds.whole(1, 10**9), "Steps to train for. Default: 2000, unless minutes are given."
+        kinds.whole(1, 10**9),
+        "The number of steps to train for. The default is 2000, unless minutes are given.",
     )
     minutes: float | None = option(
-        kinds.number("N", 1e-9, 1e7), "Time to train for, without start-up and validation."
+        kinds.number("N", 1e-9, 1e7),
+        "The number of minutes to train for, not counting start-up and validation.",
     )
     batch_points: int = option(
-        kinds.whole(100, 20_000_000), "The most points in one step of one process."
+        kinds.whole(100, 20_000_000),
+        "The most points in one step of one process. Lower it to use less memory.",
     )
     learning_rate: float = option(
         kinds.number("RATE", 1e-12, 1e12), "The peak learning rate.", 0.006
     )
     optimizer: str | None = option(
-        kinds.choice(("adamw", "muon")), "adamw, the default, or muon, which needs fewer steps."
+        kinds.choice(("adamw", "muon")),
+        "The optimiser: adamw (the default), or muon, which needs fewer steps.",
     )
     precision: str = option(
         kinds.choice(("mixed", "float32")),
-        "mixed, the default, is bfloat16 autocast on a GPU that has it; or float32.",
+        "With mixed (the default), a GPU that has bfloat16 trains under autocast. With float32, "
+        "it does not.",
         "mixed",
     )
     seed: int = option(
         kinds.whole(0, 2**32 - 1),
-        "Decides the held-out areas, the first weights, the batches and dropout. Default: 0.",
+        "The seed for the held-out areas, the first weights, the batches and dropout. The "
+        "default is 0.",
         0,
     )
 

@@ -16,7 +16,7 @@ def check_network(network: nn.Module, data: TrainingData, device: torch.device) 
         outputs = batch.forward(network.to(device).eval(), device)
     _check_shape(f"network {name}", outputs, batch, data.config.num_outputs)
     if odd := [key for key, value in network.state_dict().items() if not isinstance(value, Tensor)]:
-        raise ValueError(f"network {name} cannot be stored: {odd[0]} in its state is no tensor")
+        raise ValueError(f"network {name} cannot be stored: {odd[0]} in its state is not a tensor")
 
     # This runs on a copy, since training moves the statistics of batch norm.
     with wrap_network_errors(name, "fails on the first batch in training"):

@@ -63,19 +63,20 @@ class RunFolder:
         """A run that stopped before its first checkpoint has nothing to lose, and starts again."""
         folder, record = self.folder, self.record()
         if folder.exists() and not record and not self._is_empty():
-            raise FileExistsError(f"{folder}: is neither empty nor a run; choose another --out")
+            raise FileExistsError(f"{folder}: it is neither empty nor a run; choose another --out")
         check_writable(self.checkpoint)
         if overwrite or not any((folder / name).exists() for name in _RESULTS):
             return
         if not resume:
             raise FileExistsError(
-                f"{folder}: holds a run; --resume it, --overwrite it or choose another --out"
+                f"{folder}: it already holds a run; give --resume or --overwrite, or choose "
+                "another --out"
             )
         if not self.checkpoint.exists():
-            raise FileNotFoundError(f"{self.checkpoint}: is gone, so the run cannot be resumed")
+            raise FileNotFoundError(f"{self.checkpoint}: it is gone, so the run cannot be resumed")
         if record["task"] != self._task.name:
             raise ValueError(
-                f"{folder}: is a run of the task {record['task']}, not {self._task.name}"
+                f"{folder}: it is a run of the task {record['task']}, not {self._task.name}"
             )
 
     def resumed_options(self, given: Mapping[str, Any]) -> dict[str, Any]:

@@ -92,7 +92,9 @@ def with_stated_margin(config: Config) -> Config:
         or not isinstance(margin, Real)
         or not 0 <= float(margin) < math.inf
     ):
-        raise ValueError(f"network {config.network}: margin must be metres, not {margin!r}")
+        raise ValueError(
+            f"network {config.network}: margin must be a number of metres, not {margin!r}"
+        )
     return replace(config, setup=replace(config.scenes, margin=float(margin)))
 
 

@@ -115,7 +115,10 @@ def prepare_scenes(task: SceneTask, request: DataRequest) -> "SceneData":
     kinds = choose_kinds(options.augment, config, labels, is_deep=is_deep(config), indoors=indoors)
     if request.carried:  # a simulated point would have no true value of them
         if simulated := [kind for kind in options.augment or () if kind in SIMULATIONS]:
-            raise ValueError(f"the augmentation {simulated[0]} cannot carry further fields")
+            raise ValueError(
+                f"the augmentation {simulated[0]} cannot carry further fields, since its "
+                "simulated points have no values for them"
+            )
         kinds = [kind for kind in kinds if kind not in SIMULATIONS]
 
     groups = task.groups(config)
@@ -123,7 +126,9 @@ def prepare_scenes(task: SceneTask, request: DataRequest) -> "SceneData":
         groups = [*groups, *sorted(counts.keys() - {*groups})]  # crops centre on any point
     for role, part in (("training", training), ("validation", others)):
         if part and not any(scene.counts(groups).any() for scene in part):
-            raise ValueError(f"the {role} files have no point with a label that is not ignored")
+            raise ValueError(
+                f"the {role} files have no point to use: each one is unlabelled or ignored"
+            )
     choose = validation_scenes if others else hold_out_areas
     validation = (
         choose(others or training, groups, options.seed) if not request.for_own_loop else []

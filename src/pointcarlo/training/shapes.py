@@ -73,7 +73,9 @@ def prepare_shapes(task: ShapeTask, request: DataRequest) -> "ShapeData":
         check_category(shape, config)
     is_unlabelled = ((task.targets(config, shape) == IGNORED).all() for shape in validation)
     if config.label_field and all(is_unlabelled):
-        raise ValueError("the validation shapes have no point with a label that is not ignored")
+        raise ValueError(
+            "the validation shapes have no point to use: each one is unlabelled or ignored"
+        )
     return ShapeData(task, training, validation, config, options)
 
 

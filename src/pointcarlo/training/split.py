@@ -52,7 +52,7 @@ def _cut_out(
     ]
     if len(areas) < 2:
         raise ValueError(
-            "the labelled points cover too small an area to take part of it for validation: "
+            "the labelled points cover too small an area to hold part of it out for validation; "
             "add data, or name other validation files"
         )
     counts = np.array([samples[number].take(rows).counts(groups) for number, rows in areas])

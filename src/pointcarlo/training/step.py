@@ -32,7 +32,10 @@ def graphed_if_able(network: nn.Module, device: torch.device) -> nn.Module:
     if is_built_in(type(network)) or getattr(network, "cuda_graphs", False):
         return Graphed(network)
     if device.type == "cuda":
-        log.info("%s trains eagerly: it does not set cuda_graphs = True", type(network).__name__)
+        log.info(
+            "%s trains eagerly, without CUDA graphs, because it does not set cuda_graphs = True",
+            type(network).__name__,
+        )
     return network
 
 

@@ -60,7 +60,7 @@ def train(
     chosen = task_named(task)
     given = given_options(options, config)
     if resume and overwrite:
-        raise ValueError("a run is either resumed or overwritten, not both")
+        raise ValueError("a run can be either resumed or overwritten, but not both")
     if workers is not None and check.integer("workers", workers, 0) > _MAX_WORKERS:
         raise ValueError(f"workers must be at most {_MAX_WORKERS}, not {workers}")
     if tensorboard:

@@ -145,7 +145,7 @@ def test_a_rerun_tells_the_controls_apart(tmp_path):
         ({"vegetation": (2, 1)}, "two rising heights"),
         ({"vegetation": "0.5"}, "two rising heights"),
         ({"vegetation": (1, 2), "lock": [5]}, "none of them can be locked"),
-        ({"height": "h"}, "field of out"),
+        ({"height": "h"}, "field of the output file"),
         ({"height": "h", "confidence": "h", "out": "b.laz"}, "share a field"),
     ],
 )

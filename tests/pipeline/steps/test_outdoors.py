@@ -60,7 +60,7 @@ def test_no_real_survey_raises_a_doubt(real_data):
 
 def test_the_default_model_refuses_a_room_unless_it_is_named(caplog):
     scan = pc.io.Scan(room(10_000))
-    with pytest.raises(ValueError, match=r"under a ceiling.*--model aerial labels it all the same"):
+    with pytest.raises(ValueError, match=r"under a ceiling.*anyway, give --model aerial"):
         pc.predict(scan)
     assert len(pc.predict(scan, model="aerial").labels) == len(scan)
     assert "aerial labels outdoor surveys" in caplog.text

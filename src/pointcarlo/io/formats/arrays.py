@@ -51,7 +51,7 @@ def scan_from_arrays(
         triple = _TRIPLES.get(name.lower(), ())
         taken = {common_name(other) for other in (*named, *arrays)}
         if values.shape[: len(shape)] != shape or values.dtype.kind not in "biufUS":
-            notes.append(f"array {name!r} is not one value per point and is left out")
+            notes.append(f"array {name!r} does not have one value per point, so it is left out")
         elif triple and values.shape == (*shape, 3) and not taken & set(triple):
             named |= zip(triple, np.moveaxis(values, -1, 0), strict=True)
         else:
@@ -60,7 +60,10 @@ def scan_from_arrays(
     if len(shape) == 2:
         name = unused_name("cloud", named)
         named[name] = np.broadcast_to(np.arange(shape[0], dtype=np.int32)[:, None], shape)
-        notes.append(f"it holds {shape[0]:,} clouds of {shape[1]:,} points; see field {name!r}")
+        notes.append(
+            f"it holds {shape[0]:,} clouds of {shape[1]:,} points; field {name!r} tells which "
+            "cloud each point is from"
+        )
 
     scan = scan_from_columns(
         {name: v.reshape(count, *v.shape[len(shape) :]) for name, v in named.items()}

@@ -15,7 +15,7 @@ from pointcarlo.io.fields import NORMALS, common_fields, common_name, fits, unus
 from pointcarlo.io.limits import check_claim, check_size
 from pointcarlo.io.scan import Scan
 
-pye57 = import_extra("pye57", "e57")
+pye57 = import_extra("pye57")
 libe57 = pye57.libe57
 
 _CARTESIAN = ("cartesianX", "cartesianY", "cartesianZ")

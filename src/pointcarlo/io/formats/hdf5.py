@@ -11,7 +11,7 @@ from pointcarlo.io.scan import Scan
 
 
 def read(path: Path, columns: list[str] | None) -> Scan:
-    h5py = import_extra("h5py", "hdf5")
+    h5py = import_extra("h5py")
     arrays, notes = {}, []
     with h5py.File(path, "r", locking=False) as file:
         check_size(0, len(file))

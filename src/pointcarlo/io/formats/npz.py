@@ -40,7 +40,9 @@ def write(path: Path, scan: Scan, suffix: str) -> list[str]:
     for name, values in spelled(scan, scan.fields).items():
         own_name = unused_name(name, [*_OWN_NAMES, *scan.fields]) if name in _OWN_NAMES else name
         if own_name != name:
-            notes.append(f"NPZ cannot hold field {name!r} under that name; it is in {own_name!r}")
+            notes.append(
+                f"NPZ cannot hold field {name!r} under that name, so it is written as {own_name!r}"
+            )
         arrays[own_name] = values
     if scan.faces is not None:
         arrays["faces"] = scan.faces

@@ -37,7 +37,9 @@ def read(path: Path) -> Scan:
         table = read_rows(lines, width, vertex_count)
         polygons = counted_polygons(lines, face_count)
         if surplus := next(lines, None):
-            raise FormatError(f"line {surplus[0]} comes after all that its header declares")
+            raise FormatError(
+                f"line {surplus[0]} comes after the end of the data that its header declares"
+            )
     scan = scan_from_columns(dict(zip(column_names(width, None, [], usual), table.T, strict=True)))
     scan.faces = triangles(polygons, vertex_count)
     return scan

@@ -18,7 +18,7 @@ _LZF_BEST_RATIO = 88
 
 
 def read(path: Path) -> Scan:
-    pypcd4 = import_extra("pypcd4", "pcd")
+    pypcd4 = import_extra("pypcd4")
     with path.open("rb") as file:
         lines = content_lines(file)
         header = {words[0].upper(): words[1:] for words in header_lines(file, lines, "DATA")}

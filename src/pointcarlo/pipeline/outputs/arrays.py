@@ -31,7 +31,8 @@ _DTYPES = {"label": np.int32}
 class Arrays(Output):
     embeddings: bool = option(
         kinds.SWITCH,
-        "Whether the result has the input of the network's last linear layer.",
+        "Also return each point's embedding, which is the input of the network's last linear "
+        "layer.",
         False,
         changes_output=False,
     )

@@ -38,8 +38,8 @@ class LabelledCopy(Output):
 
     field: str | None = option(
         kinds.NAME,
-        "The field that receives the results. By default it is classification; label for parts; "
-        "and for regress, predicted_ and the name of the field that was learnt.",
+        "The field that receives the results. The default is classification for scenes, label "
+        "for parts, and predicted_NAME for a model that learnt the numbers in NAME.",
         scope=LABELS,
     )
     overwrite: bool = option(
@@ -56,7 +56,7 @@ class LabelledCopy(Output):
         if (column := plan.task.columns[0]) == "label":
             plan.label_field = self.field
         elif self.field == "classification":
-            raise ValueError("field must not be classification, which holds no fractions")
+            raise ValueError("field must not be classification, which cannot hold fractions")
         else:
             plan.extra_fields[column] = self.field
         plan.needed.add(column)
@@ -193,10 +193,10 @@ class CopySink(ArraySink):
     def _check_free(self) -> None:
         if self._path.exists() and not self._output.overwrite:
             other = (
-                ", and not from this model, input and options"
+                ", but is not from this model, input and options"
                 if self._rerun and self._rerun.skips
                 else ""
             )
             raise FileError(
-                self._path, f"it exists already{other}; choose another name, or --overwrite it"
+                self._path, f"it exists already{other}; choose another name, or give --overwrite"
             )

@@ -46,16 +46,17 @@ class Rasters(Output):
 
     kinds: Sequence[str] = option(
         Kind("NAMES", str, _kinds),
-        "Any of terrain, surface, canopy and density, and fields whose mean is wanted. The "
-        "default is terrain,surface,canopy.",
+        "The rasters to make: any of terrain, surface, canopy and density, or a field's name for "
+        "a raster of its mean. The default is terrain,surface,canopy.",
         (TERRAIN, SURFACE, CANOPY),
     )
     resolution: float | None = option(
         number("SIZE", 1e-6, 1e6),
-        "The side of a cell, in the files' unit. By default, it follows their density.",
+        "The side of a cell, in the files' unit. By default, it is chosen to suit the density of "
+        "the points.",
     )
     label_field: str | None = option(
-        NAME, "The field with the classes, if it is not classification or label."
+        NAME, "The field that holds the classes. The default is classification or label."
     )
     overwrite: bool = option(SWITCH, "Replace rasters that exist.", False)
 
@@ -74,7 +75,9 @@ class Rasters(Output):
             if path.is_dir():
                 raise FileError(path, "it is a folder")
             if path.exists() and not self.overwrite:
-                raise FileError(path, "it exists already; choose another folder, or --overwrite it")
+                raise FileError(
+                    path, "it exists already; choose another folder, or give --overwrite"
+                )
             check_writable(path)
         return paths
 
@@ -103,8 +106,8 @@ class Rasters(Output):
             plan.reading,
             fields=fields,
             label_fields=labels,
-            label_purpose="for the classes (`pointcarlo predict` gives them, and --label-field "
-            "names another field)",
+            label_purpose="which is needed for the classes (`pointcarlo predict` gives them, and "
+            "--label-field names another field)",
             in_metres=False,
         )
 
@@ -188,7 +191,7 @@ class Rasters(Output):
 
         grid, strays = summary.footprint.grid()
         if grid is None:
-            raise ValueError("the files hold no points but noise and withheld ones")
+            raise ValueError("the files hold no points except noise and withheld ones")
         if self._needs_ground and not summary.has_ground:
             raise ValueError(
                 "the files have no ground (class 2), which terrain and canopy need; label them "

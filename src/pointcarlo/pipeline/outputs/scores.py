@@ -24,26 +24,30 @@ if TYPE_CHECKING:
 class Scoring(Output):
     classes: list[int] | None = option(
         kinds.CODES,
-        "Score only the points of these true classes, as in 2,5,6. Any other prediction for them "
-        "is a miss.",
+        "Score only the points of these true classes, as in 2,5,6. Predicting any other class "
+        "for them counts as an error.",
         scope=SCENE_CLASSES,
     )
     merge: dict[int, int] | None = option(
         kinds.MERGES,
-        "Treat these true and predicted classes as one, as in 3,4=5 or {3: 5, 4: 5}.",
+        "Treat several classes as one, in both the truth and the prediction, as in 3,4=5 (in "
+        "Python, {3: 5, 4: 5}).",
         scope=SCENE_CLASSES,
     )
     ignore: list[int] | None = option(
-        kinds.CODES, "Leave out these true classes, as in 0,64-67.", scope=SCENE_CLASSES
+        kinds.CODES,
+        "Do not score the points of these true classes, as in 0,64-67.",
+        scope=SCENE_CLASSES,
     )
     either: dict[int, list[int]] | None = option(
         kinds.SETS,
-        "A true code that means one of several classes, as in 100=1,5,6 or {100: [1, 5, 6]}.",
+        "Declare a true code that means any one of several classes, as in 100=1,5,6 (in Python, "
+        "{100: [1, 5, 6]}).",
         scope=SCENE_CLASSES,
     )
     per_file: bool = option(kinds.SWITCH, "Also give each file's scores.", False, SCENES)
     label_field: str | None = option(
-        kinds.NAME, "The field with the truth. By default, it is the one used in training."
+        kinds.NAME, "The field that holds the true values. The default is the one used in training."
     )
 
     @property

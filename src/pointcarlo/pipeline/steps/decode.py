@@ -22,7 +22,9 @@ class Decode(Step):
     scope, gives = SCENES, ("label", "confidence", "value")
 
     confidence: str | None = option(
-        kinds.NAME, "A field that receives each label's probability.", scope=SCENE_CLASSES
+        kinds.NAME,
+        "Also write the probability of each point's label to this field.",
+        scope=SCENE_CLASSES,
     )
 
     def configure(self, plan: Plan) -> None:

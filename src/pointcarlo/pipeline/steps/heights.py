@@ -24,8 +24,8 @@ def _field_or_switch(value: Any) -> str | bool:
 def check_has_ground(plan: Plan, name: str) -> None:
     if plan.model.classes.get(GROUND) != "ground" and GROUND not in plan.locked:
         raise ValueError(
-            f"{name} needs the ground, and the model has no class 2 of that name; "
-            "--lock 2 takes the ground from the files"
+            f"{name} needs the ground, but the model has no class 2 named ground; give --lock 2 "
+            "to take the ground from the files"
         )
 
 
@@ -37,7 +37,7 @@ class Heights(Step):
 
     height: str | bool | None = option(
         kinds.Kind("NAME", str, _field_or_switch),
-        "A field that receives each point's height above the ground, in metres.",
+        "Also write each point's height above the ground, in metres, to this field.",
     )
 
     def is_asked_for(self, plan: Plan) -> bool:

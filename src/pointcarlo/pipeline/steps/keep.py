@@ -62,13 +62,15 @@ class Keep(Step):
 
     keep: str | list[int] | None = option(
         kinds.Kind("CODES|all|none", list[str], _check, _parse),
-        "Further classes that points keep, as in 2,64-67. Where a model with the LAS standard's "
-        "codes replaces a file's classes, all but 0 to 6 are kept anyway. With all, only 0 and 1 "
-        "are relabelled; with none, every point is.",
+        "Points that have these classes in the input keep them, as in 2,64-67. When a model with "
+        "the LAS standard's codes writes over a file's classes, it keeps every class from 7 "
+        "upwards anyway. Give all to relabel only the classes 0 and 1, or none to relabel every "
+        "point.",
     )
     lock: list[int] | None = option(
         kinds.CODES,
-        "Points that have these classes keep them, and no other point is given one of them.",
+        "Points that have these classes in the input keep them, and no other point is given "
+        "them. Use 2 for a ground that has been checked.",
     )
 
     def is_asked_for(self, plan: Plan) -> bool:
@@ -78,7 +80,7 @@ class Keep(Step):
         plan.locked = tuple(self.lock or ())
         plan.codes = [code for code in plan.codes if code not in plan.locked]
         if not plan.codes:
-            raise ValueError("lock names every class of the model, which leaves it none to give")
+            raise ValueError("lock names every class of the model, so there is none left to give")
         if unclassified_if_locked(plan) and UNCLASSIFIED not in plan.codes:
             plan.codes.append(UNCLASSIFIED)
         named = sorted({*self._named(), *plan.locked})
@@ -90,7 +92,7 @@ class Keep(Step):
         plan.reading = replace(
             plan.reading,
             label_fields=(*own, *(LABEL_FIELDS if is_required else ())),
-            label_purpose="for the classes to keep",
+            label_purpose="which is needed to tell which classes to keep",
             needs_labels=is_required,
         )
         hidden = [code for code in _NOISE if code in self._kept]
@@ -100,7 +102,9 @@ class Keep(Step):
     def begin(self, site: Site) -> None:
         if len(site.own) and (absent := sorted({*(self.lock or ())} - site.own.labels().keys())):
             log.warning(
-                "%s: no point has the locked class %d, so none gets it", site.name, absent[0]
+                "%s: no point has the locked class %d, so no point will be given it",
+                site.name,
+                absent[0],
             )
 
     def on_host(self, block: Block) -> None:

@@ -25,7 +25,8 @@ class SceneNetwork(Step):
 
     tile_size: float | None = option(
         kinds.METRES,
-        "The longest side of a tile, in metres. By default, the number of points decides.",
+        "The longest side of the tiles that the network takes, in metres. Smaller tiles need "
+        "less memory. By default, it follows from the density of the points.",
         changes_output=False,
     )
 
@@ -61,7 +62,8 @@ class ShapeNetwork(Step):
 
     category: str | None = option(
         kinds.NAME,
-        "For parts, the kind of shape. By default, a folder above the file names it.",
+        "For a model of parts, the kind of shape. The default is the name of a folder that the "
+        "file lies in.",
         scope=CATEGORIES,
     )
 

@@ -42,12 +42,12 @@ class OutdoorCheck(Step):
     def begin(self, site: Site) -> None:
         if not (doubt := unlike_outdoors(site.own)):
             return
-        message = f"{site.name}: {self._name} labels outdoor surveys, and {doubt}"
+        message = f"{site.name}: {self._name} labels outdoor surveys, but {doubt}"
         if self._refuses:
             raise ValueError(
                 f"{message}. If its unit is not the metre, give --units. For other kinds of scan, "
-                "train a model with 'pointcarlo train segment' and name it with --model. "
-                f"--model {self._name} labels it all the same"
+                "train a model with 'pointcarlo train segment' and name it with --model. To "
+                f"label it anyway, give --model {self._name}"
             )
         log.warning("%s", message)
 
@@ -63,7 +63,7 @@ def unlike_outdoors(scene: StoredScene) -> str | None:
     side, extent = scene.store.cell, np.ptp(scene.box(), axis=0)
     density = np.median(counts[typical]) / np.clip(extent, side / 1000, side).prod()
     if extent.max() < _LARGEST_OBJECT:
-        return f"this is only {extent.max():.2g} m wide"
+        return f"this scan is only {extent.max():.2g} m wide"
     if density < _SPARSEST_INDOORS / 4:  # a room may fill a small part of a cell
         return None
 
@@ -76,9 +76,9 @@ def unlike_outdoors(scene: StoredScene) -> str | None:
         samples = [points[:: len(points) // _POINTS_EXAMINED + 1] for points in samples]
     ceilings, walls = np.mean([_shares_indoors(points) for points in samples], axis=0)
     if ceilings > 0.4:
-        return f"{ceilings:.0%} of this lies under a ceiling"
+        return f"{ceilings:.0%} of this scan lies under a ceiling"
     if walls > 0.6 and extent.max() < _WIDEST_ROOM and np.ptp(samples[0][:, 2]) < _HIGHEST_ROOM:
-        return "this has walls all round, as a room has"
+        return "this scan has walls all round, like a room"
     return None
 
 

@@ -35,7 +35,8 @@ class Vegetation(Step):
 
     vegetation: list[float] | None = option(
         kinds.Kind("LOW,HIGH", str, _limits),
-        "Split vegetation into the classes 3, 4 and 5 at these heights in metres, as in 0.5,2.",
+        "Split vegetation into low (3), medium (4) and high (5) at these two heights in metres, "
+        "as in 0.5,2.",
     )
 
     def is_asked_for(self, plan: Plan) -> bool:
@@ -45,7 +46,8 @@ class Vegetation(Step):
         check_has_ground(plan, "vegetation")
         if not any("vegetation" in plan.model.classes.get(code, "") for code in _CLASSES):
             raise ValueError(
-                "vegetation cannot be split: the model has no class 3, 4 or 5 of that name"
+                "vegetation cannot be split: the model has no class 3, 4 or 5 that is named "
+                "vegetation"
             )
         if set(plan.locked).intersection(_CLASSES):
             raise ValueError(

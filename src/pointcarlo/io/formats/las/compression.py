@@ -64,8 +64,8 @@ def choose_decoder(file: BinaryIO, layout: LasLayout, expected: lazrs.LazVlr) ->
         raise FormatError("its compression record does not match its point format; it is damaged")
     if (version := max(version for *_, version in items)) > _NEWEST_ITEM_VERSION:
         raise FormatError(
-            f"it uses version {version} of LAZ compression, and those up to {_NEWEST_ITEM_VERSION} "
-            "are read; decompress it to .las with a recent laszip"
+            f"it uses version {version} of LAZ compression, and only versions up to "
+            f"{_NEWEST_ITEM_VERSION} can be read; decompress it to .las with a recent laszip"
         )
     layers = sum(size if kind == 14 else _LAYERS.get(kind, 0) for kind, size, _ in items)
     if payload[0] == _UNCHUNKED and not layers:

@@ -98,7 +98,10 @@ def write_copy(source: LasSource, path: Path, points: PointStream, compress: boo
         output.write(header.data)
     check(path)
     if any(record.key[0] == COPC_OWNER for record in layout.records):
-        return ["the input is COPC; the output loses that index, as its name is not .copc.laz"]
+        return [
+            "the input is COPC, but the output loses that index because its name does not end in "
+            ".copc.laz"
+        ]
     return []
 
 

@@ -82,6 +82,6 @@ def _disagreement(systems: list[CRS], axis: int, what: str) -> list[str]:
         return []
     first, second = (crs.axis_info[axis].unit_name for crs in (systems[0], other))
     return [
-        f"its records give both {first} and {second} as the unit of {what}; the former is used, "
-        "and --units names another"
+        f"its records give both {first} and {second} as the unit of {what}; the first is used, "
+        "unless you give --units"
     ]

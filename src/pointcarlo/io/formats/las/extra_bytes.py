@@ -97,7 +97,9 @@ def describe_point(
 
 def with_descriptor(descriptors: bytes, name: str, dtype: np.dtype) -> bytes:
     if len(descriptors) >= MAX_EXTRA_FIELDS * _DESCRIPTOR.size:
-        raise FormatError("it has no room for another extra field; choose one that it has")
+        raise FormatError(
+            "it has no room for another extra field; choose a field that it already has"
+        )
     return descriptors + _DESCRIPTOR.pack(_TYPES.index(dtype) + 1, 0, name.encode())
 
 

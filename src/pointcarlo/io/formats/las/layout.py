@@ -85,7 +85,10 @@ def read_layout(file: BinaryIO) -> LasLayout:
     room = end - header["points_start"]
     legacy = header["legacy_point_count"]
     if legacy not in (0, count) and legacy * header["point_size"] == room:
-        notes.append(f"its header claims both {count:,} and {legacy:,} points; it has the latter")
+        notes.append(
+            f"its header claims both {count:,} and {legacy:,} points; the second number is the "
+            "right one"
+        )
         header["point_count"], count, plain_bytes = legacy, legacy, room
     records, is_cut = _records(file, header, notes)
 
@@ -95,7 +98,10 @@ def read_layout(file: BinaryIO) -> LasLayout:
         compressed = has_scheme or room != plain_bytes
     if compressed != bool(header["point_format"] & COMPRESSED_BIT):
         header["point_format"] ^= COMPRESSED_BIT
-        notes.append(f"its points are {'' if compressed else 'not '}compressed, despite its header")
+        notes.append(
+            f"its points are {'' if compressed else 'not '}compressed, although its header says "
+            "otherwise"
+        )
     # The chunk table confirms where compressed points start. For others, their length must do so.
     if is_cut and not compressed and room != plain_bytes:
         raise FormatError(_CUT_RECORD)

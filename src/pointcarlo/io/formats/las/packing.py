@@ -23,7 +23,7 @@ from pointcarlo.io.formats.las.layout import read_range
 from pointcarlo.io.formats.las.source import LasSource, open_las
 from pointcarlo.threads import ahead
 
-DIFFERENT = "its points read back differently, so it was discarded; write .las instead"
+DIFFERENT = "its points differed when they were read back, so it was discarded; write .las instead"
 
 
 class WrittenChunks(NamedTuple):
@@ -82,7 +82,7 @@ def reading_back(path: Path) -> Iterator[LasSource]:
         with open_las(path) as written:
             yield written
     except (FileError, FormatError) as error:
-        raise FormatError("the written file does not read back, so it was discarded") from error
+        raise FormatError("the written file could not be read back, so it was discarded") from error
 
 
 def _batches(blocks: Iterable[np.ndarray], rows: int) -> Iterator[np.ndarray]:

@@ -115,7 +115,9 @@ def _rehearse_compression(source: LasSource) -> None:
         try:
             write_copy(source, trial, own_points(source), compress=True)
         except FormatError:
-            raise FormatError("compression would alter its waveform fields; write .las") from None
+            raise FormatError(
+                "compression would alter its waveform fields; write .las instead"
+            ) from None
         except OSError as error:
             raise FileError(trial, str(error.strerror).lower()) from error
 
@@ -136,9 +138,11 @@ def _existing_dimension(
         return None
     dimension = shape.dimension_by_name(name)
     if (name in extra and extra[name].is_scaled) or dimension.num_elements > 1:
-        raise FormatError(f"its field {name!r} is scaled or has several values; choose another")
+        raise FormatError(
+            f"its field {name!r} is scaled or has several values per point; choose another field"
+        )
     if field.codes is None and (dimension.dtype is None or dimension.dtype.kind != "f"):
-        raise FormatError(f"its field {name!r} holds whole numbers; choose a new field")
+        raise FormatError(f"its field {name!r} holds only whole numbers; choose a new field")
     for code in () if field.codes is None else field.codes:
         if not holds(dimension, np.array([code])):
             raise FormatError(

@@ -87,7 +87,10 @@ class LasSource:
                         done += 1
                     return
                 except CodecError as error:  # If the file is at fault, the second try says so.
-                    log_notes(self.path, [f"it is decoded again, as a process failed: {error}"])
+                    log_notes(
+                        self.path,
+                        [f"a helper process failed, so it is decompressed again: {error}"],
+                    )
             yield from islice(self._read(step, only), done, None)
 
     def _spans(self, step: int) -> Iterator[tuple[int, int]]:

@@ -57,7 +57,7 @@ class OnDisk:
             self.close()
         data = np.empty((stop - start) * self._size, np.uint8)
         if os.preadv(self._file.fileno(), [data.data], start * self._size) < len(data):
-            raise CodecError("it left points out")
+            raise CodecError("it did not decompress all the points")
         return data
 
     def close(self) -> None:

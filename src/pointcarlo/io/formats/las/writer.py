@@ -164,7 +164,9 @@ def _declare_fields(
         own_name = f"source_{name}" if name in standard or name in RESERVED_NAMES else name
         if own_name != name or name in stored or len(name.encode()) > MAX_NAME_BYTES:
             own_name = unused_name(shortened(own_name), [*fields, *stored])
-            notes.append(f"LAS cannot hold field {name!r} under that name; it is in {own_name!r}")
+            notes.append(
+                f"LAS cannot hold field {name!r} under that name, so it is written as {own_name!r}"
+            )
         if values.dtype in (np.bool_, np.float16):
             values = values.astype(np.uint8 if fits(values, np.uint8) else np.float32)
         parts = {own_name: values}
@@ -175,7 +177,8 @@ def _declare_fields(
             extras.append(laspy.ExtraBytesParams(part, values.dtype.newbyteorder("=")))
     if len(extras) > MAX_EXTRA_FIELDS:
         raise FormatError(
-            f"LAS holds {MAX_EXTRA_FIELDS} extra fields, not {len(extras):,}; write .npz"
+            f"LAS holds at most {MAX_EXTRA_FIELDS} extra fields, not {len(extras):,}; write .npz "
+            "instead"
         )
     header.add_extra_dims(extras)
     return stored

@@ -92,7 +92,10 @@ def _text_element(lines: Iterator[Line], element: Element, is_vertex: bool) -> d
     lists = [index for index, p in enumerate(element.properties) if p.length_dtype]
     if is_vertex:
         if lists:
-            raise FormatError(f"the vertex list {names[lists[0]]!r} is read only from binary PLY")
+            raise FormatError(
+                f"the vertex property {names[lists[0]]!r} is a list, which can be read only from "
+                "binary PLY"
+            )
         dtype = np.dtype([(p.name, p.dtype) for p in element.properties])
         return typed_columns(read_rows(lines, len(names), element.count), dtype)
     if element.name == "face" and lists:

@@ -32,7 +32,9 @@ def write(path: Path, scan: Scan, suffix: str) -> list[str]:
         word = re.sub(r'[^!"$-~]', "_", name)
         if word != name:
             word = unused_name(word, [*fields, *columns])
-            notes.append(f"PLY cannot hold field {name!r} under that name; it is in {word!r}")
+            notes.append(
+                f"PLY cannot hold field {name!r} under that name, so it is written as {word!r}"
+            )
         columns[word] = _in_ply_type(name, values, notes)
 
     header = ["ply", "format binary_little_endian 1.0"]

@@ -17,15 +17,17 @@ def copc_points(source: LasSource) -> PointStream:
     number, header = source.point_format.id, source.layout.header
     check_count(source.layout.point_count)
     if number in WAVEFORM_FORMATS:
-        raise FormatError(f"COPC cannot hold the waveforms of point format {number}; write .las")
+        raise FormatError(
+            f"COPC cannot hold the waveforms of point format {number}; write .las instead"
+        )
     if header["minor_version"] > 4 and header["global_encoding"] & TIME_OFFSET_BIT:
-        raise FormatError("COPC cannot hold the time offset of LAS 1.5; write .laz")
+        raise FormatError("COPC cannot hold the time offset of LAS 1.5; write .laz instead")
     points = own_points(source)
     if number >= 6:
         return points
     old, new = laspy.PointFormat(number), laspy.PointFormat(7 if number >= 2 else 6)
     if taken := sorted(source.extra_fields.keys() & set(new.dimension_names)):
-        raise FormatError(f"COPC has its own field named {taken[0]!r}; write .laz")
+        raise FormatError(f"COPC has its own field named {taken[0]!r}; write .laz instead")
     blocks = (_converted(block, old, new) for block in points.blocks)
     return PointStream(blocks, new.id, points.size - old.size + new.size)
 
