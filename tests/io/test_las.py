@@ -121,7 +121,10 @@ def test_compressed_points_whose_header_says_plain(tmp_path):
     path = tmp_path / "a.laz"
     io.write(path, io.Scan(np.arange(900.0).reshape(-1, 3)))
     scan = io.read(samples.patch(path, 104, "B", 6))
-    assert (len(scan), scan.notes) == (300, ["its points are compressed, although its header"])
+    assert (len(scan), scan.notes) == (
+        300,
+        ["its points are compressed, although its header says otherwise"],
+    )
 
 
 def unchunked(path):

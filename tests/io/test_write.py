@@ -102,10 +102,10 @@ def test_faces_and_crs_are_kept(tmp_path, suffix):
     [
         ("a.laz", {"fields": {"note": list("abcd")}}, "text in field 'note'", None),
         ("a.ply", {"fields": {"note": list("abcd")}}, "text in field 'note'", None),
-        ("a.laz", {"fields": {"intensity": [0.5] * 4}}, "in 'source_", "source_intensity"),
+        ("a.laz", {"fields": {"intensity": [0.5] * 4}}, "as 'source_", "source_intensity"),
         ("a.laz", {"fields": {"n" * 40: [1] * 4}}, "under that name", "n" * 27),
-        ("a.ply", {"fields": {"Tree ID": [1] * 4}}, "in 'Tree_ID'", "Tree_ID"),
-        ("a.npz", {"fields": {"points": [1] * 4}}, "in 'points_2'", "points_2"),
+        ("a.ply", {"fields": {"Tree ID": [1] * 4}}, "as 'Tree_ID'", "Tree_ID"),
+        ("a.npz", {"fields": {"points": [1] * 4}}, "as 'points_2'", "points_2"),
         ("a.ply", {"fields": {"time": [2**53 + 1] * 4}}, "rounded to float64", "time"),
         ("a.csv", {"fields": {"pair": np.ones((4, 2))}}, "as 2 fields", "pair_1"),
         ("a.csv", {"crs": pyproj.CRS(2154)}, "cannot hold the CRS", None),

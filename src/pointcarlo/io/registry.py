@@ -57,16 +57,16 @@ FORMATS = {
 
 
 def read(path: PathName, *, columns: str | Sequence[str] | None = None) -> Scan:
-    """Reads a point cloud or mesh. The extension, in any letter case, picks the format.
+    """Read a point cloud or a mesh. The extension, in any letter case, picks the format.
 
     Args:
-        path: the file.
-        columns: names for the columns of a table that has none, as a list or as
+        path: The file.
+        columns: Names for the columns of a table that has none, as a list or as
             `"x,y,z,intensity"`; `_` skips one. Formats that name their own fields ignore it.
 
     Raises:
-        FileError: the file is missing, damaged, ambiguous or too large.
-        ImportError: the format needs an extra; the message gives the install command.
+        FileError: The file is missing, damaged, ambiguous or too large.
+        ImportError: The format needs another package. The message says how to install it.
     """
     return read_with_options(Path(path), columns)
 
@@ -86,12 +86,12 @@ def read_with_options(path: Path, columns: str | Sequence[str] | None, **options
 
 
 def write(path: PathName, scan: Scan) -> None:
-    """Writes a scan as LAS, LAZ, COPC, PLY, text or NPZ. The file appears whole or not at all.
+    """Write a scan as LAS, LAZ, COPC, PLY, text or NPZ. The file appears whole or not at all.
 
     It issues a `UserWarning` for anything that the format cannot hold as it is.
 
     Raises:
-        FileError: the extension is not one that is written, or the file cannot be made.
+        FileError: The extension is not one that can be written, or the file cannot be made.
     """
     for note in write_with_notes(path, scan):
         warnings.warn(f"{path}: {note}", stacklevel=2)

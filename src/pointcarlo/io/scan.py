@@ -13,14 +13,14 @@ if TYPE_CHECKING:
 
 @dataclass(eq=False, repr=False)
 class Scan:
-    """Points in file order, with what the file says about each.
+    """The points of one file, in the file's order, with their fields.
 
     Attributes:
-        points: float64 [N, 3]. Duplicates and NaN rows stay.
-        fields: arrays of N rows by name. `red`, `green` and `blue` run from 0 to 1.
-        crs: the coordinate system as a `pyproj.CRS`, or None.
-        faces: for a mesh, int64 [F, 3] triangles that index `points`; otherwise None.
-        notes: what the reader assumed or left out, as sentences for the user.
+        points: The float64 [N, 3] coordinates. Duplicates and NaN rows are kept.
+        fields: An array of N rows for each field's name. `red`, `green` and `blue` run from 0 to 1.
+        crs: The coordinate system as a `pyproj.CRS`, or None.
+        faces: For a mesh, the int64 [F, 3] triangles, as indices into `points`. Otherwise None.
+        notes: What the reader assumed or left out, as sentences for the user.
     """
 
     points: np.ndarray

@@ -37,12 +37,12 @@ class Model:
 
     @property
     def task(self) -> str:
-        """What it was trained for, as named in `train`."""
+        """The task that it was trained for, such as "segment"."""
         return self._config.task
 
     @property
     def classes(self) -> dict[int, str]:
-        """Code and name of each class that the model can give. A name may be empty."""
+        """The name of each class that the model has learnt, by its code. A name may be empty."""
         return dict(zip(self._config.codes, self._config.names, strict=True))
 
     @property
@@ -53,7 +53,8 @@ class Model:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model as one safetensors file, which appears whole or not at all.
 
-        Raises ValueError if `network` was replaced by one that is built in another way.
+        Raises:
+            ValueError: `network` was replaced by one with another architecture.
         """
         built, weights = meta_network(self._config), self._weights()
         # A lazy layer has no shape before it has run.
@@ -118,8 +119,9 @@ def load(path: str | os.PathLike[str]) -> Model:
     The string "aerial" names the model that comes with the package. A file or folder of that name
     is "./aerial", or a `Path`.
 
-    Raises ValueError for a file that is damaged, no model, from a newer format version, or of a
-    network that is not registered.
+    Raises:
+        ValueError: The file is damaged, is not a model, has a newer format, or names a network
+            that is not registered.
     """
     if isinstance(path, str) and path in SHIPPED:
         path = Path(__file__).with_name(SHIPPED[path])

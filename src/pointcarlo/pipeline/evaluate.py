@@ -50,27 +50,29 @@ def evaluate(
     progress: Progress | None = None,
     **options: Any,
 ) -> Any:
-    """Compare a model's results with the truth, over files and folders together.
+    """Score a model, or labelled files, against the truth, over all the files together.
 
     True classes are first merged and ignored as they were in training; `merge`, `ignore` and
     `either` add to that. A file that cannot be scored raises its error.
 
     Args:
+        data: Point files with the truth, or folders of them.
         model: As in `predict`.
         reference: Files and folders with the true classes. No model then runs: the classes in
-            `data` are scored. Files pair by their names, and points by their coordinates.
+            `data` are scored. Files are paired by name, and points by their coordinates.
         field: With `reference`, the field of `data` with the predicted classes.
         split: "train", "validation", "test" or "all". The default is the test split, else the
             validation split, else every file.
         protocol: How the files are sampled first: "uniform", which keeps every point, "split",
             "gradient", "lambert" or "occlusion". The last two need normals.
-        seed: Decides the protocol's draws.
+        seed: The seed for the protocol's random choices.
         {options}
         device: As in `predict`.
         progress: As in `predict`.
 
     Returns:
-        `Scores` for "segment" and "classify", `RegressionScores`, `PartScores` or `NormalScores`.
+        `Scores` for "segment" and "classify", and `RegressionScores`, `PartScores` or
+        `NormalScores` for the other tasks.
     """
     scorer = Evaluation(options, device, progress or silent, reraise)
     protocols = [check_protocol(protocol)]

@@ -37,17 +37,20 @@ def predict(
     progress: Progress | None = None,
     **options: Any,
 ) -> Prediction:
-    """Give every point of a file or a scan a label, a number or a normal, or give it a class.
+    """Apply a model to one file or scan, and return the results as arrays.
 
-    `height=True` returns the heights, and writes no field.
+    Depending on the model's task, each point gets a label, a number or a normal, or the whole
+    shape gets a class. Nothing is written unless `out` is given. To get the heights above the
+    ground without writing a field, pass `height=True`. For a survey, use `predict_files`.
 
     Args:
+        source: A point file, or a scan from `pc.io.read`.
         model: A model, its file or its run folder. The default is "aerial", which comes with the
             package.
         out: Where to write a copy of the source file, with the results.
         {options}
         device: "cpu", "cuda" or "cuda:N". The default is the GPU where there is one.
-        progress: Called now and then with the fraction done and a line of text.
+        progress: It is called now and then with the fraction done and a line of text.
     """
     loaded = as_model(model)
     given = given_options(declared.PREDICT, options, loaded.task)
@@ -88,12 +91,13 @@ def predict_files(
 
     Args:
         inputs: Point files, or folders of them.
-        out: A folder or, for one input, a file.
+        out: The folder for the copies. If there is only one input, it may name a file.
         model: A model of scenes, as in `predict`.
         {options}
         device: As in `predict`.
         progress: As in `predict`.
-        on_result: Called as each file ends. Without it, a failure is logged as a warning.
+        on_result: A function that is called with each file's result when it is finished. Without
+            one, a failure is logged as a warning.
     """
     loaded, progress = as_model(model), progress or silent
     if SCENES not in task_named(loaded.task).scopes:

@@ -12,7 +12,10 @@ from pointcarlo.public import public
 @public()
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Prediction:
-    """Arrays have one row per input point, in input order. What a task does not give is None.
+    """The results of `predict`.
+
+    Each array has one row for each input point, in the input's order. A result that the model's
+    task does not give is None.
 
     Attributes:
         labelled: False for points without a finite position, and for withheld ones.
@@ -21,7 +24,7 @@ class Prediction:
             and 0 where it did not choose one.
         normals: For "normals": float32 unit vectors [N, 3], and NaN where not `labelled`.
         probabilities: For "classify": each class's probability by name, the likeliest first.
-        height: With `height`: float32 metres above the ground, and NaN with no ground in reach.
+        height: With `height`: float32 metres above the ground, and NaN where no ground is near.
         values: For "regress": numbers in the unit of the field that was learnt, and NaN where
             not `labelled`. They are float32, unless that would lose their detail.
         embeddings: With `embeddings`: float32 [N, C], the input of the last linear layer that
@@ -41,11 +44,11 @@ class Prediction:
 @public()
 @dataclass(frozen=True, kw_only=True)
 class FileResult:
-    """What became of one file.
+    """What `predict_files` did with one file.
 
     Attributes:
-        labelled: How many of its `points` got a label: all but those that have no finite
-            position or are withheld.
+        labelled: How many of its `points` got a label. The others are withheld, or have no finite
+            position.
         classes: The number of labelled points in each class, by its code.
         kept: How many of them kept the class that they had in the input, by its code.
         skipped: Whether an earlier run had finished it.

@@ -22,8 +22,8 @@ class NormalScores:
     """Angles in degrees between the predicted and the true normals, averaged over all points.
 
     Attributes:
-        mean_angle: A normal that points the wrong way is 180° off.
-        mean_unsigned_angle: A normal that points the wrong way is right.
+        mean_angle: The mean angle, in which a flipped normal is 180° off.
+        mean_unsigned_angle: The mean angle, in which a flipped normal counts as right.
     """
 
     mean_angle: float

@@ -36,7 +36,7 @@ class RegressionScores:
         rmse: The root of the mean squared error.
         r2: The share of the values' variance that is explained; 0 if they are all the same.
         count: The number of scored points.
-        files: With `per_file`, the scores of each file that has any.
+        files: With `per_file`, the scores of each file that has points to score.
     """
 
     mae: float

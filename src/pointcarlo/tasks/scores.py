@@ -21,15 +21,15 @@ class Scores:
     """How well predictions match the true classes. Scores are fractions from 0 to 1.
 
     Attributes:
-        classes: Code and name of each row and column of `confusion`, in order.
+        classes: The code and name of each row and column of `confusion`, in order.
         confusion: Counts of points, or of shapes for a classifier. The row is the true
             class and the column the predicted one.
         left_out: The number of points of each true class that were not scored. Those without a
             class count as -1.
         either: The codes that mean "one of these classes". They have no IoU, and a prediction
             among their classes lies on the diagonal.
-        unpaired: With a reference, the predicted and the true points that have no partner.
-        files: With `per_file`, the scores of each file that has any.
+        unpaired: With a reference, the numbers of predicted and of true points without a partner.
+        files: With `per_file`, the scores of each file that has points to score.
     """
 
     classes: dict[int, str]
@@ -78,7 +78,7 @@ class Scores:
 
     @property
     def ground_errors(self) -> dict[str, float] | None:
-        """The errors of the ground, where class 2 is that.
+        """The errors in telling the ground from the rest, if class 2 is the ground.
 
         "type_1" is the share of the ground that is called something else, "type_2" that of the
         other points that are called ground, and "total" that of all points that are either.

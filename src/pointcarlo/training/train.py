@@ -44,15 +44,16 @@ def train(
     Args:
         task: {tasks}
         data: Files and folders. A test split among them is left out.
-        out: The run's folder, new or empty.
+        out: The run's folder, which must be new or empty.
         config: A TOML file with any of the options from `start_from` to `seed`.
-        resume: Go on from the last checkpoint in `out`, if there is one, with that run's options.
+        resume: Continue the run in `out` from its last checkpoint, if there is one.
         overwrite: Replace the run in `out`.
         {options}
         tensorboard: Also write the curves as TensorBoard events.
-        workers: For scenes, processes that prepare batches: none, or up to 12 for a GPU.
+        workers: For scenes, the number of processes that prepare batches. The default is 0 on
+            the CPU, and up to 12 with a GPU.
         device: "cpu", "cuda" or "cuda:N". The default is the GPU where there is one.
-        progress: Called now and then with the fraction done and a line of text.
+        progress: It is called now and then with the fraction done and a line of text.
 
     Raises:
         FloatingPointError: Training diverged. The last good checkpoint stays in `out`.
