@@ -1,4 +1,4 @@
-"""A plugin: a U-Net of transformer blocks, in which each point attends to its neighbours.
+"""This plugin is a U-Net of transformer blocks, in which each point attends to its neighbours.
 
 pointcarlo --plugin attention_unet.py train segment tiles/ --out run --network AttentionUNet
 pointcarlo --plugin attention_unet.py predict survey/ --model run --out labelled/
@@ -33,7 +33,7 @@ class Block(nn.Module):
 
 @pc.models.register
 class AttentionUNet(nn.Module):
-    """`train` passes `spacings` and `width`. `--argument heads=8` sets the number of heads."""
+    """`train` passes `spacings` and `width`, and `--argument heads=8` sets the number of heads."""
 
     offsets_only = True
 

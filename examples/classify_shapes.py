@@ -14,7 +14,7 @@ KINDS = ("ball", "box", "can")
 
 
 def random_shape(kind, uneven):
-    """Points on a surface of about size 2. With `uneven`, one end has a tenth of the density."""
+    """Returns points on a surface of about size 2. With `uneven`, one end is ten times sparser."""
     rays = torch.randn(700 if uneven else 400, 3)
     lengths = {
         "ball": rays.norm(dim=1),
@@ -34,7 +34,7 @@ def random_batch(size, device, uneven=False):
 
 
 class Classifier(nn.Module):
-    """Two convolutions onto ever sparser levels, then the mean of each cloud."""
+    """Convolves onto two ever coarser levels, and classifies the mean feature of each cloud."""
 
     def __init__(self):
         super().__init__()

@@ -1,4 +1,4 @@
-"""A plugin: a U-Net of kernel point convolutions, after Thomas et al. (2019).
+"""This plugin is a U-Net of kernel point convolutions, after Thomas et al. (2019).
 
 pointcarlo --plugin kpconv_unet.py train segment tiles/ --out run --network KPConvUNet
 pointcarlo --plugin kpconv_unet.py predict survey/ --model run --out labelled/
@@ -20,7 +20,7 @@ def dense(in_channels, out_channels):
 class Convolution(nn.Module):
     def __init__(self, in_channels, out_channels):
         super().__init__()
-        # An average, unlike the paper's sum, does not grow with the scan's density.
+        # The paper uses a sum, but an average does not grow with the scan's density.
         self.conv = pc.nn.KPConv(in_channels, out_channels, weighting="average")
         self.norm = nn.BatchNorm1d(out_channels)
 

@@ -2,8 +2,8 @@
 
 python examples/pointnet2.py modelnet10/
 
-The files are FOLDER/<class>/<train|test>/*, with points on each shape's surface. A tenth of the
-train split chooses the model, and the test split is read only after that.
+The files are FOLDER/<class>/<train|test>/*, and hold points on each shape's surface. A tenth of the
+train split is held out to choose the best epoch. The test split is read only after that.
 """
 
 import argparse
@@ -26,7 +26,7 @@ def perceptron(*widths):
 
 
 class SetAbstraction(nn.Module):
-    """Picks a quarter of the points, and sums up a ball round each with a small PointNet."""
+    """Picks a quarter of the points, and describes the ball around each with a small PointNet."""
 
     def __init__(self, radius, in_channels, *widths):
         super().__init__()
@@ -49,17 +49,17 @@ class PointNet2(nn.Module):
         self.head = nn.Sequential(perceptron(512, 256), nn.Dropout(), nn.Linear(256, num_classes))
 
     def forward(self, shapes):
-        """[shapes, points, 3] to [shapes, classes]."""
+        """Maps coordinates [shapes, points, 3] to scores [shapes, classes]."""
         numbers = torch.arange(len(shapes) + 1, device=shapes.device)
         clouds = pc.Clouds.from_row_splits(shapes.flatten(0, 1), numbers * shapes.shape[1])
         features, clouds = self.coarse(*self.fine(clouds.points, clouds))
         features = self.whole(torch.cat([clouds.points, features], 1))
-        splits = torch.searchsorted(clouds.batch, numbers)  # samples come cloud after cloud
+        splits = torch.searchsorted(clouds.batch, numbers)  # the samples are ordered by cloud
         return self.head(pc.ops.reduce_subarrays(features, splits, "max"))
 
 
 def read_split(classes, split, count, device):
-    """`count` points of each shape, within the unit ball, and each shape's class."""
+    """Returns `count` points of each shape, scaled into the unit ball, and each shape's class."""
     shapes, labels = [], []
     for label, folder in enumerate(classes):
         for path in sorted((folder / split).iterdir()):
@@ -72,7 +72,7 @@ def read_split(classes, split, count, device):
 
 
 def augmented(shapes):
-    """Stretched, shifted, and in another order, so that other points are picked."""
+    """Stretches and shifts the shapes. It also shuffles their points, so that others are picked."""
     stretch, shift = torch.rand(2, len(shapes), 1, 3, device=shapes.device)
     order = torch.randperm(shapes.shape[1], device=shapes.device)
     return shapes[:, order] * (0.8 + 0.4 * stretch) + (shift - 0.5) / 10
@@ -85,7 +85,7 @@ def scores(model, shapes):
 
 
 def train(model, shapes, labels, epochs, batch_size):
-    """Leaves the model as it was after the epoch with the lowest loss on the held-out shapes."""
+    """Trains the model, and keeps the weights of the epoch with the lowest held-out loss."""
     order = torch.randperm(len(shapes), device=shapes.device)
     held_out, used = order.tensor_split([len(order) // 10])
     steps = max(len(used) // batch_size, 1)

@@ -13,7 +13,10 @@ import pointcarlo as pc
 
 
 def thin(scan, spacing):
-    """No two points of the result are closer than `spacing`, and none that left is farther."""
+    """Returns a sample in which no two points are closer than `spacing`.
+
+    Every point that is dropped lies within `spacing` of one that is kept.
+    """
     rows = np.flatnonzero(np.isfinite(scan.points).all(axis=1))
     # The points stay float64: float32 would round survey coordinates by up to half a metre.
     clouds = pc.Clouds(torch.from_numpy(scan.points[rows]))

@@ -175,7 +175,7 @@ def test_bad_arguments():
 
     for words, call in {
         "batch_ids holds 1": lambda: mccnn.compute_aabb(points, batch, 1),
-        "index_new_pos is no permutation": lambda: mccnn.sort_features(features, places // 2),
+        "index_new_pos is not a permutation": lambda: mccnn.sort_features(features, places // 2),
         "index_new_pos must have shape": lambda: mccnn.sort_features_back(features[1:], places),
         "indexs holds 380": lambda: mccnn.get_sampled_features(places + 1, features),
         "cell_indexs does not cover": lambda: mccnn.find_neighbors(

@@ -1,4 +1,4 @@
-"""Argument checks shared by the structures, operators and layers. Each names its argument."""
+"""Checks the arguments of structures, operators and layers. Each error names the argument."""
 
 import math
 import numbers
@@ -33,7 +33,7 @@ def tensor(name: str, value: Tensor, dtypes: Collection[torch.dtype]) -> None:
 
 
 def shape(name: str, value: Tensor, *expected: int | str) -> None:
-    """A string among `expected` stands for any size."""
+    """Checks a tensor's shape. A string among `expected` stands for any size."""
     fits = value.ndim == len(expected) and all(
         isinstance(want, str) or want == have
         for want, have in zip(expected, value.shape, strict=True)
@@ -49,7 +49,7 @@ def same_device(name: str, value: Tensor, other_name: str, other: Tensor) -> Non
 
 
 def length(name: str, value: float) -> float:
-    """A radius, cell size or window, as a float."""
+    """Checks a radius, a cell size or a window, and returns it as a float."""
     if isinstance(value, bool) or not isinstance(value, numbers.Real):
         raise TypeError(f"{name} must be a number, not {type(value).__name__}")
     if not 0 < value < math.inf:
@@ -62,7 +62,7 @@ def length(name: str, value: float) -> float:
 
 
 def lengths(name: str, values: Tensor, count: int) -> Tensor:
-    """`count` radii, as a float64 copy outside autograd."""
+    """Checks a tensor of `count` radii, and returns a detached copy in float64."""
     tensor(name, values, FLOATS)
     shape(name, values, count)
     values = values.detach().to(torch.float64, copy=True, memory_format=torch.contiguous_format)
@@ -85,7 +85,7 @@ def integer(name: str, value: int, least: int | None = None) -> int:
 
 
 def within(name: str, indices: Tensor, limit: int) -> None:
-    """Every index lies in [0, limit)."""
+    """Checks that every index lies in [0, limit)."""
     if indices.numel() == 0:
         return
     least, most = torch.stack(torch.aminmax(indices)).tolist()
@@ -95,7 +95,7 @@ def within(name: str, indices: Tensor, limit: int) -> None:
 
 
 def summarise_splits(splits: Tensor) -> list[int]:
-    """The first and last entry, and the least and greatest length, where 0 counts as a length."""
+    """Returns the first and last entry, and the least and greatest of 0 and the rows' lengths."""
     lengths = splits.diff(prepend=splits[:1])
     return torch.stack([splits[0], splits[-1], *torch.aminmax(lengths)]).tolist()
 

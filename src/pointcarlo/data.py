@@ -1,4 +1,4 @@
-"""Batches for a training loop of one's own."""
+"""Batches for your own training loop."""
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -50,30 +50,34 @@ class Crops:
 
 
 class SceneCrops(torch.utils.data.Dataset[Crops]):
-    """The batches that `train` makes from scenes, with no areas held out.
+    """A data set of the batches that `train` makes from scenes, with no areas held out.
 
-    Item i is the same in any process. The length is the number of batches that cover the data
-    once, and any larger index works too. Give a `DataLoader` `batch_size=None`.
+    Each item is a whole batch, so give a `DataLoader` `batch_size=None`. Item i is the same in any
+    process. The length is the number of batches that cover the data once, but any larger index
+    works too, and gives a further batch.
 
-    An item has `features` [N, in_channels], `clouds`, and `targets` [N]: an index into `classes`,
-    or -100 for a point that is ignored or has one of `either`'s codes. With `either`, `allowed`
-    [N, classes] tells which classes are right for each point. It has `to(device, non_blocking)`
-    and `pin_memory()`.
+    An item has the methods `to(device, non_blocking)` and `pin_memory()`, and these attributes:
 
-    Files need no labels: all their targets are then -100. If the data has fewer than two classes,
-    as raw scans do, `classes` is empty.
+    - `features` are the network's inputs, [N, in_channels].
+    - `clouds` is a `Clouds` with one cloud for each crop.
+    - `targets` holds each point's index into `classes`, [N]. It is -100 for a point that is
+      ignored, or that has one of the codes in `either`.
+    - `allowed` tells which classes are right for each point, [N, classes], if `either` is given.
+    - `fields` holds the further fields that you asked for.
+
+    The files need no labels, in which case all their targets are -100. If the data has fewer than
+    two classes, as raw scans do, `classes` is empty. The arguments that are not listed below are
+    those of `train`.
 
     Args:
         data: Files and folders. Their validation and test splits are left out.
-        fields: Further fields, such as instance ids, that an item carries unchanged in its
-            `fields`, as int64 or float64 [N]. No objects are then simulated.
-        augment: True for the kinds that suit the data, False for none, or their names.
-
-    The other arguments are those of `train`.
+        fields: Further fields to pass on unchanged, such as instance ids. Each becomes [N] in int64
+            or float64. Augmentation then adds no simulated objects.
+        augment: True for the kinds that suit the data, False for none, or the kinds' names.
 
     Attributes:
         classes: The class codes, in ascending order.
-        in_channels: The width of the features.
+        in_channels: The number of features that each point has.
     """
 
     def __init__(
@@ -117,7 +121,7 @@ class SceneCrops(torch.utils.data.Dataset[Crops]):
 
     def __getitem__(self, number: int) -> Crops:
         if index(number) < 0:
-            raise IndexError(f"the index must not be negative, as {number} is")
+            raise IndexError(f"the index must not be negative, but it is {number}")
         crops = self._batches.crops(index(number))
         points, cloud_ids, features, targets, num_clouds, _ = self._batches.packed(crops)
         fields = {}
@@ -136,16 +140,16 @@ class SceneCrops(torch.utils.data.Dataset[Crops]):
     def as_model(self, network: nn.Module, /, **arguments: Any) -> Model:
         """Returns a copy of a network that was trained on these batches, as a `Model`.
 
-        It can then label files, be saved, and be fine-tuned with `train`'s `start_from`. Without
-        classes, as after pretraining, it can only be saved and fine-tuned.
+        The model can label files, be saved, and be fine-tuned with `train`'s `start_from`. If it
+        has no classes, as after pretraining, it can only be saved and fine-tuned.
 
         Args:
-            network: Its class is registered, if it is not yet. It may be inside `Graphed`,
-                `DistributedDataParallel` or `torch.compile`.
+            network: The trained network. It may be wrapped in `Graphed`, `DistributedDataParallel`
+                or `torch.compile`. Its class is registered if you have not done so.
             arguments: The keywords that it was made with, after `in_channels` and `num_classes`.
 
         Raises:
-            ValueError: A network that is made with these arguments gives other results.
+            ValueError: A network that is made with these arguments gives other results than yours.
         """
         sample = self._batches.packed(self._batches.crops(0)[:1])
         return adopt(

@@ -1,4 +1,4 @@
-"""Ever sparser levels of a batch of clouds, and the searches between them."""
+"""Samples a batch of clouds into ever coarser levels, and searches between the levels."""
 
 import math
 from collections.abc import Iterable, Iterator
@@ -22,14 +22,16 @@ __all__ = ["Hierarchy"]
 
 @public()
 class Hierarchy:
-    """Poisson-disk levels: `levels[0]` is `clouds`, and level i + 1 is sampled from level i.
+    """A batch of clouds with ever coarser Poisson-disk samples of it, which are called levels.
+
+    `levels[0]` is `clouds`, and each further level is sampled from the one before.
 
     Args:
-        clouds: level 0.
-        spacings: the least distance between two points, for each further level.
-        relative: whether spacings and search radii are shares of the longest side of each cloud's
-            bounding box. The box is that of level 0, for all levels.
-        seed: as in `ops.poisson_sample`.
+        clouds: The points of level 0.
+        spacings: For each further level, the least distance between two of its points.
+        relative: If true, spacings and search radii are fractions of the longest side of each
+            cloud's bounding box. All levels use the box of level 0.
+        seed: Chooses the samples, as in `ops.poisson_sample`.
     """
 
     @outside_graphs
@@ -85,9 +87,10 @@ class Hierarchy:
 
     @outside_graphs
     def neighbors(self, source: int, query: int, radius: float) -> Neighbors:
-        """Finds the points of level `source` closer than `radius` to each of level `query`.
+        """Finds the points of level `source` within `radius` of each point of level `query`.
 
-        The result is kept, with its pair weights, so that layers which ask again share the work.
+        This is `ops.radius_search` between two levels. The result is cached with its pair weights,
+        so layers that ask for the same search share the work.
         """
         source, query = self._position("source", source), self._position("query", query)
         radius = check.length("radius", radius)
@@ -95,7 +98,7 @@ class Hierarchy:
             placed = self._sort(source, radius), self._sort(query, radius)
             found = search_sorted(self._levels[source], self._levels[query], *placed)
             if query > 0 and found.indices.is_cuda:  # saves a wait
-                # Balls of half the spacing round the queries do not overlap.
+                # Queries lie a spacing apart, which bounds how many can be near one source.
                 packed = math.ceil((2 * radius / self._spacings[query - 1] + 1) ** 3)
                 found._longest_transposed = min(found._longest_transposed, packed)
             self._searches[source, query, radius] = found

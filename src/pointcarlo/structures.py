@@ -1,4 +1,4 @@
-"""Batches of point clouds, grids and neighbour lists: the data, and its checks."""
+"""Defines `Clouds`, `Grid` and `Neighbors`, which hold the operators' data and check it."""
 
 import math
 import warnings
@@ -25,15 +25,17 @@ _PAIRS_AT_ONCE = 2**22
 
 @public()
 class Clouds:
-    """A batch of point clouds: all the points in one tensor, and the cloud of each.
+    """A batch of point clouds, stored as one tensor of points and a cloud id for each point.
+
+    `len()` gives the number of points. NumPy and DLPack arrays are accepted, and become tensors.
+    The tensors are not copied, and are checked only once, so make a new `Clouds` after you change
+    them in place.
 
     Args:
-        points: [N, 3], float32 or float64, finite.
-        batch: [N] integers, the cloud of each point, in any order. None means one cloud.
-        num_clouds: by default the largest id plus one. Clouds may be empty.
-
-    The tensors are shared, not copied, and checked only here: after changing them in place, make
-    a new `Clouds`. NumPy and DLPack arrays become tensors. `len()` is the number of points.
+        points: The finite coordinates, [N, 3] in float32 or float64.
+        batch: The cloud id of each point, [N] integers in any order. None means one cloud.
+        num_clouds: The number of clouds, some of which may be empty. The default is the largest id
+            plus one.
     """
 
     @outside_graphs
@@ -69,7 +71,7 @@ class Clouds:
 
     @classmethod
     def from_list(cls, clouds: Sequence[Array]) -> Self:
-        """One cloud per [n, 3] tensor, joined in the list's order."""
+        """Joins a list of [n, 3] tensors, each of which is one cloud, in the list's order."""
         if len(clouds) == 0:
             return cls(torch.empty(0, 3), num_clouds=0)
         parts = [_coordinates(f"clouds[{i}]", points) for i, points in enumerate(clouds)]
@@ -84,7 +86,10 @@ class Clouds:
     @classmethod
     @outside_graphs
     def from_row_splits(cls, points: Array, row_splits: Array) -> Self:
-        """Cloud i is `points[row_splits[i]:row_splits[i + 1]]`; `row_splits` is int64."""
+        """Makes a batch in which cloud i is `points[row_splits[i]:row_splits[i + 1]]`.
+
+        `row_splits` must be int64.
+        """
         points, row_splits = _coordinates("points", points), as_tensor("row_splits", row_splits)
         check.row_splits("row_splits", row_splits, len(points))
         check.same_device("row_splits", row_splits, "points", points)
@@ -93,12 +98,12 @@ class Clouds:
 
     @property
     def points(self) -> Tensor:
-        """[N, 3] coordinates."""
+        """The coordinates, [N, 3]."""
         return self._points
 
     @property
     def batch(self) -> Tensor:
-        """[N] int64: the cloud of each point."""
+        """The cloud id of each point, [N] in int64."""
         return self._batch
 
     @property
@@ -107,7 +112,7 @@ class Clouds:
         return self._num_clouds
 
     def to(self, *args: Any, **kwargs: Any) -> Self:
-        """These clouds on another device or in another precision; takes `Tensor.to`'s arguments."""
+        """Returns the clouds on another device or in another precision, as `Tensor.to` does."""
         points = self._points.to(*args, **kwargs)
         batch = self._batch.to(points.device, non_blocking=kwargs.get("non_blocking", False))
         if points.dtype != self._points.dtype:
@@ -115,18 +120,18 @@ class Clouds:
         return self._with(points, batch)
 
     def pin_memory(self) -> Self:
-        """These clouds in page-locked memory, as `DataLoader(pin_memory=True)` asks for."""
+        """Returns the clouds in page-locked memory. `DataLoader(pin_memory=True)` calls this."""
         return self._with(self._points.pin_memory(), self._batch.pin_memory())
 
     def _with(self, points: Tensor, batch: Tensor) -> Self:
-        """A copy or a subset. It needs no second check, and so no wait for the GPU."""
+        """Wraps a copy or a subset of the points. That needs no check, and no wait for the GPU."""
         derived = object.__new__(type(self))
         vars(derived).update(vars(self), _points=points, _batch=batch)
         return derived
 
     @classmethod
     def _unmeasured(cls, points: Tensor, batch: Tensor, num_clouds: int) -> Self:
-        """Unchecked. The box is measured if it is ever needed."""
+        """Makes clouds without checks. Their bounding box is measured when it is first needed."""
         clouds = object.__new__(cls)
         clouds._points, clouds._batch, clouds._num_clouds = points, batch, num_clouds
         return clouds
@@ -148,7 +153,7 @@ class Clouds:
 
 
 def as_clouds(name: str, value: Clouds | Array) -> Clouds:
-    """Bare points are one cloud."""
+    """Returns `value` as a `Clouds`. A plain [N, 3] array becomes one cloud."""
     if isinstance(value, Clouds):
         return value
     points = _coordinates(name, value)
@@ -166,7 +171,7 @@ def _coordinates(name: str, value: Array) -> Tensor:
 
 
 def _extremes(points: Tensor, batch: Tensor | None) -> tuple[list[float], list[float], int, int]:
-    """The box round all points and the range of the ids. Both are launched before any read."""
+    """Returns the bounding box and the range of the ids. Both are launched before any read."""
     if len(points) == 0:
         return [0.0] * 3, [0.0] * 3, 0, 0
     if points.is_cpu:
@@ -179,7 +184,7 @@ def _extremes(points: Tensor, batch: Tensor | None) -> tuple[list[float], list[f
 
 
 def _fold_extremes(points: Tensor, fold: int = 64) -> Tensor:
-    """Fewer points with the same box. torch's CPU reductions vectorise only over wide rows."""
+    """Returns fewer points with the same box. torch's CPU reductions vectorise only wide rows."""
     whole = len(points) // fold * fold
     if whole == 0:
         return points
@@ -192,15 +197,15 @@ def _fold_extremes(points: Tensor, fold: int = 64) -> Tensor:
 class Grid:
     """Points sorted into a sparse uniform grid, as `ops.grid_sort` returns them.
 
-    Only the K occupied cells exist. They are ordered by cloud, then x, y and z.
+    The grid holds only the K occupied cells. They are ordered by cloud, and then by x, y and z.
 
     Attributes:
-        order: [N] int64. Cell k holds the points `order[row_splits[k]:row_splits[k + 1]]`,
-            in ascending order.
-        row_splits: [K + 1] int64.
-        cells: [K, 3] int64, `floor(point / cell size)`.
-        batch: [K] int64, the cloud of each cell.
-        cell_size: [num_clouds] float64, each cloud's cell size in the data's units.
+        order: The points' indices, [N] in int64. Cell k holds the points
+            `order[row_splits[k]:row_splits[k + 1]]`, in ascending order.
+        row_splits: Where each cell starts in `order`, [K + 1] in int64.
+        cells: The cells' coordinates, `floor(point / cell_size)`, [K, 3] in int64.
+        batch: The cloud id of each cell, [K] in int64.
+        cell_size: Each cloud's cell size in the data's units, [num_clouds] in float64.
     """
 
     order: Tensor
@@ -211,7 +216,7 @@ class Grid:
 
 
 class RadiusPer:
-    """What a neighbour list's radii belong to. Plain numbers, which `torch.compile` can follow."""
+    """Says what each radius belongs to. These are plain numbers so that `torch.compile` works."""
 
     CLOUD = 0
     QUERY = 1
@@ -220,22 +225,22 @@ class RadiusPer:
 
 @public()
 class Neighbors:
-    """For each query point, the source points near it: what a search returns and a layer takes.
+    """The source points that lie near each query point. A search returns it, and a layer takes it.
 
-    The neighbours of query i are `indices[row_splits[i]:row_splits[i + 1]]`. Rows and indices
-    follow the caller's point order; the order within a row is repeatable but unspecified.
-    Build one yourself only to use pairs that were found elsewhere. The layout is that of Open3D's
-    `neighbors_index` and `neighbors_row_splits`.
+    The neighbours of query i are `indices[row_splits[i]:row_splits[i + 1]]`, as in Open3D's
+    `neighbors_index` and `neighbors_row_splits`. Rows and indices follow the order of your points.
+    The order within a row is repeatable, but not specified.
+
+    You need to build one yourself only for pairs that were found elsewhere. Layers expect each pair
+    to lie within the radius, so pairs that are more than two radii apart give a warning.
 
     Args:
-        row_splits: [M + 1] int64.
-        indices: [E] int32 or int64, rows of `source.points`. Stored as int32.
-        source: the N points that carry features. A bare [N, 3] array is one cloud.
-        query: the M points that receive them.
-        radius: in the data's units: a number, or one per cloud. Layers divide offsets by it.
-        query_radius: [M], a radius for each query. It takes the place of `radius`.
-
-    Pairs that lie more than two radii apart work, with a warning: layers are made for the ball.
+        row_splits: Where each query's row starts in `indices`, [M + 1] in int64.
+        indices: The source point of each pair, [E] in int32 or int64. It is stored as int32.
+        source: The N points that carry features. A plain [N, 3] array is one cloud.
+        query: The M points that receive them.
+        radius: One number, or one for each cloud, in the data's units. Layers divide offsets by it.
+        query_radius: A radius for each query, [M]. It takes the place of `radius`.
     """
 
     @outside_graphs
@@ -310,7 +315,10 @@ class Neighbors:
         radius: float | Tensor | None = None,
         query_radius: Array | None = None,
     ) -> Self:
-        """From PyTorch Geometric's [2, E] edges in any order: row 0 sources, row 1 queries."""
+        """Converts PyTorch Geometric's [2, E] edges, with sources in row 0 and queries in row 1.
+
+        The edges may come in any order. The other arguments are those of `Neighbors`.
+        """
         source, query = _sides(source, query)
         check_pairing(source, query)
         edge_index = as_tensor("edge_index", edge_index)
@@ -325,11 +333,11 @@ class Neighbors:
         return cls(*lists, source=source, query=query, radius=radius, query_radius=query_radius)
 
     def to_edge_index(self) -> Tensor:
-        """PyTorch Geometric's [2, E] int64 edges, from sources in row 0 to queries in row 1."""
+        """Returns PyTorch Geometric's [2, E] int64 edges: sources in row 0, queries in row 1."""
         return torch.stack([self._indices.long(), self._pair_queries()])
 
     def offsets(self) -> Tensor:
-        """[E, 3]: each pair's source minus its query, in the data's units. Differentiable."""
+        """Returns each pair's source minus its query, [E, 3]. The result is differentiable."""
         sources = take_rows(self._source.points, self._indices)
         return sources - take_rows(self._query.points, self._pair_queries())
 
@@ -337,16 +345,16 @@ class Neighbors:
         return torch.repeat_interleave(self._row_splits.diff(), output_size=self._indices.shape[0])
 
     def to(self, device: torch.device | str, *, non_blocking: bool = False) -> Self:
-        """These pairs and their clouds on another device."""
+        """Returns the pairs and their clouds on another device."""
         device = torch.device(device)
         return self._map(lambda tensor: tensor.to(device, non_blocking=non_blocking))
 
     def pin_memory(self) -> Self:
-        """These pairs and their clouds in page-locked memory, as `Clouds.pin_memory`."""
+        """Returns the pairs and their clouds in page-locked memory."""
         return self._map(Tensor.pin_memory)
 
     def _map(self, move: Callable[[Tensor], Tensor]) -> Self:
-        """With every tensor replaced by an equal one, and nothing derived from them."""
+        """Returns a copy with `move` applied to every tensor, and with an empty cache."""
         source = query = self._source._with(move(self._source.points), move(self._source.batch))
         if self._query is not self._source:
             query = self._query._with(move(self._query.points), move(self._query.batch))
@@ -377,7 +385,7 @@ class Neighbors:
         self._row_splits, self._indices = row_splits, indices
         self._source, self._query = source, query
         self._radii, self._radius_per = radii, radius_per  # float64
-        # Bounds on the rows. Where one is known to be low, the GPU need not be awaited for it.
+        # These bound the rows' lengths. A low bound saves asking the GPU for the true length.
         self._longest, self._longest_transposed = longest, longest_transposed
         # Kernels visit points cell by cell where a search has sorted them, which keeps caches warm.
         self._source_order, self._query_order = source_order, query_order
@@ -391,29 +399,30 @@ class Neighbors:
 
     @property
     def row_splits(self) -> Tensor:
-        """[M + 1] int64."""
+        """Where each query's row starts in `indices`, [M + 1] in int64."""
         return self._row_splits
 
     @property
     def indices(self) -> Tensor:
-        """[E] int32."""
+        """The source point of each pair, [E] in int32."""
         return self._indices
 
     @property
     def source(self) -> Clouds:
-        """The points that carry features."""
+        """The points on which a layer reads features."""
         return self._source
 
     @property
     def query(self) -> Clouds:
-        """The points that receive them."""
+        """The points on which a layer writes its result."""
         return self._query
 
     @property
     def radius(self) -> Tensor:
-        """[num_clouds] float64: each cloud's radius in the data's units.
+        """Each cloud's radius in the data's units, [num_clouds] in float64.
 
-        With a radius for each query, it is the cloud's largest, and 1 for a cloud without queries.
+        If every query has its own radius, this is the largest in each cloud, or 1 for a cloud that
+        has no queries.
         """
         if self._radius_per == RadiusPer.CLOUD:
             return self._radii
@@ -423,10 +432,12 @@ class Neighbors:
 
     @property
     def query_radius(self) -> Tensor:
-        """[M] float64: what layers divide each query's offsets by. A constant for autograd.
+        """The length by which layers divide each query's offsets, [M] in float64.
+
+        No gradient flows through it.
 
         Raises:
-            ValueError: if transposing has given a row pairs with different radii.
+            ValueError: The list was transposed, and the pairs of one row have different radii.
         """
         if self._radius_per == RadiusPer.CLOUD:
             return self._radii[self._query.batch]
@@ -434,19 +445,19 @@ class Neighbors:
 
     @outside_graphs
     def _common_radii(self) -> Tensor:
-        """Each row's radius where the sources have them. An empty row gets its cloud's."""
+        """Returns each row's radius when radii belong to sources. An empty row gets its cloud's."""
         rows, radii = self._pair_queries(), self._pair_radii()
         largest = self.radius[self._query.batch]
         largest.scatter_reduce_(0, rows, radii, "amax", include_self=False)
         if (differs := largest[rows] != radii).any():
             raise ValueError(
-                f"query_radius is not defined: the pairs of row {int(rows[differs][0])} keep "
-                "different radii from before they were transposed"
+                "query_radius is not defined for this transposed list, because the pairs of row "
+                f"{int(rows[differs][0])} have different radii"
             )
         return largest
 
     def _pair_radii(self) -> Tensor:
-        """[E] float64: each pair's scale, which a transposed list has too."""
+        """Returns each pair's radius, [E] in float64. It is defined for transposed lists too."""
         if self._radius_per == RadiusPer.SOURCE:
             return self._radii.index_select(0, self._indices)
         return self.query_radius.index_select(0, self._pair_queries())
@@ -462,7 +473,7 @@ def _sides(source: Clouds | Array, query: Clouds | Array) -> tuple[Clouds, Cloud
 
 
 def take_rows(matrix: Tensor, rows: Tensor) -> Tensor:
-    """On each device, the form whose backward pass adds up in a fixed order."""
+    """Selects rows in the way whose backward pass adds up in a fixed order on this device."""
     return matrix[rows] if matrix.is_cuda else matrix.index_select(0, rows)
 
 

@@ -106,17 +106,17 @@ def test_it_compiles_once_for_all_sizes(real_device):
 
 
 def test_bad_arguments():
-    with pytest.raises(ValueError, match=r"heads must divide the 6 channels .* but is 4"):
+    with pytest.raises(ValueError, match=r"heads must divide the 6 channels .* but it is 4"):
         pc.nn.NeighborAttention(6)
     with pytest.raises(ValueError, match="heads must be at least 1"):
         pc.nn.NeighborAttention(6, heads=0)
     points = torch.rand(9, 3)
-    with pytest.raises(ValueError, match="a cloud in itself, but has 4 queries and 9 sources"):
+    with pytest.raises(ValueError, match="as queries, but it has 4 queries and 9 sources"):
         pc.nn.NeighborAttention(4)(torch.ones(9, 4), pc.ops.knn_search(points, 3, points[:4]))
 
 
 def test_another_cloud_of_the_same_size_is_refused(real_device):
     points, layer = torch.rand(9, 3, device=real_device), pc.nn.NeighborAttention(4).to(real_device)
     assert layer(points.new_ones(9, 4), pc.ops.knn_search(points, 3, points.clone())).shape[0] == 9
-    with pytest.raises(ValueError, match="its queries are other points than its sources"):
+    with pytest.raises(ValueError, match="but their coordinates differ"):
         layer(points.new_ones(9, 4), pc.ops.knn_search(points, 3, points + 1))

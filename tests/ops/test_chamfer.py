@@ -41,5 +41,5 @@ def test_empty_clouds(real_device):
     other = pc.Clouds.from_list([points[1:2], points[:0], points])
     assert chamfer_distance(one, other).tolist() == [4, 0, 0]
     assert chamfer_distance(points[:0], points[:0]).tolist() == [0]
-    with pytest.raises(ValueError, match="cloud 2 has points on one side, but none on the other"):
+    with pytest.raises(ValueError, match="cloud 2 has points in only one of the two batches"):
         chamfer_distance(one, points)

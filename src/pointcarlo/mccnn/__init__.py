@@ -1,8 +1,8 @@
-"""MCCNN's operators, with its names, argument order and results, on torch tensors.
+"""MCCNN's operators on torch tensors, with its names, order of arguments and results.
 
-They adapt pointcarlo's kernels for code that is being ported; new code is shorter and faster with
-`pointcarlo.ops`. Points are float32 [N, 3], batch ids are [N, 1] or [N] in any order, and returned
-indices are int32. `scale_inv` makes radii relative to the longest side of each cloud's box.
+They are meant for code that is being ported. New code is shorter and faster with `pointcarlo.ops`.
+Points are [N, 3] in float32, batch ids are [N, 1] or [N] in any order, and the returned indices are
+int32. With `scale_inv`, radii are fractions of the longest side of each cloud's bounding box.
 """
 
 from pointcarlo.mccnn.neighborhoods import (

@@ -33,9 +33,12 @@ def find_neighbors(
     batch_size: int,
     scale_inv: bool,
 ) -> tuple[Tensor, Tensor]:
-    """`start_indexs` [M, 1], and `packed` [E, 2]: (sorted source, query), grouped by query.
+    """Finds the sorted points within `radius` of each query, even if that exceeds the cell size.
 
-    The result is exact also for a radius above the cell size.
+    Returns:
+        `start_indexs` [M, 1] and `packed` [E, 2]. A row of `packed` holds the index of a sorted
+        point and that of its query. The rows are grouped by query, and `start_indexs` says where
+        each group starts.
     """
     query = arguments.clouds("queries", queries, "query_batch_ids", query_batch_ids, batch_size)
     arguments.coordinates("sorted_points", sorted_points)
@@ -67,7 +70,7 @@ def compute_pdf(
     batch_size: int,
     scale_inv: bool,
 ) -> Tensor:
-    """Each pair's density, [E, 1], as in `ops.neighbor_density`."""
+    """Returns each pair's density, [E, 1], as `ops.neighbor_density` defines it."""
     source = _sorted_clouds(sorted_points, sorted_batch_ids, batch_size)
     radii = arguments.length_scale(aabb_min, aabb_max, source, scale_inv).radii(
         check.length("radius", radius)
@@ -86,9 +89,11 @@ def poisson_sampling(
     batch_size: int,
     scale_inv: bool,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """The sampled points [S, 3], their batch ids [S, 1], and their places among the sorted points.
+    """Picks the points that `ops.poisson_sample` picks with the seed 0, the same in every run.
 
-    The choice is that of `ops.poisson_sample` with seed 0, and the same in every run.
+    Returns:
+        The sampled points [S, 3], their batch ids [S, 1], and their indices among the sorted
+        points.
     """
     source = _sorted_clouds(sorted_points, sorted_batch_ids, batch_size)
     check.tensor("cell_indexs", cell_indexs, check.INDICES)
@@ -121,11 +126,12 @@ def spatial_conv(
     scale_inv: bool,
     avg: bool,
 ) -> Tensor:
-    """`nn.MCConv` with pair weights 1 / pdf, divided by the neighbour count if `avg`.
+    """Computes the convolution of `nn.MCConv`, with the pair weights 1 / `pdfs`.
 
-    `combin` selects the multi-feature form. The parameters are reshaped, never transposed, to those
-    of `nn.MCConv`, so MCCNN's [3, 8B] and [8, 8B] matrices can be passed as they are. Gradients
-    flow to the features and the six parameters and, as in `nn.MCConv`, to the positions.
+    With `avg`, the weights are also divided by the number of neighbours. With `combin`, the
+    channels are mixed into `num_out_features` outputs. The parameters are reshaped to those of
+    `nn.MCConv` without being transposed, so you can pass MCCNN's [3, 8B] and [8, 8B] matrices as
+    they are. The features, the six parameters and the positions get gradients.
     """
     source = _sorted_clouds(sorted_points, sorted_batch_ids, batch_size)
     radii = arguments.length_scale(aabb_min, aabb_max, source, scale_inv).radii(
@@ -184,7 +190,7 @@ def _neighbors(
     check.row_splits("start_indexs", splits, len(packed))
     check.within("packed", packed[:, 0], len(source))
     if not torch.equal(row_of_each(splits, len(packed)), packed[:, 1].long()):
-        raise ValueError("packed is not grouped by query as start_indexs says")
+        raise ValueError("packed is not grouped by query in the way that start_indexs says")
 
     batch = torch.zeros_like(starts)
     if len(packed):

@@ -17,7 +17,10 @@ MAX_CELLS = 2**28  # the dense table then takes 2 GiB
 def compute_aabb(
     points: Tensor, batch_ids: Tensor, batch_size: int, scale_inv: bool = True
 ) -> tuple[Tensor, Tensor]:
-    """`aabb_min` and `aabb_max`, [B, 3]. Without `scale_inv` each row is the whole batch's box."""
+    """Returns the corners `aabb_min` and `aabb_max` of each cloud's bounding box, both [B, 3].
+
+    Without `scale_inv`, every row holds the box of the whole batch.
+    """
     clouds = arguments.clouds("points", points, "batch_ids", batch_ids, batch_size)
     if arguments.flag("scale_inv", scale_inv):
         return bounding_boxes(clouds)
@@ -34,7 +37,10 @@ def sort_points_step1(
     cell_size: float,
     scale_inv: bool,
 ) -> tuple[Tensor, Tensor]:
-    """Each point's key, `((batch * G + x) * G + y) * G + z`, and its place in the stable sort."""
+    """Returns each point's key, and its position after a stable sort by those keys.
+
+    The key of the cell (x, y, z) is `((batch * G + x) * G + y) * G + z`, for G cells on each axis.
+    """
     clouds = arguments.clouds("points", points, "batch_ids", batch_ids, batch_size)
     lower, upper = arguments.boxes(aabb_min, aabb_max, clouds)
     across = _cells_per_axis(lower, upper, cell_size, scale_inv)
@@ -61,10 +67,10 @@ def sort_points_step2(
     cell_size: float,
     scale_inv: bool,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """The sorted points, batch ids [N, 1] and features, and `cell_indexs` [B, G, G, G, 2].
+    """Returns the sorted points, batch ids [N, 1] and features, and `cell_indexs` [B, G, G, G, 2].
 
-    `cell_indexs` holds each cell's start and end in sorted order, and (0, 0) for an empty cell.
-    Gradients flow to the points and the features.
+    `cell_indexs` holds each cell's start and end in the sorted order, or (0, 0) for an empty cell.
+    The points and the features get gradients.
     """
     clouds = arguments.clouds("points", points, "batch_ids", batch_ids, batch_size)
     across = _cells_per_axis(*arguments.boxes(aabb_min, aabb_max, clouds), cell_size, scale_inv)
@@ -84,26 +90,32 @@ def sort_points_step2(
 
 
 def sort_features(features: Tensor, index_new_pos: Tensor) -> Tensor:
-    """From input order to sorted order: `out[index_new_pos[i]] = features[i]`. Differentiable."""
+    """Puts features into the sorted order, as `out[index_new_pos[i]] = features[i]`.
+
+    The result is differentiable.
+    """
     _check_features(features)
     return features[_checked_order(index_new_pos, features)[1]]
 
 
 def sort_features_back(features: Tensor, index_new_pos: Tensor) -> Tensor:
-    """From sorted order to input order: `out[i] = features[index_new_pos[i]]`. Differentiable."""
+    """Puts sorted features back into the input's order, as `out[i] = features[index_new_pos[i]]`.
+
+    The result is differentiable.
+    """
     _check_features(features)
     return features[_checked_order(index_new_pos, features)[0]]
 
 
 def transform_indexs(indexs: Tensor, index_new_pos: Tensor) -> Tensor:
-    """Positions in sorted order, as positions in input order."""
+    """Converts indices into the sorted points to indices into the input."""
     check.tensor("index_new_pos", index_new_pos, check.INDICES)
     places = arguments.column("index_new_pos", index_new_pos, index_new_pos, "N")
     return get_sampled_features(indexs, checked_inverse("index_new_pos", places)).int()
 
 
 def get_sampled_features(indexs: Tensor, features: Tensor) -> Tensor:
-    """`features[indexs]`. Differentiable."""
+    """Returns `features[indexs]`. The result is differentiable."""
     _check_features(features)
     rows = arguments.column("indexs", indexs, features, "S")
     check.within("indexs", rows, len(features))

@@ -1,4 +1,4 @@
-"""Networks, each called as `model(features, clouds)`.
+"""Ready-made networks, each of which is called as `network(features, clouds)`.
 
 Those whose names start with MC are from "Monte Carlo Convolution for Learning on Non-Uniformly
 Sampled Point Clouds" (Hermosilla, Ritschel, Vázquez, Vinacua and Ropinski, 2018).

@@ -45,11 +45,16 @@ class _Branch(nn.Module):
 
 @register
 class MCClassS(nn.Module):
-    """The small classifier: three convolutions, each onto the next level.
+    """The paper's small classifier. It has three convolutions, each onto the next level.
 
-    `model(features, clouds)` takes features [N, in_channels] and returns scores
-    [num_clouds, num_classes], zero for an empty cloud. `dropout` and `head_dropout` are the
-    shares of values dropped between the convolutions and in the final layers.
+    `network(features, clouds)` takes features [N, in_channels] and returns scores [num_clouds,
+    num_classes], which are zero for an empty cloud. Its radii are relative to each cloud's size.
+
+    Args:
+        width: The number of channels after the first convolution.
+        weighting: The pair weighting of every convolution.
+        dropout: The fraction of values that are dropped between the convolutions.
+        head_dropout: The fraction of values that are dropped in the final layers.
     """
 
     def __init__(
@@ -77,7 +82,10 @@ class MCClassS(nn.Module):
 
 @register
 class MCClass(nn.Module):
-    """The classifier with a convolution within each level too. Used as `MCClassS` is."""
+    """The paper's classifier that also convolves within each level.
+
+    It is made and called like `MCClassS`.
+    """
 
     def __init__(
         self,
@@ -107,9 +115,11 @@ class MCClass(nn.Module):
 
 @register
 class MCClassH(nn.Module):
-    """Two classifiers whose scores are added; one sees only level 1. Used as `MCClassS` is.
+    """The paper's classifier with two branches, whose scores are added.
 
-    In training, a third of the batches each use one of the two alone, doubled.
+    One branch starts from the input points, and the other from level 1. In training, a third of the
+    batches use only the first branch and a third only the second, with its scores doubled. It is
+    made and called like `MCClassS`.
     """
 
     def __init__(

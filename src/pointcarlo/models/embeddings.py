@@ -32,6 +32,7 @@ class WithEmbeddings(nn.Module):
             outputs = run()
         if not last or last[0].shape[:-1] != outputs.shape[:-1]:
             raise ValueError(
-                "embeddings need a network whose last linear layer has a row for each output"
+                "embeddings need a network whose last linear layer takes one row for each row "
+                "of the network's result"
             )
         return torch.cat([outputs, last[0]], dim=1)

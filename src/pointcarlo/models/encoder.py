@@ -19,17 +19,18 @@ _WITHIN_RADIUS = 2.5
 
 @register
 class Encoder(nn.Module):
-    """Gives every cloud one score per class.
+    """A classifier of `BasisConv` layers, which gives every cloud one score for each class.
 
-    `model(features, clouds)` takes features [N, in_channels] and returns scores
-    [num_clouds, num_classes], zero for an empty cloud.
+    `network(features, clouds)` takes features [N, in_channels] and returns scores [num_clouds,
+    num_classes], which are zero for an empty cloud.
 
     Args:
         spacings: The Poisson-disk spacing of each level, in the coordinates' units. All radii
             follow from them. The default suits shapes of size 1.
-        width: Channels on the finest level, an even number. Each further level doubles them.
+        width: The number of channels on the finest level, which must be even. Each further level
+            doubles it.
         weighting: The pair weighting of every convolution.
-        head_dropout: The share of values dropped in the final layers.
+        head_dropout: The fraction of values that are dropped in the final layers.
     """
 
     def __init__(

@@ -12,10 +12,10 @@ from pointcarlo.structures import Clouds
 
 @register
 class MCNormS(nn.Module):
-    """The small network for normals: two convolutions on the input points.
+    """The paper's small network for normals. It has two convolutions on the input points.
 
-    `model(features, clouds)` takes features [N, in_channels] and returns one direction per point,
-    [N, 3], not scaled to unit length.
+    `network(features, clouds)` takes features [N, in_channels] and returns a direction for each
+    point, [N, 3], which is not scaled to unit length. Its radii are relative to each cloud's size.
     """
 
     def __init__(self, in_channels: int, *, width: int = 32, weighting: str = "mc") -> None:
@@ -32,7 +32,10 @@ class MCNormS(nn.Module):
 
 @register
 class MCNorm(nn.Module):
-    """An encoder and decoder for normals, which sees the whole shape. Used as `MCNormS` is."""
+    """The paper's encoder and decoder for normals, which sees the whole shape.
+
+    It is made and called like `MCNormS`.
+    """
 
     def __init__(self, in_channels: int, *, width: int = 32, weighting: str = "mc") -> None:
         super().__init__()

@@ -27,11 +27,12 @@ class UnknownNetworkError(ValueError):
 
 
 def register(network: Network) -> Network:
-    """A class decorator that lets `train`, `load` and the commands know a network by its name.
+    """A class decorator that lets `train`, `load` and the commands find a network by its name.
 
     The class is made as `Network(in_channels, num_classes, **arguments)`, and called as
-    `network(features, clouds)`. It gets `width`, `weighting` and `spacings` if it takes them, and
-    may say how far it sees as `margin`, in metres.
+    `network(features, clouds)`. It is also given `width`, `weighting` and `spacings` if it takes
+    them. It may have the attributes `margin`, `offsets_only` and `cuda_graphs`, which the manual
+    describes under "Building a network".
     """
     if not (isinstance(network, type) and issubclass(network, nn.Module)):
         raise TypeError(f"register takes a subclass of torch.nn.Module, not {network!r}")
@@ -39,7 +40,7 @@ def register(network: Network) -> Network:
     # A module that is reloaded, or a notebook's cell that is run again, replaces its own class.
     is_redefined = known.__module__ == network.__module__ and network.__qualname__ == name
     if known is not network and not is_redefined:
-        raise ValueError(f"the network name {name!r} is taken, by a class in {known.__module__}")
+        raise ValueError(f"the network name {name!r} is taken by a class in {known.__module__}")
     _NETWORKS[name] = network
     return network
 
@@ -50,8 +51,8 @@ def network_class(name: str) -> type[nn.Module]:
     if name not in _NETWORKS:
         raise UnknownNetworkError(
             f"no network is named {name!r}; import the file that registers it, as with "
-            "`pointcarlo --plugin FILE`, or install the package that offers it. Known are "
-            + ", ".join(sorted(_NETWORKS))
+            "`pointcarlo --plugin FILE`, or install the package that offers it. "
+            "The known networks are " + ", ".join(sorted(_NETWORKS))
         )
     return _NETWORKS[name]
 
@@ -177,7 +178,7 @@ def _import_file(path: Path) -> None:
         return
     spec = importlib.util.spec_from_file_location(name, path)
     if spec is None or spec.loader is None:
-        raise ImportError("it is no Python file")
+        raise ImportError("it is not a Python file")
     sys.modules[name] = module = importlib.util.module_from_spec(spec)
     try:
         spec.loader.exec_module(module)

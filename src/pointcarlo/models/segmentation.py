@@ -13,12 +13,19 @@ from pointcarlo.structures import Clouds
 
 @register
 class MCSeg(nn.Module):
-    """Labels the parts of shapes. Radii are relative to each cloud's size.
+    """The paper's network that labels the parts of shapes.
 
-    `model(features, clouds, categories=None)` takes features [N, in_channels] and returns scores
-    [N, num_classes]. `categories`, int64 [num_clouds], says what kind of shape each cloud is; give
-    it in training and in use, or in neither. `dropout` and `head_dropout` are the shares of values
-    dropped between the convolutions and in the final layers.
+    `network(features, clouds, categories=None)` takes features [N, in_channels] and returns scores
+    [N, num_classes]. `categories` says what kind of shape each cloud is, as [num_clouds] in int64.
+    If you give it in training, give it in prediction too. The radii are relative to each cloud's
+    size.
+
+    Args:
+        width: The number of channels after the first convolution.
+        num_categories: The number of kinds of shape.
+        weighting: The pair weighting of every convolution.
+        dropout: The fraction of values that are dropped between the convolutions.
+        head_dropout: The fraction of values that are dropped in the final layers.
     """
 
     def __init__(
@@ -77,10 +84,10 @@ class MCSeg(nn.Module):
 
 @register
 class MCSegScanNet(nn.Module):
-    """Labels indoor scenes whose coordinates are in metres.
+    """The paper's network that labels indoor scenes. Their coordinates must be in metres.
 
-    `model(features, clouds)` takes features [N, in_channels] and returns scores [N, num_classes].
-    The options are those of `MCSeg`.
+    `network(features, clouds)` takes features [N, in_channels] and returns scores [N, num_classes].
+    Its keywords mean the same as those of `MCSeg`.
     """
 
     def __init__(

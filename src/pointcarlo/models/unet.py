@@ -116,22 +116,24 @@ class _Trunk(nn.Module):
 
 @register
 class UNet(_Trunk):
-    """Gives every point one score per class.
+    """A U-Net of `BasisConv` layers, which gives every point one score for each class.
 
-    `model(features, clouds)` takes features [N, in_channels] and returns [N, num_classes].
+    `network(features, clouds)` takes features [N, in_channels] and returns scores [N, num_classes].
 
     Args:
         spacings: The Poisson-disk spacing of each level, in the coordinates' units. All radii
             follow from them. The default suits airborne scans in metres.
-        width: Channels on the finest level, an even number. Each further level adds half as many.
-        weighting: The pair weighting on the sampled levels. The input is always averaged: its
-            density has no bound, and a density estimate costs its square.
-        fine_levels: With fewer than all, and at least 2, the coarser levels form a context
-            branch. It sees one point of each voxel and no features, so the far surroundings of a
-            tile cost little.
-        upright: For scans with z up. Each fine level is also told how wide, flat and level its
-            neighbourhoods are, and how high each point lies in its own, with no gradient for the
-            positions; and the kernels start out sharper in z.
+        width: The number of channels on the finest level, which must be even. Each further level
+            adds half of this number.
+        weighting: The pair weighting on the sampled levels. The input points are always averaged,
+            because they may be so dense that a density estimate would be slow.
+        fine_levels: If this is at least 2 and less than the number of levels, the remaining levels
+            form a separate context branch. That branch sees one point of each voxel and no
+            features, so the far surroundings of a tile cost little.
+        upright: Set this for scans whose z axis points up. Each fine level then gets further
+            inputs: how wide, flat and level its neighbourhoods are, and how high each point lies in
+            its own. These give no gradient to the positions. The kernels also start out sharper in
+            z.
     """
 
     context: Any

@@ -1,4 +1,4 @@
-"""Layers, called as `layer(features, neighbors)`, and `Graphed` for whole networks."""
+"""Layers, which are called as `layer(features, neighbors)`, and `Graphed` for whole networks."""
 
 from pointcarlo.nn.attention import NeighborAttention
 from pointcarlo.nn.basisconv import BasisConv

@@ -9,19 +9,21 @@ from pointcarlo.structures import Neighbors
 
 
 class NeighborAttention(nn.Module):
-    """Multi-head attention of each point over its neighbours, for a search of a cloud in itself.
+    """Multi-head attention of each point over its neighbours.
 
-    With u the offset from query x to source j, in radii, and D the channels of a head h:
+    The sources and the queries of the search must be the same points. Let u be the offset from
+    query x to source j, divided by the radius, and D the number of channels in a head h. Then:
 
         score[x, j, h] = query(f[x])[h] @ key(f[j])[h] / sqrt(D) + [u, u²] @ position[:, h]
         out[x] = output(sum over j of  softmax_j(score) * value(f[j]))
 
     So each head learns where in the ball it looks, and how widely along each axis. The parameters
-    are `position` [6, heads] and the four `nn.Linear` named above. The output has no bias.
+    are `position` [6, heads] and the four `nn.Linear` layers `query`, `key`, `value` and `output`.
+    The output has no bias.
 
     Args:
-        channels: features per point, in and out.
-        heads: a divisor of `channels`.
+        channels: The number of features of each point, in the input and in the output.
+        heads: The number of heads, which must divide `channels`.
     """
 
     def __init__(self, channels: int, *, heads: int = 4) -> None:
@@ -31,7 +33,7 @@ class NeighborAttention(nn.Module):
         if channels % self.heads or channels > self.heads * WIDEST_HEAD:
             raise ValueError(
                 f"heads must divide the {channels} channels into parts of at most "
-                f"{WIDEST_HEAD:,}, but is {heads}"
+                f"{WIDEST_HEAD:,}, but it is {heads}"
             )
         self.query, self.value = nn.Linear(channels, channels), nn.Linear(channels, channels)
         self.key = nn.Linear(channels, channels, bias=False)  # the softmax would cancel one
@@ -47,7 +49,7 @@ class NeighborAttention(nn.Module):
         nn.init.constant_(self.position[3:], -1.0)
 
     def forward(self, features: Tensor, neighbors: Neighbors) -> Tensor:
-        """[points, channels] to the same. A point with no neighbours gives 0."""
+        """Takes and returns features [points, channels]. A point with no neighbours gives 0."""
         features = checked_features(features, neighbors, self.channels, self.position)
         _check_one_cloud(neighbors)
         dtype, device = features.dtype, features.device.type
@@ -71,10 +73,10 @@ def _check_one_cloud(neighbors: Neighbors) -> None:
     sources, queries = neighbors.source.points, neighbors.query.points
     if queries is sources:
         return
-    problem = "neighbors must come from a search of a cloud in itself, but"
+    problem = "neighbors must have the same points as sources and as queries, but"
     if len(queries) != len(sources):
-        raise ValueError(f"{problem} has {len(queries)} queries and {len(sources)} sources")
-    problem += " its queries are other points than its sources"
+        raise ValueError(f"{problem} it has {len(queries)} queries and {len(sources)} sources")
+    problem += " their coordinates differ"
     same = (queries == sources).all()
     if torch.compiler.is_compiling() or (same.is_cuda and torch.cuda.is_current_stream_capturing()):
         torch._assert_async(same, problem)  # a graph cannot wait for the answer

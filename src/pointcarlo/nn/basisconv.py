@@ -15,7 +15,8 @@ from pointcarlo.structures import Neighbors
 class BasisConv(nn.Module):
     """A continuous convolution that mixes all channels, through a few learned basis functions.
 
-    With u the offset from query x to source j, in radii, and w the pair's weight:
+    Let u be the offset from query x to source j, divided by the radius, and w the pair's weight.
+    Then:
 
         b(u) = GELU(u @ basis[:3] + basis[3])
         out[x, o] = sum over j, k and c of  w * weight[o, k, c] * b(u)[k] * f[j, c]
@@ -24,12 +25,12 @@ class BasisConv(nn.Module):
     output has no bias.
 
     Args:
-        in_channels: features per source point.
-        out_channels: features per query.
-        bases: 16 or 32.
-        weighting: "mc", "normalized", "average" or "sum", as in `ops.pair_weights`.
-        window: of the density estimate, as a share of the radius.
-        fade: whether w is multiplied by (1 - |u|²)², which falls smoothly to 0 at the ball's edge.
+        in_channels: The number of features of each source point.
+        out_channels: The number of features of each query.
+        bases: The number of basis functions, 16 or 32.
+        weighting: One of "mc", "normalized", "average" and "sum", as in `ops.pair_weights`.
+        window: The width of the density estimate, as a fraction of the radius.
+        fade: If true, w is multiplied by (1 - |u|²)², which falls smoothly to 0 at the ball's edge.
             With the weighting "sum", the output is then continuous in the positions.
     """
 
@@ -64,7 +65,10 @@ class BasisConv(nn.Module):
         nn.init.normal_(self.weight, std=math.sqrt(1 / (self.bases * self.in_channels)))
 
     def forward(self, features: Tensor, neighbors: Neighbors) -> Tensor:
-        """[sources, in_channels] to [queries, out_channels]. A query with no neighbours gives 0."""
+        """Maps features [sources, in_channels] to [queries, out_channels].
+
+        A query with no neighbours gives 0.
+        """
         features = checked_features(features, neighbors, self.in_channels, self.weight)
         weights = shared_weights(neighbors, self.weighting, self.window, self.fade, features)
         parameters = self.basis, self.weight

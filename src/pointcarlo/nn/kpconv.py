@@ -18,20 +18,22 @@ _WINDOW = 0.25
 class KPConv(nn.Module):
     """The rigid kernel point convolution of Thomas et al. (2019).
 
-    With u the offset from query x to source j, in radii, and w the pair's weight:
+    Let u be the offset from query x to source j, divided by the radius, and w the pair's weight.
+    Then:
 
         h(u)[k] = max(0, 1 - |u - kernel_points[k]| / 0.48)
         out[x, o] = sum over j, k and c of  w * weight[o, k, c] * h(u)[k] * f[j, c]
 
-    The parameter is `weight` [out_channels, K, in_channels]. The buffer `kernel_points` [K, 3] is
-    in radii too, so one layer serves any radius: the first is at the centre, and the others are
-    spread evenly at 0.66. It is saved with the weight, and not learnt. The output has no bias.
+    The only parameter is `weight` [out_channels, K, in_channels], and the output has no bias. The
+    buffer `kernel_points` [K, 3] is saved with the weight, but is not learnt. Its first point is at
+    the centre, and the others are spread evenly at 0.66 radii, so one layer serves any radius.
 
     Args:
-        in_channels: features per source point.
-        out_channels: features per query.
-        kernel_points: their number K, up to 32. Up to 16 take the same time.
-        weighting: "mc", "normalized", "average" or "sum", as in `ops.pair_weights`.
+        in_channels: The number of features of each source point.
+        out_channels: The number of features of each query.
+        kernel_points: The number K of kernel points, at most 32. Any number up to 16 takes the same
+            time.
+        weighting: One of "mc", "normalized", "average" and "sum", as in `ops.pair_weights`.
     """
 
     kernel_points: Tensor
@@ -61,7 +63,10 @@ class KPConv(nn.Module):
         self.kernel_points.copy_(torch.from_numpy(spread_points(len(self.kernel_points))))
 
     def forward(self, features: Tensor, neighbors: Neighbors) -> Tensor:
-        """[sources, in_channels] to [queries, out_channels]. A query with no neighbours gives 0."""
+        """Maps features [sources, in_channels] to [queries, out_channels].
+
+        A query with no neighbours gives 0.
+        """
         features = checked_features(features, neighbors, self.in_channels, self.weight)
         weights = shared_weights(neighbors, self.weighting, _WINDOW, False, features)
         count = self.weight.shape[1]

@@ -15,22 +15,24 @@ from pointcarlo.structures import Neighbors
 class MCConv(nn.Module):
     """Monte Carlo convolution, whose kernels are small MLPs of a neighbour's offset.
 
-    With u the offset from query x to source j, in radii, and w the pair's weight:
+    Let u be the offset from query x to source j, divided by the radius, and w the pair's weight.
+    Then:
 
         MCConv(C):          out[x, c] = sum over j of        w * f[j, c] * g[c](u)
         MCConv(Cin, Cout):  out[x, o] = sum over j and c of  w * f[j, c] * g[o * Cin + c](u)
 
     Each block of eight kernels g is one MLP, 3 -> 8 -> 8 -> 8, with ReLU after the first two
-    layers. Its parameters are `w1` [blocks, 8, 3], `w2` and `w3` [blocks, 8, 8] (output first),
-    and `b1`, `b2` and `b3` [blocks, 8]. The output has no bias.
+    layers. The parameters are the weights `w1` [blocks, 8, 3], `w2` and `w3` [blocks, 8, 8], with
+    the output axis first, and the biases `b1`, `b2` and `b3` [blocks, 8]. The layer's output has no
+    bias.
 
     Args:
-        in_channels: features per source point.
-        out_channels: None filters each channel on its own. A number mixes the channels, at the
-            cost of `in_channels * out_channels` kernels; for many channels prefer `BasisConv`.
-        weighting: "mc", "normalized", "average" or "sum", as in `ops.pair_weights`.
-        window: of the density estimate, as a share of the radius.
-        fade: whether w is multiplied by (1 - |u|²)², which falls smoothly to 0 at the ball's edge.
+        in_channels: The number of features of each source point.
+        out_channels: If None, each channel is filtered on its own. A number mixes the channels,
+            which takes `in_channels * out_channels` kernels. For many channels, prefer `BasisConv`.
+        weighting: One of "mc", "normalized", "average" and "sum", as in `ops.pair_weights`.
+        window: The width of the density estimate, as a fraction of the radius.
+        fade: If true, w is multiplied by (1 - |u|²)², which falls smoothly to 0 at the ball's edge.
             With the weighting "sum", the output is then continuous in the positions.
     """
 
@@ -75,7 +77,10 @@ class MCConv(nn.Module):
         nn.init.zeros_(self.b3)
 
     def forward(self, features: Tensor, neighbors: Neighbors) -> Tensor:
-        """[sources, in_channels] to [queries, channels]. A query with no neighbours gives 0."""
+        """Maps features [sources, in_channels] to [queries, channels].
+
+        A query with no neighbours gives 0.
+        """
         features = checked_features(features, neighbors, self.in_channels, self.w1)
         weights = shared_weights(neighbors, self.weighting, self.window, self.fade, features)
         parameters = self.w1, self.b1, self.w2, self.b2, self.w3, self.b3

@@ -1,4 +1,8 @@
-"""Operators on batches of point clouds. The tensors' device picks the kernel."""
+"""Operators on batches of point clouds. They run on the device that their tensors are on.
+
+Wherever an operator takes a `Clouds`, a plain [N, 3] array counts as one cloud. In the shapes
+below, N is the number of source points, M of queries, E of pairs and C of channels.
+"""
 
 from pointcarlo.ops.aggregation.api import aggregate
 from pointcarlo.ops.attention.api import attend

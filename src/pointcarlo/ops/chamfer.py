@@ -11,17 +11,17 @@ from pointcarlo.structures import Clouds, as_clouds, check_pairing, take_rows
 
 
 def chamfer_distance(one: Clouds | Array, other: Clouds | Array) -> Tensor:
-    """How far each cloud of `one` is from the cloud of `other` that has the same id.
+    """Measures how far each cloud of `one` is from the cloud of `other` that has the same id.
 
-    That is the mean squared distance from a point of `one` to the nearest point of `other`, plus
-    the same in the other direction. Both sides' points get gradients. The mean of the result is
-    the usual loss, in which a small cloud counts as much as a large one.
+    The distance is the mean squared distance from a point of `one` to the nearest point of `other`,
+    plus the same in the other direction. The points of both get gradients. The mean of the result
+    is the usual loss, in which a small cloud counts as much as a large one.
 
     Returns:
-        [num_clouds] in the type of the points. Two empty clouds give 0.
+        A tensor [num_clouds] of the coordinates' type. Two empty clouds give 0.
 
     Raises:
-        ValueError: if a cloud has points on one side only.
+        ValueError: A cloud has points in only one of the two batches.
     """
     one, other = as_clouds("one", one), as_clouds("other", other)
     check_pairing(one, other)
@@ -47,7 +47,7 @@ def _group_by_cloud(batch: Tensor, other_batch: Tensor, num_clouds: int) -> list
         groups += [order, torch.searchsorted(ascending, clouds)]
     one_sided = ((groups[1].diff() == 0) != (groups[3].diff() == 0)).nonzero()
     if len(one_sided):
-        raise ValueError(f"cloud {int(one_sided[0])} has points on one side, but none on the other")
+        raise ValueError(f"cloud {int(one_sided[0])} has points in only one of the two batches")
     return groups
 
 

@@ -10,9 +10,10 @@ _REAL = (*check.INTEGERS, *_SIGNED, *check.FLOATS)
 
 
 def cross(a: Array, b: Array) -> Tensor:
-    """The cross product along the last axis, for any real type. Differentiable.
+    """Returns the cross product along the last axis, for any integer or float type.
 
-    `a` and `b` have the same type and the same shape [..., 3]; nothing is broadcast.
+    `a` and `b` must have the same type and the same shape [..., 3], since nothing is broadcast. The
+    result is differentiable.
     """
     a, b = as_tensor("a", a), as_tensor("b", b)
     check.tensor("a", a, _REAL)

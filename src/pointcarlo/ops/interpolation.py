@@ -14,21 +14,22 @@ _LEAST_SQUARE = 1e-16
 def interpolate(
     features: Array, source: Clouds | Array, query: Clouds | Array, k: int = 3
 ) -> Tensor:
-    """Carries features to other points, as the weighted mean of each one's k nearest sources.
+    """Gives each query the weighted mean of the features of its k nearest source points.
 
-    The weights are 1 / max(d², 1e-16), for the distance d. They are constants: the features get a
-    gradient, and the positions none.
+    A source at the distance d has the weight 1 / max(d², 1e-16). The weights count as constants, so
+    the features get a gradient and the positions do not.
 
     Args:
-        features: [N, C], of any float type.
-        source: the N points that carry them.
-        query: the M points that receive them.
+        features: The sources' features, [N, C] of any float type.
+        source: The N points that carry them.
+        query: The M points that receive them.
+        k: The number of sources that each query uses.
 
     Returns:
-        [M, C] in the type of `features`.
+        A tensor [M, C] of the features' type.
 
     Raises:
-        ValueError: if a cloud has queries but no sources.
+        ValueError: A cloud has queries but no sources.
     """
     near = knn_search(source, k, query)
     with torch.no_grad():

@@ -8,10 +8,12 @@ from pointcarlo.ops.runtime.library import operator
 
 
 def invert_permutation(p: Array) -> Tensor:
-    """`out[p[i]] = i`, for an int32 or int64 vector that holds each of 0 to N - 1 once.
+    """Returns the inverse of a permutation, so that `out[p[i]] = i`.
+
+    `p` is an int32 or int64 vector that holds each number from 0 to N - 1 once.
 
     Raises:
-        ValueError: naming a value that is out of range or duplicated.
+        ValueError: A value is out of range or duplicated. The message names it.
     """
     p = as_tensor("p", p)
     return _registered(p) if torch.compiler.is_compiling() else checked_inverse("p", p)
@@ -32,5 +34,5 @@ def checked_inverse(name: str, p: Tensor) -> Tensor:
     inverse = torch.full_like(positions, -1).scatter_(0, p.long(), positions)
     if len(p) and inverse.min() < 0:
         duplicated = int((torch.bincount(p) > 1).nonzero()[0])
-        raise ValueError(f"{name} is no permutation: {duplicated} is duplicated")
+        raise ValueError(f"{name} is not a permutation: {duplicated} is duplicated")
     return inverse

@@ -10,15 +10,18 @@ from pointcarlo.structures import Clouds, Neighbors, as_clouds
 
 
 def grid_pool(clouds: Clouds | Array, cell_size: float, *, relative: bool = False) -> Neighbors:
-    """One query for each occupied cell of `grid_sort`, at the centroid of the points in its row.
+    """Groups the points by the cells of a grid, and returns the groups as a `Neighbors`.
 
-    So `.query` is the voxel sample, `aggregate(features, cells, "mean")` pools, and
-    `transpose_neighbors` unpools. The radius is a cell's diagonal. Centroids are differentiable.
+    Each occupied cell is one query, which lies at the centroid of its points and has them as its
+    neighbours. If the result is called `cells`, then `cells.query` is the voxel sample,
+    `aggregate(features, cells, "mean")` pools features, and `transpose_neighbors(cells)` leads back
+    to the points. The radius is a cell's diagonal. The centroids are differentiable.
 
     Args:
-        clouds: the points.
-        cell_size: in the data's units or, with `relative`, as a share of the longest side of each
-            cloud's bounding box.
+        clouds: The points to group.
+        cell_size: The side of a cell, in the data's units.
+        relative: If true, `cell_size` is a fraction of the longest side of each cloud's bounding
+            box.
     """
     clouds = as_clouds("clouds", clouds)
     grid = grid_sort(clouds, cell_size, relative=relative)

@@ -12,18 +12,22 @@ from pointcarlo.structures import Neighbors
 def aggregate(
     features: Array, neighbors: Neighbors, reduce: str = "sum", *, weights: Array | None = None
 ) -> Tensor:
-    """Reduces the features of each query's neighbours, without storing them. Differentiable.
+    """Reduces the features of each query's neighbours to their sum, mean, maximum or minimum.
 
-    As `reduce_subarrays(weights * features[neighbors.indices], neighbors.row_splits, reduce)`.
-    The gradient of a maximum or minimum goes to the first pair that holds it. NaN spreads.
+    The result equals `reduce_subarrays(weights * features[neighbors.indices], neighbors.row_splits,
+    reduce)`, but the gathered features are never stored. It is differentiable. The gradient of a
+    maximum or minimum goes to the first pair that holds it. NaN propagates.
 
     Args:
-        features: [N, C], of any float type. Halves are summed in float32.
-        reduce: "sum", "mean", "max" or "min". A mean divides by the number of neighbours.
-        weights: [E], or [E, G] for G equal groups of consecutive channels. They get a gradient.
+        features: The sources' features, [N, C] of any float type. Half precision is summed in
+            float32.
+        neighbors: The pairs, as a search returns them.
+        reduce: One of "sum", "mean", "max" and "min". A mean divides by the number of neighbours.
+        weights: A factor for each pair, [E]. With the shape [E, G], the channels are cut into G
+            equal runs, and each run has its own factor. The weights get a gradient too.
 
     Returns:
-        [M, C] in the type of `features`. A query with no neighbours gives 0.
+        A tensor [M, C] of the features' type. A query with no neighbours gives 0.
     """
     check.instance("neighbors", neighbors, Neighbors)
     check_reduction(reduce)

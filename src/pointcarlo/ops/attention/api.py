@@ -24,28 +24,31 @@ def attend(
     bias: Array | None = None,
     scale: float | None = None,
 ) -> Tensor:
-    """Softmax attention of each query over its neighbours, in one kernel. Differentiable.
+    """Computes softmax attention of each query over its neighbours, in one kernel.
 
-    For each head, a pair's score is `scale * query @ key + bias`, and the output is the sum of the
-    values, weighted by the softmax of the row's scores. Scores and sums are at least float32.
+    For each head, a pair's score is `scale * query @ key + bias`. The output is the sum of the
+    values, weighted by the softmax of the row's scores. Scores and sums have at least the precision
+    of float32. The result is differentiable.
 
     Args:
-        queries: [M, H, D], of any float type, or autocast's where that is on. D is at most 1,024.
-        keys: [N, H, D], of the same type.
-        values: [N, H, D], of the same type.
-        bias: [E, H]. A pair with -inf is left out.
-        scale: by default `D ** -0.5`.
+        queries: A tensor [M, H, D] of any float type, for H heads of D channels. D is at most
+            1,024. Under autocast, it is converted to autocast's type.
+        keys: A tensor [N, H, D] of the same type.
+        values: A tensor [N, H, D] of the same type.
+        neighbors: The pairs, as a search returns them.
+        bias: A term for each pair and head, [E, H]. A bias of -inf leaves the pair out.
+        scale: The factor of the scores. The default is `D ** -0.5`.
 
     Returns:
-        [M, H, D]. A query with no neighbours, or with only pairs that are left out, gives 0.
+        A tensor [M, H, D]. A query gives 0 if it has no neighbours, or if all are left out.
     """
     check.instance("neighbors", neighbors, Neighbors)
     own = _autocast(checked_floats("queries", queries, neighbors, len(neighbors.query), "H", "D"))
     heads, width = own.shape[1:]
     if heads == 0 or not 0 < width <= WIDEST_HEAD:
         raise ValueError(
-            f"queries must have at least one head, of 1 to {WIDEST_HEAD:,} channels, not {heads} "
-            f"of {width}"
+            f"queries must have at least one head, of 1 to {WIDEST_HEAD:,} channels, but it has "
+            f"{heads} heads of {width} channels"
         )
     inputs = [own.flatten(1)]
     for name, given in (("keys", keys), ("values", values)):

@@ -9,7 +9,10 @@ from pointcarlo.structures import Clouds, as_clouds
 
 
 def bounding_boxes(clouds: Clouds | Array) -> tuple[Tensor, Tensor]:
-    """Each cloud's lower and upper corner, both [num_clouds, 3]. An empty cloud's are zero."""
+    """Returns the lower and the upper corner of each cloud's bounding box.
+
+    Both have the shape [num_clouds, 3]. The corners of an empty cloud are zero.
+    """
     flat = flat_clouds(as_clouds("clouds", clouds))
     return (_registered if torch.compiler.is_compiling() else _boxes)(*flat)
 

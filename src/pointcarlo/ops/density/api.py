@@ -17,33 +17,35 @@ NARROWEST_WINDOW, WIDEST_WINDOW = 1e-6, 1e6  # the window's cube stays well with
 
 
 def neighbor_density(neighbors: Neighbors, window: float = 0.25) -> Tensor:
-    """The Gaussian density at each pair's source, estimated from that query's neighbours alone.
+    """Estimates the density at each pair's source point, from the neighbours of the same query.
 
-    A query with n neighbours costs n² terms. No gradient flows through the result.
+    The estimate is Gaussian, and costs n² terms for a query with n neighbours. No gradient flows
+    through the result.
 
     Args:
-        neighbors: the pairs.
-        window: the Gaussian's standard deviation, as a share of the query's radius.
+        neighbors: The pairs, as a search returns them.
+        window: The Gaussian's standard deviation, as a fraction of the query's radius.
 
     Returns:
-        [E], in the type of the coordinates.
+        A tensor [E] of the coordinates' type.
 
     Raises:
-        ValueError: past 2**39 terms in all.
+        ValueError: The estimate would take more than `2**39` terms in all.
     """
     check.instance("neighbors", neighbors, Neighbors)
     return weigh(neighbors, _DENSITY, check_window(window), neighbors.source.points.dtype)
 
 
 def pair_weights(neighbors: Neighbors, weighting: str = "mc", window: float = 0.25) -> Tensor:
-    """The weight of each pair in a convolution: [E], in the type of the coordinates.
+    """Returns the weight of each pair in a convolution, [E] in the coordinates' type.
 
-    With n neighbours and the density p of `neighbor_density`, `weighting` is one of
+    For a query with n neighbours, and the density p that `neighbor_density` gives with this
+    `window`, the weightings are:
 
-    - "mc": 1 / (n p), the Monte Carlo estimator;
-    - "normalized": the "mc" weights, divided by their sum over the query's neighbours;
-    - "average": 1 / n;
-    - "sum": 1.
+    - "mc" is 1 / (n p), the Monte Carlo estimator.
+    - "normalized" is the "mc" weight, divided by the sum of those over the query's neighbours.
+    - "average" is 1 / n.
+    - "sum" is 1.
     """
     check.instance("neighbors", neighbors, Neighbors)
     check_weighting(weighting)

@@ -22,20 +22,21 @@ def farthest_sample(
     ratio: float | None = None,
     seed: int | None = None,
 ) -> Tensor:
-    """Picks points one by one, each the farthest in its cloud from those picked before.
+    """Picks points one by one, each as far as possible from those picked before in its cloud.
 
-    The result is exact, and the same on every device. Ties go to the lower index, and no point is
-    picked twice. Give either `count` or `ratio`.
+    Give either `count` or `ratio`. The result is exact, and the same on every device. Ties go to
+    the lower index, and no point is picked twice.
 
     Args:
-        clouds: the points.
-        count: how many to pick in each cloud. A cloud with fewer gives all that it has.
-        ratio: above 0 and at most 1. A cloud of n points gives `ceil(ratio × n)`.
-        seed: starts each cloud at a random point, instead of its first. Which one depends on the
-            seed and the cloud's size alone.
+        clouds: The points to pick from.
+        count: How many points to pick in each cloud. A smaller cloud gives all its points.
+        ratio: The fraction to pick, above 0 and at most 1. A cloud of n points gives `ceil(ratio *
+            n)`.
+        seed: If given, each cloud starts at a random point instead of its first. That point's
+            position in the cloud depends only on the seed and the cloud's size.
 
     Returns:
-        [S] int64: the picked rows, cloud after cloud, in the order in which they were picked.
+        The int64 indices of the picked points, cloud by cloud, in the order of picking.
     """
     clouds = as_clouds("clouds", clouds)
     if (count is None) == (ratio is None):

@@ -12,15 +12,17 @@ from pointcarlo.structures import Clouds, Grid, as_clouds
 
 
 def grid_sort(clouds: Clouds | Array, cell_size: float, *, relative: bool = False) -> Grid:
-    """Sorts the points into a sparse uniform grid, stably and in O(N).
+    """Sorts the points into a sparse uniform grid. The sort is stable, and takes linear time.
 
     Args:
-        clouds: the points.
-        cell_size: in the data's units or, with `relative`, as a share of the longest side of each
-            cloud's bounding box.
+        clouds: The points to sort.
+        cell_size: The side of a cell, in the data's units.
+        relative: If true, `cell_size` is a fraction of the longest side of each cloud's bounding
+            box.
 
     Raises:
-        ValueError: if the boxes span more than 2**62 cells, or lie 2**40 cells from the origin.
+        ValueError: The bounding boxes span more than `2**62` cells, or lie `2**40` cells or more
+            from the origin.
     """
     clouds, cell_size = as_clouds("clouds", clouds), check.length("cell_size", cell_size)
     if torch.compiler.is_compiling():

@@ -30,23 +30,24 @@ def knn_search(
     *,
     radius: float | None = None,
 ) -> Neighbors:
-    """Finds, for each query, the k nearest source points of its cloud, or all if there are fewer.
+    """Finds the k nearest source points of each query, within the query's cloud.
 
-    The search is exact. A row lists the nearest first, and ties go to the lower index. A point that
-    is also a source counts as its own neighbour.
+    The search is exact. A row lists the nearest first, and ties go to the lower index. A cloud with
+    fewer than k sources gives all of them. A query that is also a source is its own neighbour.
 
     Args:
-        source: the points to be found.
-        k: the most neighbours that a query gets.
-        query: the points to search around; by default the sources.
-        radius: in the data's units. If given, only points strictly closer than that count.
+        source: The points to be found.
+        k: The largest number of neighbours that a query gets.
+        query: The points to search around. The default is the sources.
+        radius: If given, only points that are strictly closer than this count. It is in the data's
+            units.
 
     Returns:
-        The pairs. Their `query_radius` is `radius` if given, else the distance to the row's last
-        point, and 1 where that is 0.
+        The pairs. Their `query_radius` is `radius` if you gave one. Otherwise it is the distance to
+        each row's last point, or 1 where that distance is 0.
 
     Raises:
-        ValueError: if a row would have more than 16,384 points, or the rows would not fit in the
+        ValueError: A row would have more than 16,384 points, or the rows would not fit in the
             device's free memory.
     """
     source = as_clouds("source", source)

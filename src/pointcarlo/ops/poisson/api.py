@@ -20,20 +20,21 @@ def poisson_sample(
     seed: int = 0,
     priority: Array | None = None,
 ) -> Tensor:
-    """Picks points so that no two are closer than `radius`, and every other is closer to a pick.
+    """Picks an even sample of the points, in which no two are closer than `radius`.
 
-    The result is that of one greedy pass in order of priority, on every device and thread count.
+    Every point that is left out is closer than `radius` to a picked one. On every device and with
+    any number of threads, the result is that of one greedy pass in order of priority.
 
     Args:
-        clouds: the points.
-        radius: in the data's units or, with `relative`, as a share of the longest side of each
-            cloud's bounding box.
-        seed: hashed with a point's coordinates to give its priority. So the picked positions
-            depend neither on the order of the points nor on the other clouds.
-        priority: [N] numbers to use instead. The lowest goes first, and ties go by index.
+        clouds: The points to pick from.
+        radius: The least distance between picked points, in the data's units.
+        relative: If true, `radius` is a fraction of the longest side of each cloud's bounding box.
+        seed: A point's priority is a hash of this seed and its coordinates. The picked positions
+            therefore depend neither on the order of the points nor on the other clouds.
+        priority: Your own priorities, [N]. The lowest goes first, and ties go to the lower index.
 
     Returns:
-        [S] int64: the picked rows, ascending.
+        The int64 indices of the picked points, in ascending order.
     """
     clouds, radius = as_clouds("clouds", clouds), check.length("radius", radius)
     seed = check.integer("seed", seed)

@@ -17,18 +17,20 @@ REDUCTIONS = ("sum", "mean", "max", "min")
 
 
 def reduce_subarrays(values: Array, row_splits: Array, reduce: str = "sum") -> Tensor:
-    """Reduces each row `values[row_splits[i]:row_splits[i + 1]]` over its items. Differentiable.
+    """Reduces each row `values[row_splits[i]:row_splits[i + 1]]` along its first axis.
 
-    The gradient of a maximum or minimum goes to the first item that holds it. NaN spreads.
+    The result is differentiable. The gradient of a maximum or minimum goes to the first item that
+    holds it. NaN propagates.
 
     Args:
-        values: [E, ...], of any float type or, except for "mean", int32 or int64. Halves are
-            summed in float32.
-        row_splits: [M + 1] int64, from 0 to E, never decreasing.
-        reduce: "sum", "mean", "max" or "min".
+        values: A tensor [E, ...] of any float type. Half precision is summed in float32. Except for
+            "mean", it may also be int32 or int64.
+        row_splits: Where each row starts, [M + 1] in int64. It runs from 0 to E and never
+            decreases.
+        reduce: One of "sum", "mean", "max" and "min".
 
     Returns:
-        [M, ...] in the type of `values`. An empty row gives 0.
+        A tensor [M, ...] of the values' type. An empty row gives 0.
     """
     check_reduction(reduce)
     if reduce in ("max", "min"):
@@ -50,21 +52,23 @@ def extremes_of_subarrays(values: Array, row_splits: Array, largest: bool) -> tu
 
 
 def reduce_subarrays_sum(values: Array, row_splits: Array) -> Tensor:
-    """`out[i] = values[row_splits[i]:row_splits[i + 1]].sum(0)`: `reduce_subarrays` with "sum"."""
+    """Sums each row of `values`. It is the same as `reduce_subarrays` with "sum"."""
     return reduce_subarrays(values, row_splits)
 
 
 def softmax_subarrays(values: Array, row_splits: Array) -> Tensor:
-    """The softmax over each row's items, for each column. Differentiable.
+    """Computes the softmax over the items of each row, for each column separately.
 
-    An item of -inf gives 0, also where the whole row is -inf. NaN or +inf makes the row NaN.
+    The result is differentiable. An item of -inf gives 0, even if the whole row is -inf. An item of
+    NaN or +inf makes its row NaN.
 
     Args:
-        values: [E, ...], of any float type. Halves are computed in float32.
-        row_splits: [M + 1] int64, from 0 to E, never decreasing.
+        values: A tensor [E, ...] of any float type. Half precision is computed in float32.
+        row_splits: Where each row starts, [M + 1] in int64. It runs from 0 to E and never
+            decreases.
 
     Returns:
-        The shape and type of `values`.
+        A tensor with the shape and type of `values`.
     """
     flat, splits, trailing = _flattened(values, row_splits, check.FLOATS)
     return _run(_Softmax, _registered_softmax, flat, splits).view(flat.shape[0], *trailing)

@@ -24,16 +24,18 @@ def radius_search(
 ) -> Neighbors:
     """Finds, for each query, every source point of its cloud that is strictly closer than `radius`.
 
-    The search is exact and uncapped. A point that is also a source is its own neighbour.
+    The search is exact, and the number of neighbours has no cap. A query that is also a source is
+    its own neighbour.
 
     Args:
-        source: the points to be found. Here and elsewhere, a bare [N, 3] array is one cloud.
-        radius: a number, or [M] with one for each query. In the data's units or, with `relative`,
-            as a share of the longest side of each source cloud's bounding box.
-        query: the points to search around; by default the sources.
+        source: The points to be found.
+        radius: One number, or a tensor [M] with one for each query, in the data's units.
+        query: The points to search around. The default is the sources.
+        relative: If true, `radius` is a fraction of the longest side of each source cloud's
+            bounding box.
 
     Raises:
-        ValueError: if the pairs would not fit in the device's free memory.
+        ValueError: The pairs would not fit in the device's free memory.
     """
     source = as_clouds("source", source)
     query = source if query is None else as_clouds("query", query)

@@ -10,13 +10,15 @@ from pointcarlo.structures import Neighbors, RadiusPer
 
 
 def transpose_neighbors(neighbors: Neighbors) -> tuple[Neighbors, Tensor]:
-    """The same pairs, listed by source instead of by query.
+    """Lists the same pairs by source instead of by query.
 
-    A pair keeps its radius, so a row may have several where each query had its own.
+    Every pair keeps its radius. If each query had its own radius, the pairs in one row of the
+    result can therefore have different ones.
 
     Returns:
-        The list with the roles of source and query swapped, and [E] int64 `pairs`: its pair e is
-        pair `pairs[e]` of `neighbors`, so `values[pairs]` reorders any per-pair values.
+        A `Neighbors` in which source and query are swapped, and an int64 tensor `pairs` [E]. Pair e
+        of the new list is pair `pairs[e]` of the old one, so `values[pairs]` puts any values that
+        you have for each pair into the new order.
     """
     check.instance("neighbors", neighbors, Neighbors)
     if torch.compiler.is_compiling():
