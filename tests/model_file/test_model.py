@@ -27,7 +27,7 @@ def metadata_of(path):
 def test_aerial_is_built_in_whatever_else_has_that_name(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     village.model().save("aerial")
-    assert list(pc.load("aerial").classes) == [1, 2, 5, 6, 7, 17]
+    assert list(pc.load("aerial").classes) == [1, 2, 5, 6, 7, 9, 14, 15, 17]
     assert 64 in pc.load("./aerial").classes
     assert 64 in pc.load(Path("aerial")).classes
 

@@ -19,7 +19,7 @@ def basin(share_of_echoes, bed=lambda x, y: 0 * x, bank=3.0):
 def found(points, labels=2, parts=1):
     labels = np.broadcast_to(labels, len(points))
     sums = (water.summarize(points[rows], labels[rows]) for rows in pieces(len(points), parts))
-    return water.in_water(water.find_water(table_of(water.SUMS, sums)), points)
+    return water.in_water(water.find_water(table_of(water.SUMS, sums)), points, labels == 9)
 
 
 def test_a_lake_is_found_however_the_points_are_cut():
@@ -30,10 +30,11 @@ def test_a_lake_is_found_however_the_points_are_cut():
     np.testing.assert_array_equal(found(points, parts=4), is_water)
 
 
-def test_the_networks_water_is_spread_over_a_lake_that_loses_no_echoes():
+def test_a_hollow_that_loses_no_echoes_is_a_lake_only_if_the_network_calls_most_of_it_water():
     points, inland = basin(1)
-    labels = np.where((inland < 0) & (points[:, 0] < ORIGIN[0] + 100), 9, 2)
-    assert found(points, labels)[inland < 0].mean() > 0.85
+    most, some = (np.where((inland < 0) & (points[:, 0] < ORIGIN[0] + x), 9, 2) for x in (120, 80))
+    assert found(points, most)[inland < 0].mean() > 0.85
+    assert not found(points, some).any()
 
 
 @pytest.mark.parametrize(
@@ -57,4 +58,4 @@ def test_a_far_shore_needs_no_labels():
     is_near = inland < -40
     near = water.summarize(points[is_near], np.full(is_near.sum(), 2))
     bands = water.find_water(table_of(water.SUMS, [near, water.unlabelled(points[~is_near])]))
-    assert water.in_water(bands, points[is_near]).mean() > 0.99
+    assert water.in_water(bands, points[is_near], False).mean() > 0.99

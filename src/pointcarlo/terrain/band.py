@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pointcarlo.classes import LOW_NOISE
+from pointcarlo.classes import LOW_NOISE, UNCLASSIFIED
 from pointcarlo.ops.runtime.cpu import Array, kernel
 from pointcarlo.terrain.candidates import FOREIGN
 from pointcarlo.terrain.cells import Cells
@@ -22,18 +22,18 @@ LEVEL, LIMIT, RATE, GAIN, CEILING, FLOOR, GROWN = range(7)
 COLUMNS = 7
 
 # Lengths are in metres.
-_TOLERANCE, _TOLERANCE_PER_SCATTER = 0.15, 0.8
-_RATE_UNDER_PLANTS, _RATE_ON_BARE_GROUND = 40.0, 16.0
+_TOLERANCE, _TOLERANCE_PER_SCATTER = 0.15, 1.1
+_RATE_UNDER_PLANTS, _RATE_ON_BARE_GROUND = 40.0, 10.0
 _MOST_GAIN = 3.7
-# At this roughness, the surface counts half.
-_ROUGH = 1.5
-_PRESSINGS, _MOST_PRESSED = 2, 0.4
+# At this roughness, the surface counts half, and at the second it is a cliff.
+_ROUGH, _CLIFF = 1.5, 3.0
+_PRESSINGS, _MOST_PRESSED = 2, 0.3
 # How much farther a node of bare ground may stick up.
-_BUMP = 0.1
+_BUMP = 0.08
 _ON_THE_GROUND = 0.2
 _NEAR = 3.0
 # The network counts as sure from these odds on, and as half so where the ground has grown.
-_SURE_ODDS = 4.0
+_SURE_ODDS = 3.5
 
 
 class Verdict(NamedTuple):
@@ -94,8 +94,14 @@ def describe(candidates: Array, cells: Cells, rows: Array, edges: Array, is_grow
     found[:, :2], values = nodes[:, :2], found[:, 2:]
     values[:, LEVEL] = base + thickness.clip(0, tolerances + z - base)
     values[:, LIMIT] = base + tolerances * secants
-    values[:, RATE], values[:, GAIN] = rates * trust / secants, _MOST_GAIN * trust
-    values[:, CEILING], values[:, FLOOR] = top + 0.5 + slopes, bottom - 1 - slopes
+    values[:, RATE], values[:, GAIN] = (
+        rates * trust / secants / (1 + (roughness / _CLIFF) ** 4),
+        _MOST_GAIN * trust,
+    )
+    values[:, CEILING], values[:, FLOOR] = (
+        top + 0.5 + slopes + (roughness - 2).clip(0) / 2,
+        bottom - 1 - slopes,
+    )
     values[:, GROWN] = is_grown
     return found
 
@@ -176,6 +182,7 @@ def _judge(
         else:
             gain = min(ground[point, RATE] * (ground[point, LIMIT] - z[point]), ground[point, GAIN])
             is_overruled = labels[point] == LOW_NOISE or ground[point, GROWN] > 0.3
+            near = _ON_THE_GROUND * (1 if is_overruled else 0.4 * (labels[point] == UNCLASSIFIED))
             is_ground[point] = labels[point] != FOREIGN and (
-                odds[point] + gain > 0 or (is_overruled and abs(heights[point]) < _ON_THE_GROUND)
+                odds[point] + gain > 0 or abs(heights[point]) < near
             )

@@ -24,7 +24,10 @@ CANDIDATE = np.dtype(
 )
 FOREIGN = 254
 """The kind of a user's own class, such as kerb or grass, which may lie on the ground."""
-# A point whose odds are above this is a candidate for the ground.
+# A cell's lowest point is likelier to be ground than the network thinks, so a candidate's odds
+# are raised by this much.
+_BONUS = 1.0
+# A point whose own odds are above this is taken for ground at the start.
 _LEAST_ODDS = -1.0
 
 
@@ -96,7 +99,7 @@ def _summarize(points: Array, labels: Array, odds: Array, cells: Array, found: A
             if point < 0 or (slot and not _is_lower(points, point, best[cell, 0])):
                 continue
             record, rows = found[rows], rows + 1
-            record["kind"], record["odds"] = labels[point] if slot else GROUND, odds[point]
+            record["kind"], record["odds"] = labels[point] if slot else GROUND, odds[point] + _BONUS
             record["count"] = 0 if slot else sums[cell, 3]
             record["others"], sums[cell, 4] = sums[cell, 4], 0
             for axis in range(3):

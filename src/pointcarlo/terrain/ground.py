@@ -19,15 +19,18 @@ from pointcarlo.terrain.table import Table
 
 # Lengths are in metres.
 _TILE, _MARGIN = 512.0, 32.0
+_ALOFT = 15.0
 _ROOF_TILE = 2048.0
 _PAVED = Smoothness(step=0.1, slope=0.15, run=6, longest=6)
 _STEEP = Smoothness(step=0.2, slope=0.7, run=6, longest=6)
 _NATURAL = Smoothness(step=0.3, slope=0.35, run=3, longest=12)
+_RUGGED = Smoothness(step=3.0, slope=1.0, run=12, longest=24)
 _ROUNDS = 3
 # In nodes.
 _LARGEST_FLOATING_PATCH, _LARGEST_DOUBTFUL_PATCH, _LARGEST_PIT = 60, 1000, 3
 # A cell's lowest point may still become ground if its odds are above this.
 _LEAST_SPARE_ODDS = -3.0
+_SURE_ODDS = 2.5
 
 
 def find_ground(candidates: Table, side: float, far: Table | None = None) -> Surface:
@@ -73,6 +76,7 @@ def _solve(candidates: Array, side: float, roof_points: Array) -> Array:
         if not remaining:
             break
         is_wrong = _stand_apart(nodes, edges, odds[rows], mesh.on_hull())
+        is_wrong |= _is_aloft(nodes, edges, odds[rows])
         is_added = _lie_on(mesh, nodes, is_wrong, points[spare], kinds[spare] == LOW_NOISE)
         if not is_wrong.any() and not is_added.any():
             break
@@ -111,9 +115,9 @@ def _stand_apart(nodes: Array, edges: Array, odds: Array, on_hull: Array) -> Arr
     sureness = patches.mean(odds.clip(-1, 8))
     spread = patches.border_share(rises**2, weights) - patches.border_share(rises, weights) ** 2
     allowed = 0.1 * sureness.clip(0)[patches.inner] * np.minimum(lengths, 5)
-    falls = -rises > 0.5 + allowed + np.sqrt(spread.clip(0))[patches.inner] / 2
+    falls = -rises > 0.5 + allowed + 0.8 * np.sqrt(spread.clip(0))[patches.inner]
     floats = (patches.border_share(falls, weights) > 0.8) & (sizes < _LARGEST_FLOATING_PATCH)
-    is_doubtful = (sureness < 1.5) & (sizes < _LARGEST_DOUBTFUL_PATCH)
+    is_doubtful = (sureness < _SURE_ODDS) & (sizes < _LARGEST_DOUBTFUL_PATCH)
     floats |= (patches.border_share(falls & (rises < -2.5), weights) > 0.8) & is_doubtful
     # Any patch floats if it has a sheer drop to a larger one on all sides.
     is_firm = sizes[patches.outer] >= np.maximum(sizes[patches.inner], 30)
@@ -122,6 +126,16 @@ def _stand_apart(nodes: Array, edges: Array, odds: Array, on_hull: Array) -> Arr
     climbs = is_firm & (rises > 1.5 + lengths / 2)
     sinks = (patches.border_share(climbs, weights) > 0.8) & (sizes <= _LARGEST_PIT)
     return (floats | sinks) & np.isfinite(odds)
+
+
+def _is_aloft(nodes: Array, edges: Array, odds: Array) -> Array:
+    """Which nodes are in a doubtful clump far above the rest, such as a cloud, however rough."""
+    clumps = Patches(nodes, edges, np.ones(len(nodes)), _RUGGED)
+    sizes = clumps.sizes
+    is_larger = sizes[clumps.outer] > sizes[clumps.inner]
+    is_above = clumps.border_share(clumps.rises < -_ALOFT, is_larger) > 0.8
+    is_doubtful = (clumps.mean(odds.clip(-1, 8)) < _SURE_ODDS) & (sizes < _LARGEST_DOUBTFUL_PATCH)
+    return is_above & is_doubtful & np.isfinite(odds)
 
 
 def _lie_on(mesh: Mesh, nodes: Array, is_wrong: Array, points: Array, is_noise: Array) -> Array:

@@ -1,7 +1,8 @@
 """Water: bare, level ground that lies at the bottom of its surroundings and loses echoes.
 
 Each calm patch of cells is flooded to its own level. It is water if the flood stays in, meets a
-shore, and has far fewer echoes than that shore, or is called water by the network.
+shore, and has far fewer echoes than that shore, or is called water by the network. Far from any
+shore, only the network can tell.
 """
 
 import numpy as np
@@ -25,7 +26,7 @@ _SHORE_CELLS, _SHORE_RISE = 5, 0.3
 
 _COUNTS = ("points", "ground", "water", "z", "squares")
 SUMS = np.dtype([("point", "f8", 2), *((name, "f8") for name in _COUNTS), ("is_guess", "i8")])
-BAND = np.dtype([("point", "f8", 2), ("bottom", "f8"), ("top", "f8")])
+BAND = np.dtype([("point", "f8", 2), ("bottom", "f8"), ("top", "f8"), ("is_edge", "i8")])
 
 
 def summarize(points: Array, labels: Array) -> Array:
@@ -52,16 +53,16 @@ def find_water(sums: Table) -> Table:
     return sums.map(_solve, _TILE, _MARGIN, Table(BAND))
 
 
-def in_water(bands: Table, points: Array) -> Array:
-    """Which points lie in the band of their cell."""
+def in_water(bands: Table, points: Array, is_called: Array) -> Array:
+    """Which points lie in the band of their cell. At an edge, they must be called water too."""
     if not len(bands) or not len(points):
         return np.zeros(len(points), bool)
     near = bands.around(points)
     cells = find_cells(np.concatenate([near["point"], points[:, :2]]), CELL)
-    limits = np.full((len(cells.places), 2), np.nan)
-    limits[cells.of_point[: len(near)]] = np.c_[near["bottom"], near["top"]]
-    bottom, top = limits.take(cells.of_point[len(near) :], axis=0).T
-    return (points[:, 2] >= bottom) & (points[:, 2] <= top)
+    limits = np.full((len(cells.places), 3), np.nan)
+    limits[cells.of_point[: len(near)]] = np.c_[near["bottom"], near["top"], near["is_edge"]]
+    bottom, top, is_edge = limits.take(cells.of_point[len(near) :], axis=0).T
+    return (points[:, 2] >= bottom) & (points[:, 2] <= top) & (is_called | (is_edge == 0))
 
 
 def _solve(parts: Array) -> Array:
@@ -70,8 +71,11 @@ def _solve(parts: Array) -> Array:
     found["point"], found["top"] = land.nodes[:, :2], np.nan
     for seeds in land.calm_patches():
         if body := land.flood(seeds):
-            cells, bottom, top = body
-            found["bottom"][cells], found["top"][cells] = bottom, top
+            cells, edge, bottom, top = body
+            edge = edge[np.isnan(found["top"][edge])]
+            for rows, is_edge in ((edge, True), (cells, False)):
+                found["bottom"][rows], found["top"][rows] = bottom, top
+                found["is_edge"][rows] = is_edge
     return found.compress(~np.isnan(found["top"]))
 
 
@@ -102,12 +106,13 @@ class _Land:
         large = np.flatnonzero(np.diff(starts) >= _FEWEST_CELLS)
         return sorted((members[starts[n] : starts[n + 1]] for n in large), key=len, reverse=True)
 
-    def flood(self, seeds: Array) -> tuple[Array, float, float] | None:
-        """The cells of the water that the patch belongs to, if any, and its band of heights."""
+    def flood(self, seeds: Array) -> tuple[Array, Array, float, float] | None:
+        """The cells of the water that the patch belongs to, if any, its edge, and its band."""
         z = self._z
         low, level = np.sort(z[seeds])[[len(seeds) // 10, len(seeds) // 2]]
         openness = min(len(seeds) / _OPEN_WATER_CELLS, 1)
-        if level - low > _RIPPLES + (_WAVES - _RIPPLES) * openness**2:
+        waviness = max(openness**2, self._votes[seeds].mean() ** 2 / 2)
+        if level - low > _RIPPLES + (_WAVES - _RIPPLES) * waviness:
             return None
         if self._is_flooded[seeds].mean() > 0.5:
             return None
@@ -117,14 +122,18 @@ class _Land:
         body, shore, beside = cells[rings == 0], cells[rings > 0], cells[rings == 1]
         self._is_flooded[body] = True
         leaks = (z[beside] < level).sum() > 0.1 * (len(beside) + 4 * np.sqrt(len(body)))
-        if leaks or (z[shore] > level + _SHORE_RISE).sum() <= 0.2 * np.isfinite(z[shore]).sum():
+        has_shore = (z[shore] > level + _SHORE_RISE).sum() > 0.2 * np.isfinite(z[shore]).sum()
+        votes = self._votes[body].mean()
+        is_offshore = openness == 1 and votes > 0.7 and self._is_bare[cells].mean() > 0.95
+        if leaks or not (has_shore or is_offshore):
             return None
         on_land = self._counts[shore[self._is_bare[shore]]]
         # Plants give several echoes to a pulse.
-        usual = np.median(on_land) if len(on_land) >= 8 else np.median(self._counts[shore]) / 2
+        usual = np.median(on_land) if len(on_land) >= 8 else np.median(self._counts[cells]) / 2
         counts = self._counts[body[self._is_bare[body] & self._is_whole[body]]]
         is_still = np.std(z[body]) < 0.025 + 1.5 * np.median(self._scatter[body])
-        if self._votes[body].mean() < 0.3 and not _loses_echoes(counts, usual, is_still):
+        is_called = votes > (0.5 if openness == 1 else 0.85)
+        if not is_called and not _loses_echoes(counts, usual, is_still):
             return None
         # The crests of waves are water, but a beach that is as high joins the shore. The cells
         # along the waterline count only if they lose echoes too.
@@ -132,7 +141,13 @@ class _Land:
         dry, rings = self._spread(beside[z[beside] > level], crest, level + swell, 1)
         is_wet = (rings == 1) & (self._counts[dry] < 0.6 * usual)
         noise = 0.03 + 2 * np.median(self._scatter[seeds])
-        return np.setdiff1d(body, dry[~is_wet]), level - 3 * swell - noise, level + swell + noise
+        edge = np.r_[dry, beside]
+        return (
+            np.setdiff1d(body, dry[~is_wet]),
+            edge,
+            level - 3 * swell - noise,
+            level + swell + noise,
+        )
 
     def _spread(self, seeds: Array, bottom: float, top: float, steps: int) -> tuple[Array, Array]:
         return _spread(*self._graph, self._z, seeds, bottom, top, steps)

@@ -81,10 +81,12 @@ class Terrain(WholeFileStep):
         ground = [output for output, is_ground in enumerate(self._is_ground) if is_ground]
         rest = [o for o, code in enumerate(codes) if o not in ground and code in self._plan.codes]
         if rest:
-            highest, best = outputs[:, rest].max(dim=1)
+            # With the classes first, the CPU reduces many points at a time.
+            scores = outputs.T.contiguous()
+            highest, best = scores[rest].max(dim=0)
             others = torch.tensor([codes[output] for output in rest], dtype=torch.int32)
             block["runner_up"] = others.to(outputs.device).take(best)
-            block["ground_odds"] = (outputs[:, ground].logsumexp(dim=1) - highest).half()
+            block["ground_odds"] = (scores[ground].logsumexp(dim=0) - highest).half()
 
     def gather(self, block: Block) -> None:
         from pointcarlo.terrain.candidates import FOREIGN, summarize

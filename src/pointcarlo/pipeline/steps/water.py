@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from pointcarlo.classes import GROUND, WATER
+from pointcarlo.classes import GROUND, UNCLASSIFIED, WATER
 from pointcarlo.pipeline.steps.relabelling import DeliveryStep, relabel
 from pointcarlo.pipeline.steps.surroundings import FarView
 
@@ -50,6 +50,15 @@ class Water(DeliveryStep):
     def on_host(self, block: Block) -> None:
         from pointcarlo.terrain.water import in_water
 
-        if len(self._bands) and WATER in self._plan.codes:
-            is_low = (block["label"] == GROUND) | (np.abs(block["height"]) < 0.1)
-            relabel(block, is_low & in_water(self._bands, block.points), WATER)
+        if WATER not in self._plan.codes:
+            return
+        labels = block["label"]
+        is_called = labels == WATER
+        is_water = in_water(self._bands, block.points, is_called)
+        # A network takes any smooth, level ground for water.
+        relabel(
+            block, is_called & ~is_water, GROUND if GROUND in self._plan.codes else UNCLASSIFIED
+        )
+        if is_water.any():
+            is_low = (labels == GROUND) | (np.abs(block["height"]) < 0.1)
+            relabel(block, is_water & is_low, WATER)

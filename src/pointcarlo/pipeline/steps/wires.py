@@ -39,7 +39,7 @@ class Wires(DeliveryStep):
     def on_device(self, block: Block) -> None:
         outputs = block["outputs"]
         weights = outputs.new_tensor([_WEIGHTS.get(code, 0) for code in self._plan.config.codes])
-        block["wire_chance"] = (outputs.softmax(dim=1) * weights).sum(dim=1).half()
+        block["wire_chance"] = (outputs.T.softmax(dim=0) * weights[:, None]).sum(dim=0).half()
 
     def gather(self, block: Block) -> None:
         from pointcarlo.terrain.cells import find_cells
