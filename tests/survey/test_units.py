@@ -33,3 +33,13 @@ def test_a_file_without_a_unit_is_refused_if_its_spacing_rules_out_metres(tmp_pa
     assert not (tmp_path / "b.ply").exists()
     with pytest.raises(pc.io.FileError, match=r"a\.ply: it states no unit.*--units"):
         pc.train("segment", path, out=tmp_path / "run", steps=1, device="cpu")
+
+
+@pytest.mark.parametrize("given", ["spacing", "start_from"])
+def test_training_checks_the_unit_of_each_file_though_it_measures_no_spacing(tmp_path, given):
+    pc.io.write(tmp_path / "in/a.ply", scaled(1))
+    pc.io.write(tmp_path / "in/b.ply", scaled(1000))
+    village.model().save(start := tmp_path / "start.safetensors")
+    options = {given: 0.5 if given == "spacing" else start}
+    with pytest.raises(pc.io.FileError, match=r"b\.ply: it states no unit.*--units"):
+        pc.train("segment", tmp_path / "in", out=tmp_path / "run", steps=1, device="cpu", **options)

@@ -1,5 +1,6 @@
 """Preparing scenes for training: reading them into a store, and holding out areas."""
 
+import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -12,6 +13,7 @@ import torch
 from pointcarlo.catalogue.entry import Entry
 from pointcarlo.catalogue.source import field_names, label_fields
 from pointcarlo.classes import GROUND, UNLABELLED
+from pointcarlo.io.spacing import neighbor_distances
 from pointcarlo.model_file import Model
 from pointcarlo.model_file.config import Config
 from pointcarlo.models.batch import Batch
@@ -26,7 +28,7 @@ from pointcarlo.survey.files import Sites
 from pointcarlo.survey.reader import RETURNS, Chunk, Reading, SceneReader
 from pointcarlo.survey.scene import NO_LABEL, Scene
 from pointcarlo.survey.site import Site
-from pointcarlo.survey.spacing import COARSEST_INDOORS
+from pointcarlo.survey.spacing import COARSEST_INDOORS, check_unit
 from pointcarlo.survey.store import Store, StoredScene, sample_of
 from pointcarlo.tasks.base import AnyScores
 from pointcarlo.tasks.scenes import SceneTask, TrainingLabels
@@ -55,6 +57,7 @@ from pointcarlo.training.split import hold_out_areas, validation_scenes
 _STORE_CELL = 10
 # How far a deep network's crops reach, in margins.
 _CROP_REACH = 1.4
+_FEWEST_MEASURED, _POINTS_MEASURED = 100, 20_000
 
 
 def prepare_scenes(task: SceneTask, request: DataRequest) -> "SceneData":
@@ -161,10 +164,25 @@ def _read(
             task.check_labels(counts, reading.relabelling, reader.label_field)
         log_notes(entry.path, reader.notes)
         scenes.append(StoredScene(store, parts))
+        if reading.units is None and not request.is_resumed:
+            spacing = store.cell / _STORE_CELL
+            check_unit(entry.path, _distance_between(scenes[-1]), reader.has_unit, spacing)
         floats |= reader.float_fields
         if counts.keys() - {NO_LABEL}:  # the first file with labels decides the field
             reading = replace(reading, label_fields=(reader.label_field,))
     return scenes, counts, field_names(reading.label_fields)[0], floats
+
+
+def _distance_between(scene: StoredScene) -> float:
+    """Returns roughly how far apart the points lie, or NaN if they are too few to tell.
+
+    `scene.spacing()` cannot exceed the side of a cell, and the cells for training are too small.
+    """
+    stride = len(scene) // _POINTS_MEASURED + 1
+    if len(scene) < _FEWEST_MEASURED:
+        return math.nan
+    distances = neighbor_distances(scene.every(stride).points)
+    return float(np.median(distances)) / math.sqrt(stride) if len(distances) else math.nan
 
 
 def _with_ground(config: Config, evidence: Evidence, asked: str | None, indoors: bool) -> Config:
