@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.interpolate import LinearNDInterpolator
 
-from pointcarlo.terrain.cells import find_cells, in_box
+from pointcarlo.survey.cells import in_box
 from pointcarlo.terrain.nodes import cell_sums, mean_nodes
 from pointcarlo.terrain.surface import OVERHANG, REACH, Surface
 
@@ -13,18 +13,6 @@ ORIGIN = np.array([650_000.0, 6_860_000.0, 100.0])
 
 def hills(plan):
     return np.c_[plan, 5 * np.sin(plan[:, 0] / 40) + 3 * np.cos(plan[:, 1] / 25)]
-
-
-@pytest.mark.parametrize("stray", [0, 1e9])
-def test_cells_are_numpys(stray):
-    rng = np.random.default_rng(0)
-    points = np.r_[rng.uniform(-20, 20, (3000, 3)), [[stray, -stray, 0]]]
-    places, of_point = np.unique(points[:, :2] // 2, axis=0, return_inverse=True)
-    cells = find_cells(points, 2)
-    np.testing.assert_array_equal(cells.places, places)
-    np.testing.assert_array_equal(cells.of_point, of_point)
-    lowest = [points[of_point == cell, 2].min() for cell in range(len(places))]
-    np.testing.assert_array_equal(points[cells.lowest(points[:, 2]), 2], lowest)
 
 
 def test_nodes_do_not_depend_on_how_the_points_are_cut():

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from pointcarlo.terrain.cells import in_box
+from pointcarlo.survey.cells import in_box
 from pointcarlo.terrain.table import Table
 from tests.terrain.scenes import table_of
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pointcarlo.kernels.cpu import Array
-from pointcarlo.terrain.cells import find_cells
+from pointcarlo.survey.cells import find_cells
 
 MOST_CELLS, MOST_CELLS_A_SIDE = 10_000_000_000, 1_000_000
 # In metres.

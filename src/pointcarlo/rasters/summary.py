@@ -13,7 +13,7 @@ import numpy as np
 from pointcarlo.classes import BRIDGE, BUILDING, GROUND, HIGH_NOISE, LOW_NOISE, VEGETATION, WATER
 from pointcarlo.kernels.cpu import Array, borrowing, even_chunks, kernel, run
 from pointcarlo.rasters.grid import Footprint, Grid, Spacing
-from pointcarlo.terrain.cells import find_cells
+from pointcarlo.survey.cells import find_cells
 from pointcarlo.terrain.nodes import cell_sums, mean_nodes
 from pointcarlo.terrain.surface import Surface, node_table
 from pointcarlo.terrain.table import Table

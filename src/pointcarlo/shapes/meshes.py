@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 
-class Surface(NamedTuple):
+class MeshSample(NamedTuple):
     points: np.ndarray
     normals: np.ndarray
     """Those of the faces, by the right-hand rule."""
@@ -15,7 +15,7 @@ class Surface(NamedTuple):
 
 def sample_surface(
     vertices: np.ndarray, faces: np.ndarray, count: int, rng: np.random.Generator
-) -> Surface | None:
+) -> MeshSample | None:
     """Draws points on the faces. Returns None if they have no area."""
     corners = vertices[faces]
     normals = np.cross(corners[:, 1] - corners[:, 0], corners[:, 2] - corners[:, 0])
@@ -24,7 +24,7 @@ def sample_surface(
         return None
     chosen = rng.choice(len(faces), count, p=areas / areas.sum())
     weights = rng.dirichlet(np.ones(3), count)
-    return Surface(
+    return MeshSample(
         np.einsum("nc,ncx->nx", weights, corners[chosen]),
         normals[chosen] / areas[chosen, None],
         faces[chosen, weights.argmax(axis=1)],

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from pointcarlo.classes import BUILDING, GROUND
+from pointcarlo.survey.cells import Cells, find_cells
 from pointcarlo.survey.scene import Scene
-from pointcarlo.survey.store import cell_keys
 
 # Noise, water and bridges may lie under the ground beside them.
 _MAY_LIE_LOWER = (7, 9, 17, 18)
@@ -30,15 +30,15 @@ def examine(samples: Sequence[Scene], spacing: float) -> Evidence:
     rises, roofs, floors = [np.empty(0)], [np.empty(0)], Counter[int]()
     for points, _, codes in (sample for sample in samples if len(sample.points)):
         for side in spacing * 2.0 ** np.arange(6):
-            keys, cells = np.unique(cell_keys(points, side), return_inverse=True)
-            if len(points) >= _POINTS_PER_CELL * len(keys):
+            cells = find_cells(points, side)
+            if len(points) >= _POINTS_PER_CELL * len(cells.places):
                 break
         z, is_ground = points[:, 2], codes == GROUND
         ground = _means(cells, z, is_ground)
         others = ~is_ground & ~np.isin(codes, _MAY_LIE_LOWER)
-        rises.append(_lowest(cells, z, others) - ground + side / 2)
+        rises.append(cells.least(np.where(others, z, np.inf)) - ground + side / 2)
         roofs.append(_means(cells, z, codes == BUILDING) - ground)
-        floors.update(codes[z == _lowest(cells, z, True)[cells]].tolist())
+        floors.update(codes[z == cells.least(z)[cells.of_point]].tolist())
 
     rise, roof = (_median(np.concatenate(parts)) for parts in (rises, roofs))
     if np.isnan(rise):
@@ -47,15 +47,9 @@ def examine(samples: Sequence[Scene], spacing: float) -> Evidence:
     return Evidence(rise < 0, rise >= 0 and roof >= _LOWEST_ROOF)
 
 
-def _means(cells: np.ndarray, z: np.ndarray, chosen: np.ndarray) -> np.ndarray:
-    counts = np.bincount(cells, chosen)
-    return np.bincount(cells, z * chosen) / np.where(counts, counts, np.nan)
-
-
-def _lowest(cells: np.ndarray, z: np.ndarray, chosen: np.ndarray | bool) -> np.ndarray:
-    lowest = np.full(cells.max() + 1, np.inf)
-    np.minimum.at(lowest, cells, np.where(chosen, z, np.inf))
-    return lowest
+def _means(cells: Cells, z: np.ndarray, chosen: np.ndarray) -> np.ndarray:
+    counts = cells.sums(chosen)
+    return cells.sums(z * chosen) / np.where(counts, counts, np.nan)
 
 
 def _median(values: np.ndarray) -> float:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from pointcarlo.survey.cells import find_cells
 from pointcarlo.survey.store import StoredScene, cell_keys
 
 # In metres. Within this, the ground and what stands on it agree.
@@ -20,6 +21,7 @@ _RAISED = 0.75
 # Two flights see an object from different sides, and so differ more than two halves of one do.
 _VIEW_ALLOWANCE = 1.5
 _EDGE_PAIRS = 200
+_BESIDE = np.array([[1, 0], [-1, 0], [0, 1], [0, -1]])
 
 
 def show_one_scene(first: StoredScene, second: StoredScene) -> bool:
@@ -94,32 +96,32 @@ def _columns(
         that the other has too, once for each such column.
     """
     sides = [points[rng.permutation(len(points))[:_MOST_POINTS]] for points in (ours, theirs)]
-    side = max(_column_side(points) for points in sides)
-    keys = [cell_keys(points, side) for points in sides]
-    occupied = [np.unique(each) for each in keys]
-    common = np.intersect1d(*occupied)
-    shares = np.isin(min(occupied, key=len), common)
+    points = np.concatenate(sides)
+    cells = find_cells(points, max(_column_side(each) for each in sides))
+    is_theirs = np.arange(len(points)) >= len(sides[0])
+    counts = np.stack([cells.sums(~is_theirs), cells.sums(is_theirs)]).astype(np.int64)
+    shared = counts.min(axis=0)
+    shares = shared[min(counts > 0, key=np.sum)] > 0
+
     # Each column gets as many points from one file as from the other: more would reach lower.
-    places = [common.searchsorted(each[np.isin(each, common)]) for each in keys]
-    counts = np.minimum(*(np.bincount(each, minlength=len(common)) for each in places))
-    heights = np.full((len(common), 4, 2), [np.inf, -np.inf])
-    for number, (points, key, place) in enumerate(zip(sides, keys, places, strict=True)):
-        order = place.argsort(kind="stable")
-        z, place = points[np.isin(key, common), 2][order], place[order]
-        rank = np.arange(len(place)) - place.searchsorted(place)
-        is_used = rank < counts[place]
-        where = place[is_used], 2 * number + rank[is_used] % 2
-        np.minimum.at(heights[..., 0], where, z[is_used])
-        np.maximum.at(heights[..., 1], where, z[is_used])
-    steps = cell_keys(np.array([[1, 0], [-1, 0], [0, 1], [0, -1]]), 1)
-    is_inner = np.isin(common[:, None] + steps, common).all(axis=1)
-    return heights[counts >= 2], is_inner[counts >= 2], shares
+    order, starts = cells.members()
+    ranks = order.argsort() - starts[cells.of_point] - is_theirs * counts[0, cells.of_point]
+    halves = np.where(ranks < shared[cells.of_point], 2 * is_theirs + ranks % 2, -1)
+    heights = np.empty((len(shared), 4, 2))
+    for half in range(4):
+        for end, sign in enumerate((1, -1)):
+            signed = np.where(halves == half, sign * points[:, 2], np.inf)
+            heights[:, half, end] = sign * cells.least(signed)
+
+    keys, steps = cell_keys(cells.places, 1), cell_keys(_BESIDE, 1)
+    is_inner = np.isin(keys[:, None] + steps, keys[shared > 0]).all(axis=1)
+    return heights[shared >= 2], is_inner[shared >= 2], shares
 
 
 def _column_side(points: np.ndarray) -> float:
     """Returns a side at which a typical column holds enough points, however they are spread."""
     side = float(np.ptp(points[:, :2], axis=0).max()) or 1.0
     for _ in range(3):
-        counts = np.unique(cell_keys(points, side), return_counts=True)[1]
+        counts = np.bincount(find_cells(points, side).of_point)
         side *= math.sqrt(_COLUMN_POINTS / np.median(counts.repeat(counts)))
     return max(side, 1e-3)

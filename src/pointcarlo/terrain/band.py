@@ -10,8 +10,8 @@ import numpy as np
 
 from pointcarlo.classes import LOW_NOISE, UNCLASSIFIED
 from pointcarlo.ops.runtime.cpu import Array, kernel
+from pointcarlo.survey.cells import Cells
 from pointcarlo.terrain.candidates import FOREIGN
-from pointcarlo.terrain.cells import Cells
 from pointcarlo.terrain.surface import Surface
 
 # The columns of a node after x and y. Heights are measured from LEVEL, the middle of the ground

@@ -8,7 +8,7 @@ import numpy as np
 
 from pointcarlo.classes import GROUND, LOW_NOISE
 from pointcarlo.ops.runtime.cpu import Array, borrowing, kernel
-from pointcarlo.terrain.cells import Cells, find_cells
+from pointcarlo.survey.cells import Cells, find_cells
 
 CANDIDATE = np.dtype(
     [

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from pointcarlo.kernels.cpu import Array, borrowing, even_chunks, kernel, run
-from pointcarlo.terrain.cells import plan_of, sort_by_key
+from pointcarlo.survey.cells import plan_of, sort_by_key
 
 UNITS_PER_METRE = 1024
 # In units. Differences stay within 2²⁶, which `_in_circle` relies on.

@@ -8,10 +8,10 @@ import numpy as np
 
 from pointcarlo.classes import BRIDGE, BUILDING, GROUND, LOW_NOISE, UNCLASSIFIED
 from pointcarlo.ops.runtime.cpu import Array
+from pointcarlo.survey.cells import find_cells
 from pointcarlo.terrain import roofs
 from pointcarlo.terrain.band import COLUMNS, describe
 from pointcarlo.terrain.candidates import CANDIDATE, lowest
-from pointcarlo.terrain.cells import find_cells
 from pointcarlo.terrain.delaunay import Mesh
 from pointcarlo.terrain.patches import Patches, Smoothness
 from pointcarlo.terrain.surface import Surface, node_table

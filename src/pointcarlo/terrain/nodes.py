@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from pointcarlo.kernels.cpu import Array
-from pointcarlo.terrain.cells import find_cells
+from pointcarlo.survey.cells import find_cells
 from pointcarlo.terrain.delaunay import UNITS_PER_METRE
 
 

@@ -8,8 +8,8 @@ import numpy as np
 
 from pointcarlo.classes import BUILDING, GROUND, LOW_NOISE
 from pointcarlo.ops.runtime.cpu import Array
+from pointcarlo.survey.cells import find_cells
 from pointcarlo.terrain.candidates import CANDIDATE, lowest
-from pointcarlo.terrain.cells import find_cells
 from pointcarlo.terrain.delaunay import Mesh
 from pointcarlo.terrain.patches import Patches, Smoothness
 
@@ -71,6 +71,5 @@ def on_roofs(points: Array, roofs: Array) -> Array:
     steps = CELL * np.array([(x, y, 0) for x in (-1, 0, 1) for y in (-1, 0, 1)])
     spread = (roofs[:, None] + steps).reshape(-1, 3)
     cells = find_cells(np.concatenate([spread, points]), CELL)
-    levels = np.full(len(cells.places), np.inf)
-    np.minimum.at(levels, cells.of_point[: len(spread)], spread[:, 2])
+    levels = cells.least(np.r_[spread[:, 2], np.full(len(points), np.inf)])
     return points[:, 2] > levels[cells.of_point[len(spread) :]] - 1

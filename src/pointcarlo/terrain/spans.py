@@ -7,7 +7,7 @@ collects those along its extension, and is fitted again, until it grows no more.
 import numpy as np
 
 from pointcarlo.ops.runtime.cpu import Array, borrowing, kernel
-from pointcarlo.terrain.cells import sort_by_key
+from pointcarlo.survey.cells import sort_by_key
 
 # A span's place is (X, Y) + t (EAST, NORTH), and its height Z + t SLOPE + t² SAG, for t from
 # FIRST to LAST. Its points lie within RADIUS of that curve.

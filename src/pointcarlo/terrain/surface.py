@@ -13,7 +13,7 @@ from concurrent.futures import Future
 import numpy as np
 
 from pointcarlo.kernels.cpu import Array, kernel, run
-from pointcarlo.terrain.cells import find_cells, plan_of
+from pointcarlo.survey.cells import find_cells, plan_of
 from pointcarlo.terrain.delaunay import Mesh
 from pointcarlo.terrain.table import Table
 

@@ -8,8 +8,8 @@ from itertools import product
 import numpy as np
 
 from pointcarlo.kernels.cpu import Array, run
+from pointcarlo.survey.cells import find_cells, in_box
 from pointcarlo.survey.disk_array import DiskArray
-from pointcarlo.terrain.cells import find_cells, in_box
 
 _SIDE = 64.0
 

@@ -9,7 +9,7 @@ import torch
 
 from pointcarlo.ops import knn_search
 from pointcarlo.ops.runtime.cpu import Array, kernel
-from pointcarlo.terrain.cells import find_cells
+from pointcarlo.survey.cells import find_cells
 
 COLUMN = np.dtype([("point", "f8", 2), ("bits", "i8")])
 

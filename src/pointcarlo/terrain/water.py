@@ -9,7 +9,7 @@ import numpy as np
 
 from pointcarlo.classes import GROUND, LOW_NOISE, WATER
 from pointcarlo.ops.runtime.cpu import Array, kernel
-from pointcarlo.terrain.cells import find_cells, sort_by_key
+from pointcarlo.survey.cells import find_cells, sort_by_key
 from pointcarlo.terrain.delaunay import Mesh
 from pointcarlo.terrain.patches import Patches, Smoothness
 from pointcarlo.terrain.table import Table

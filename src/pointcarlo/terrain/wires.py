@@ -4,8 +4,8 @@ import numpy as np
 
 from pointcarlo.classes import TOWER, WIRE
 from pointcarlo.ops.runtime.cpu import Array
+from pointcarlo.survey.cells import find_cells, sort_by_key
 from pointcarlo.terrain import spans
-from pointcarlo.terrain.cells import find_cells, sort_by_key
 from pointcarlo.terrain.spans import EAST, FIRST, LAST, NORTH, RADIUS, X, Y
 from pointcarlo.terrain.surface import Surface
 from pointcarlo.terrain.table import Table

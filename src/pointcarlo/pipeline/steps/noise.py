@@ -31,7 +31,7 @@ class Noise(DeliveryStep):
         self._tops = Table(_TOP)
 
     def gather(self, block: Block) -> None:
-        from pointcarlo.terrain.cells import find_cells
+        from pointcarlo.survey.cells import find_cells
 
         plants = block.points[block["label"] == VEGETATION]
         self._tops.add(plants[find_cells(plants, _CELL).lowest(-plants[:, 2])].view(_TOP)[:, 0])
@@ -50,11 +50,10 @@ class Noise(DeliveryStep):
             labels[(labels == LOW_NOISE) & (heights > 0) & ~block["is_kept"]] = HIGH_NOISE
 
     def _is_under_canopy(self, points: np.ndarray, heights: np.ndarray) -> np.ndarray:
-        from pointcarlo.terrain.cells import find_cells
+        from pointcarlo.survey.cells import find_cells
 
         tops = self._tops.around(points)["point"]
         cells = find_cells(np.concatenate([tops, points]), _CELL)
-        highest = np.full(len(cells.places), -np.inf)
-        np.maximum.at(highest, cells.of_point[: len(tops)], tops[:, 2])
+        highest = -cells.least(np.r_[-tops[:, 2], np.full(len(points), np.inf)])
         cover = highest[cells.of_point[len(tops) :]] - points[:, 2]
         return (cover > 0) & (cover + heights < _TALLEST_TREE)

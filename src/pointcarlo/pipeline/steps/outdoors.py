@@ -84,7 +84,7 @@ def unlike_outdoors(scene: StoredScene) -> str | None:
 
 def _shares_indoors(points: np.ndarray) -> tuple[float, float]:
     """Returns the share of the area under a ceiling, and that of the outline which has a wall."""
-    from pointcarlo.terrain.cells import find_cells
+    from pointcarlo.survey.cells import find_cells
 
     area = len(find_cells(points, 1.0).places)
     if len(points) < _SPARSEST_INDOORS * area:

@@ -89,8 +89,8 @@ class Terrain(WholeFileStep):
             block["ground_odds"] = (scores[ground].logsumexp(dim=0) - highest).half()
 
     def gather(self, block: Block) -> None:
+        from pointcarlo.survey.cells import find_cells
         from pointcarlo.terrain.candidates import FOREIGN, summarize
-        from pointcarlo.terrain.cells import find_cells
 
         kinds = self._kinds_of(block["label"])
         kinds[block["is_kept"] & (kinds == FOREIGN)] = 0

@@ -42,7 +42,7 @@ class Wires(DeliveryStep):
         block["wire_chance"] = (outputs.T.softmax(dim=0) * weights[:, None]).sum(dim=0).half()
 
     def gather(self, block: Block) -> None:
-        from pointcarlo.terrain.cells import find_cells
+        from pointcarlo.survey.cells import find_cells
         from pointcarlo.terrain.voxels import occupied_columns
         from pointcarlo.terrain.wires import suspects
 

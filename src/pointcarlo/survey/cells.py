@@ -22,6 +22,10 @@ class Cells(NamedTuple):
         """The point with the least value in each cell, or -1 where none has a finite value."""
         return _least(self.of_point, np.ascontiguousarray(values, np.float64), len(self.places))
 
+    def least(self, values: Array) -> Array:
+        """Returns the least value in each cell, which is infinite where none is finite."""
+        return np.r_[values, np.inf][self.lowest(values)]
+
     def sums(self, values: Array) -> Array:
         """float64: the sum of the points' values in each cell."""
         return np.bincount(self.of_point, values, len(self.places))
