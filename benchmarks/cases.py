@@ -105,7 +105,8 @@ def _sparse(device: torch.device) -> Iterator[Case]:
         yield layer(points, (width, width), half, "both")
     yield layer(points, (64, 64), torch.float32, "both")
     yield layer(points, (6, 32), half, "both", 5, **with_map)
-    yield layer(points, (64, 64), half, "forward", **with_map)
+    for part in ("forward", "both"):
+        yield layer(points, (64, 64), half, part, **with_map)
     yield Case(group, "Sorting and a 3×3×3 map", partial(sparse.map_alone, device, points, 3))
     group = "Sparse convolution, 60k voxels"
     yield layer(100_000, (64, 64), half, "both", **with_map)

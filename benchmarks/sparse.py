@@ -42,6 +42,7 @@ def _spconv(
         layer.in_channels, layer.out_channels, layer.kernel_size, indice_key="a"
     )
     theirs.weight, theirs.bias = layer.weight, layer.bias
+    theirs.train(layer.weight.requires_grad or indices.is_cpu)  # on a CPU, `eval()` takes no bias
     if indices.is_cpu and hasattr(spconv.ops, "get_current_stream"):
         spconv.ops.get_current_stream = lambda: 0  # its backward pass asks for one on the CPU too
 
@@ -100,7 +101,8 @@ def convolution(
     indices = _indices(device, points)
     layer = pc.nn.SparseConv(*channels, size).to(device, dtype)
     features, grad = (torch.randn(len(indices), c, device=device, dtype=dtype) for c in channels)
-    inputs = [features.requires_grad_(), *layer.parameters()]
+    # Where nothing requires a gradient, the peers leave the backward pass's lists out of a map.
+    inputs = [tensor.requires_grad_(part == "both") for tensor in (features, *layer.parameters())]
     contenders = {"": _ours(layer, indices, with_map), **_peers(layer, indices, with_map)}
     calls = {
         name: passes(partial(call, features), inputs, grad, part)

@@ -38,6 +38,7 @@ __all__ = ["convolve", "list_tiles", "parameter_gradients"]
 _BLOCK = 512  # outputs
 _RUN = 64  # pairs that the weights' gradient multiplies at once
 _GRAIN = 2**24  # multiply-adds, if every tap had a pair
+_COPY_GRAIN = 2**16  # weights
 _PARTIAL_VALUES = 2**23  # in the partial sums of the weights' gradient
 _ZEROS = np.zeros(WIDE, np.float32)
 
@@ -46,18 +47,37 @@ Lists = tuple[Array, Array, Array]
 
 def convolve(table: Table, features: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     (outputs, taps, inputs), count = weight.shape, len(table.order)
-    missing = -outputs % WIDE
-    weight = torch.nn.functional.pad(weight.float(), (0, 0, 0, 0, 0, missing))
-    panels = empty((taps, len(weight) // WIDE, inputs, WIDE), torch.float32)
-    panels.copy_(weight.unflatten(0, (-1, WIDE)).permute(2, 0, 3, 1))
+    width = outputs + -outputs % WIDE
+    panels = empty((taps, width // WIDE, inputs, WIDE), torch.float32)
+    run(_fill_panels, _chunks_of_taps(weight), weight.float(), table.is_mirrored, panels)
     bias = panels.new_zeros(outputs) if bias is None else bias
-    out = empty((count, len(weight)), torch.float32)
+    out = empty((count, width), torch.float32)
     run(
-        _convolve, even_chunks(count, max(_GRAIN // weight.numel(), _BLOCK // 2)), table.sources,
-        table.order, table.is_mirrored, packed(features, torch.float32), panels,
+        _convolve, even_chunks(count, max(_GRAIN // panels.numel(), _BLOCK // 2)), table.sources,
+        table.order, packed(features, torch.float32), panels,
         padded(bias[None], torch.float32, WIDE)[0], out,
     )  # fmt: skip
     return _cut(out, outputs, features.dtype)
+
+
+def _chunks_of_taps(weight: Tensor) -> list[int]:
+    taps = weight.shape[1]
+    return even_chunks(taps, max(_COPY_GRAIN * taps // weight.numel(), 1))
+
+
+@kernel
+def _fill_panels(weight: Array, is_mirrored: bool, panels: Array, first: int, stop: int) -> None:
+    """Copies [out, K, in] to [K, out / 16, in, 16]. torch's own copy is several times slower."""
+    outputs, taps, inputs = weight.shape
+    for tap in range(first, stop):
+        of_tap = weight[:, taps - 1 - tap if is_mirrored else tap]
+        for panel in range(panels.shape[1]):
+            source, target = of_tap[panel * WIDE :], panels[tap, panel]
+            lanes = min(WIDE, outputs - panel * WIDE)
+            target[:, lanes:] = 0
+            for channel in range(inputs):
+                for lane in range(lanes):
+                    target[channel, lane] = source[lane, channel]
 
 
 def _cut(matrix: Tensor, columns: int, dtype: torch.dtype) -> Tensor:
@@ -93,8 +113,8 @@ def _part(first: int, stop: int, parts: int, number: int) -> tuple[int, int]:
 
 @kernel
 def _convolve(
-    sources: Array, order: Array, is_mirrored: bool, features: Array, panels: Array, bias: Array,
-    out: Array, first: int, stop: int,
+    sources: Array, order: Array, features: Array, panels: Array, bias: Array, out: Array,
+    first: int, stop: int,
 ) -> None:  # fmt: skip
     """Multiplies ROWS pairs by 16 output channels at a time, with the sums in registers."""
     taps, width = len(sources), out.shape[1]
@@ -105,10 +125,7 @@ def _convolve(
         top, bottom = _part(first, stop, blocks, block)
         _list_pairs(sources, top, bottom, lists)
         for tap in range(taps):
-            of_weights = taps - 1 - tap if is_mirrored else tap
-            _add_tap(
-                features, panels[of_weights], rows, columns, splits[tap], splits[tap + 1], sums
-            )
+            _add_tap(features, panels[tap], rows, columns, splits[tap], splits[tap + 1], sums)
         for column in range(bottom - top):
             row = order[top + column]
             _prefetch_row(out, order[min(top + column + 8, bottom - 1)])
@@ -152,13 +169,27 @@ def parameter_gradients(
     )
     arguments = table.sources, table.order, features, grad_out, partial, shares
     run(_add_products, range(spans * shares + 1), *arguments)
-    total = partial[0]
-    for part in partial[1:]:
-        total += part
-    grad = total.unflatten(3, (ROWS, WIDE)).permute(2, 4, 0, 1, 3).flatten(0, 1).flatten(2)
-    grad = grad[:outputs, :, :inputs].flip(1) if table.is_mirrored else grad[:outputs, :, :inputs]
-    grads = [grad, grad_out.sum(0)[:outputs]] if with_bias else [grad]
-    return [each.to(dtype, copy=True, memory_format=torch.contiguous_format) for each in grads]
+    grad = empty((outputs, taps, inputs), torch.float32)
+    run(_add_spans, _chunks_of_taps(grad), partial, table.is_mirrored, grad)
+    grads = [grad, grad_out[:, :outputs].sum(0)] if with_bias else [grad]
+    return [each.to(dtype) for each in grads]
+
+
+@kernel
+def _add_spans(partial: Array, is_mirrored: bool, grad: Array, first: int, stop: int) -> None:
+    """Adds the sums of all spans to the first one's, and copies those to [out, K, in]."""
+    outputs, taps, inputs = grad.shape
+    for tap in range(first, stop):
+        total = partial[0, tap].ravel()
+        for span in range(1, len(partial)):
+            part = partial[span, tap].ravel()
+            for place in range(len(total)):
+                total[place] += part[place]
+        for output in range(outputs):
+            target = grad[output, taps - 1 - tap if is_mirrored else tap]
+            blocks = partial[0, tap, :, output // WIDE, output % WIDE :]
+            for channel in range(inputs):
+                target[channel] = blocks[channel // ROWS, channel % ROWS * WIDE]
 
 
 @kernel

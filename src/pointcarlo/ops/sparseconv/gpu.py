@@ -31,6 +31,8 @@ def convolve(table: Table, features: Tensor, weight: Tensor, bias: Tensor | None
 
 def _aligned(tensor: Tensor, dtype: torch.dtype) -> Tensor:
     """With zero channels added until every row starts at a multiple of 16 bytes."""
+    if tensor.dtype is not dtype:  # one copy both casts and transposes the weights
+        tensor = tensor.to(dtype, memory_format=torch.contiguous_format)
     return padded(tensor, dtype, 16 // dtype.itemsize)
 
 

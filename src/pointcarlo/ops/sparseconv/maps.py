@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from functools import lru_cache
 from typing import Any, NamedTuple, Self
 
 import torch
@@ -49,6 +49,7 @@ class Window(NamedTuple):
     def transposed(self) -> "Window":
         return Window(*self[:5], not self.is_transposed)
 
+    @lru_cache(maxsize=256)  # noqa: B019
     def reach(self) -> Reach:
         """From an output to its inputs. Transposed taps come in reverse, so that cells ascend."""
         size, stride, step = (triple(part, 1) for part in (self.size, self.stride, self.dilation))
@@ -124,7 +125,7 @@ class KernelMap:
         if (key := ("table", not is_transposed)) not in self._derived:
             self._derived["table", is_transposed] = self._table
             if self._table.is_symmetric:
-                self._derived[key] = replace(self._table, is_mirrored=not is_transposed)
+                self._derived[key] = self._table._replace(is_mirrored=not is_transposed)
             else:
                 self._derived[key] = _built(*sides)._table
         other._table = self._derived[key]
@@ -158,7 +159,7 @@ class KernelMap:
         return self._source._duplicates[:2] if _adds_duplicates(self._window) else []
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_table": replace(self._table, pairs=[]), "_derived": {}}
+        return vars(self) | {"_table": self._table._replace(pairs=[]), "_derived": {}}
 
     def __repr__(self) -> str:
         sizes = f"{len(self._query)} queries, {len(self._source)} sources"
@@ -241,10 +242,12 @@ def checked_kernel(kernel_size: Sizes, dims: int) -> tuple[int, ...]:
 def _per_axis(
     name: str, value: Sizes, dims: int, least: int, most: float = _LONGEST_STEP
 ) -> tuple[int, ...]:
-    values = value if isinstance(value, Sequence) else [value] * dims
-    if len(values) != dims:
+    if isinstance(value, int) or not isinstance(value, Sequence):
+        sizes = (check.integer(name, value, least),) * dims
+    elif len(value) == dims:
+        sizes = tuple(check.integer(name, each, least) for each in value)
+    else:
         raise ValueError(f"{name} must be one number or {dims}, one for each axis, not {value}")
-    sizes = tuple(check.integer(name, each, least) for each in values)
     if max(sizes) > most:
         raise ValueError(f"{name} must be at most {most:,}, not {value}")
     return sizes
@@ -275,15 +278,16 @@ def _adds_duplicates(window: Window) -> bool:
 
 def _table_parts(source: Voxels, query: Voxels, window: Window) -> list[Tensor]:
     keys, taps, duplicates = query._keys, math.prod(window.size), source._duplicates
-    check_pairs(2 * taps * len(query), keys.device, "kernel_size")  # the table, and its tiles
-    if len(source) and len(query):
+    count = keys.shape[0]
+    check_pairs(2 * taps * count, keys.device, "kernel_size")  # the table, and its tiles
+    if count and len(source):
         values = duplicates[2] if duplicates and _adds_duplicates(window) else source._order
         geometry = query._box, window.reach(), source._box
         sources = kernels("voxels", keys).find(
             keys, *geometry, source._keys, values, source._largest
         )
     else:
-        sources = keys.new_full((taps, len(query)), -1, dtype=torch.int32)
+        sources = keys.new_full((taps, count), -1, dtype=torch.int32)
     if duplicates and window.is_submanifold:
         if window.is_transposed:  # only the lowest row of a cell was read by other voxels
             sources[:, 1:].masked_fill_(keys[1:] == keys[:-1], -1)

@@ -1,6 +1,6 @@
 """One direction of a kernel map, as the kernels see it."""
 
-from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from torch import Tensor
 
@@ -8,8 +8,7 @@ TILE = 128  # the rows that a GPU multiplies at once
 SPAN = 1024  # the columns whose pairs a GPU counts together
 
 
-@dataclass(frozen=True, eq=False)
-class Table:
+class Table(NamedTuple):
     """Through tap k, the output row `order[i]` reads the input row `sources[k, i]`, or -1 for none.
 
     The columns are in the order of the output's sorted voxels, so those that are close read rows
@@ -21,7 +20,7 @@ class Table:
     is_mirrored: bool  # whether tap k takes the weights of tap K - 1 - k
     is_symmetric: bool  # whether tap K - 1 - k has the pairs of tap k, with their ends swapped
     tiles: list[Tensor]  # what the back end's `list_tiles` gives
-    pairs: list[Tensor] = field(default_factory=list)  # the same of `list_pairs`, once it is needed
+    pairs: list[Tensor]  # the same of `list_pairs`, once it is needed
 
 
 def listed_taps(taps: int, is_symmetric: bool) -> int:

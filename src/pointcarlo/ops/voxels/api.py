@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any, Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -41,24 +42,25 @@ class Voxels:
         cells = as_tensor("cells", cells)
         check.tensor("cells", cells, check.INTEGERS)
         check.shape("cells", cells, "N", "D")
-        if not 1 <= cells.shape[1] <= 3:
-            raise ValueError(f"cells must have 1 to 3 columns, not {cells.shape[1]}")
-        _check_count(len(cells))
+        count, dims = cells.shape
+        if not 1 <= dims <= 3:
+            raise ValueError(f"cells must have 1 to 3 columns, not {dims}")
+        _check_count(count)
         if batch is None:
-            batch = cells.new_zeros(len(cells), dtype=torch.int64)
+            batch = cells.new_zeros(count, dtype=torch.int64)
         batch = as_tensor("batch", batch)
         check.tensor("batch", batch, check.INTEGERS)
-        check.shape("batch", batch, len(cells))
+        check.shape("batch", batch, count)
         check.same_device("batch", batch, "cells", cells)
         backend = kernels("voxels", cells)
         with transforms.suspended():
             cells, batch = transforms.unwrapped(cells), transforms.unwrapped(batch)
-            if len(cells):
+            if count:
                 cells, batch, (lower, upper) = backend.measure(cells, batch)
             else:
                 cells, batch = cells.long(), batch.long()
-                lower = upper = [0] * (1 + cells.shape[1])
-            num_clouds = _checked_clouds(lower[0], upper[0] if len(cells) else -1, num_clouds)
+                lower = upper = [0] * (1 + dims)
+            num_clouds = _checked_clouds(lower[0], upper[0] if count else -1, num_clouds)
             box = Box.between(lower[1:], upper[1:], num_clouds)
             keys, order = backend.sort(backend.keys_of(cells, batch, box), box)
             duplicates = _duplicates(keys, order)
@@ -161,7 +163,7 @@ def _checked_clouds(least_id: int, most_id: int, num_clouds: int | None) -> int:
 
 
 def _packed(box: Box, largest: int = 1) -> Tensor:
-    return torch.tensor([*box.lower, *box.extent, box.clouds, largest], device="cpu")
+    return torch.from_numpy(np.array([*box.lower, *box.extent, box.clouds, largest], np.int64))
 
 
 def _duplicates(keys: Tensor, order: Tensor) -> list[Tensor]:
