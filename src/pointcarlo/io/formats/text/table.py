@@ -6,6 +6,7 @@ lines are tidied first. Each stays in its place, which keeps the line numbers.
 
 import csv
 import re
+from contextlib import suppress
 
 import numpy as np
 import pyarrow as pa
@@ -33,6 +34,10 @@ def parse_block(block: str, number: int, dialect: Dialect, counts: list[int]) ->
     A line without a point gives a row of empty cells. PTS has a count before each of its scans,
     and those are added to `counts`.
     """
+    if not any(mark in block for mark in '"#/'):
+        # Without quotes and comments, Arrow finds any irregular row sooner than the pattern does.
+        with suppress(pa.ArrowInvalid):
+            return _read_csv(_without_padding(block.encode(), dialect.delimiter), dialect)
     parts = []
     for match in _row_pattern(block, dialect).finditer(block):
         if match["regular"]:
@@ -42,7 +47,11 @@ def parse_block(block: str, number: int, dialect: Dialect, counts: list[int]) ->
             quoted = ('"' + cell.replace('"', '""') + '"' for cell in cells)
             parts.append(f"{dialect.delimiter.join(quoted)}\n".encode())
         number += match[0].count("\n")
-    data, names = b"".join(parts), [str(index) for index in range(len(dialect.names))]
+    return _read_csv(b"".join(parts), dialect)
+
+
+def _read_csv(data: bytes, dialect: Dialect) -> pa.Table:
+    names = [str(index) for index in range(len(dialect.names))]
     return pyarrow.csv.read_csv(
         pa.py_buffer(data),
         pyarrow.csv.ReadOptions(column_names=names, block_size=len(data) + 1, use_threads=False),
