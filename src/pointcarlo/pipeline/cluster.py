@@ -1,4 +1,4 @@
-"""Reaching a Ray cluster, or starting one that stays on this machine."""
+"""Connects to a Ray cluster, or starts one that contacts no other machine."""
 
 import os
 import socket
@@ -8,6 +8,8 @@ from importlib.util import find_spec
 from typing import Any
 from unittest import mock
 from urllib.parse import urlsplit
+
+import psutil
 
 _QUIET: dict[str, Any] = {"logging_level": "error", "log_to_driver": False}
 _SECONDS_TO_CONNECT = 10
@@ -23,7 +25,7 @@ _LOCAL_ENVIRONMENT = {
 
 @contextmanager
 def connected(address: str) -> Iterator[None]:
-    """A program that is connected already keeps its own connection."""
+    """Connects for the length of the block. A program that is connected already stays so."""
     if find_spec("ray") is None:
         raise ImportError("--ray needs Ray: pip install ray")
     import ray
@@ -37,13 +39,13 @@ def connected(address: str) -> Iterator[None]:
 
 @contextmanager
 def local_cluster(cores: int | None = None) -> Iterator[str]:
-    """Yields its address."""
+    """Starts a cluster that listens on loopback only, and yields its address."""
     import ray
 
     with ExitStack() as patches:
         patches.enter_context(mock.patch.dict(os.environ, _LOCAL_ENVIRONMENT))
         try:
-            # Ray read these from the environment at its import. The second would install packages.
+            # Ray has already read these from the environment. The second would install packages.
             for constant in ("ENABLE_RAY_CLUSTER", "RAY_ENABLE_UV_RUN_RUNTIME_ENV"):
                 patches.enter_context(mock.patch(f"ray._private.ray_constants.{constant}", False))
             # Even with the dashboard and usage statistics off, this server asks three clouds'
@@ -57,7 +59,7 @@ def local_cluster(cores: int | None = None) -> Iterator[str]:
         with ray.init(
             "local",
             num_cpus=cores,
-            resources={"TPU": 0},  # describing one is another metadata look-up
+            resources={"TPU": 0},  # Ray would ask a cloud's metadata address about a TPU
             include_dashboard=False,
             object_store_memory=_OBJECT_STORE_BYTES,
             **_QUIET,
@@ -79,4 +81,19 @@ def _join(address: str) -> Any:
             raise ValueError(f"--ray takes HOST:PORT, auto or local, not {address!r}") from None
         except OSError as error:
             raise ConnectionError(f"no Ray cluster answers at {address} ({error})") from None
-    return ray.init(address, **_QUIET)
+        if not parts.scheme and not _is_a_node():
+            raise ConnectionError(
+                f"--ray {address} must run on a node of that cluster; this machine can become one "
+                f"that does no labelling with: ray start --address {address} --num-cpus 0 "
+                "--num-gpus 0"
+            )
+    try:
+        return ray.init(address, **_QUIET)
+    except (RuntimeError, ray.exceptions.RayError) as error:  # such as a wrong version or token
+        raise ConnectionError(f"cannot join the Ray cluster at {address}: {error}") from error
+
+
+def _is_a_node() -> bool:
+    """Ray itself looks for a node's main process for a minute, and then does not name the cause."""
+    names = (process.info["name"] for process in psutil.process_iter(["name"]))
+    return any(name in ("raylet", "raylet.exe") for name in names)
