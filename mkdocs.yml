@@ -66,6 +66,7 @@ nav:
       - docs/datasets.md
       - docs/sampling.md
   - Networks:
+      - Tutorial: docs/tutorial-networks.md
       - docs/building.md
       - docs/networks.md
       - docs/conventions.md
@@ -75,6 +76,7 @@ nav:
       - docs/porting.md
       - docs/performance.md
   - Reference:
+      - docs/glossary.md
       - docs/formats.md
       - docs/model-files.md
       - Python API:

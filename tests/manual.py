@@ -3,6 +3,7 @@
 - A `python` block is run in a namespace that the page's blocks share. If the line above it is
   `<!-- file: NAME -->`, it is saved under that name instead.
 - In a `console` block, the lines that start with `$ ` are commands, and the others their output.
+- Training is cut short. In Python, a line `steps = N` sets 1 instead.
 - An `sh` block is run only on request, since most name files that the reader is to bring.
 """
 
@@ -14,10 +15,12 @@ import sys
 import textwrap
 from pathlib import Path
 from typing import NamedTuple
+from unittest import mock
 
 import pytest
 
 from pointcarlo.cli import main
+from pointcarlo.training.simulate import simulate_scan
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -48,6 +51,7 @@ def examples_in(text, *languages):
 
 
 def run(example, page, namespace):
+    example = example._replace(code=re.sub(r"(?m)^steps = \d+", "steps = 1", example.code))
     if example.file:
         Path(example.file).write_text(example.code, encoding="utf-8")
     elif example.language == "python":
@@ -64,6 +68,10 @@ def run(example, page, namespace):
 def run_command(command):
     """`pointcarlo` runs in this process, which saves importing torch again."""
     words = shlex.split(command, comments=True)
+    if words == ["make", "demo"]:
+        small = lambda seed, side: simulate_scan(seed, side / 3)  # noqa: E731
+        with mock.patch("pointcarlo.training.demo.simulate_scan", small):
+            run_command("pointcarlo demo --steps 1 --device cpu")
     if not words or command.startswith(_SETUP):
         return
     if words[0] == "cd":
