@@ -165,6 +165,19 @@ def test_the_demo_replaces_only_its_own_files(run):
     assert imread(result["files"]["picture"]).std() > 0.1
 
 
+def test_the_demos_survey_is_its_truth_without_the_classes(run):
+    status, out, _ = run("demo --survey --json")
+    files, codes = json.loads(out)["files"], set()
+    assert (status, len(files["survey"])) == (0, 4)
+    for paths in zip(files["survey"], files["truth"], strict=True):
+        raw, truth = map(pc.io.read, paths)
+        np.testing.assert_array_equal(raw.points, truth.points)
+        assert raw.crs.is_projected
+        assert not raw.fields["classification"].any()
+        codes |= set(truth.fields["classification"])
+    assert codes == {2, 5, 6, 7, 18}
+
+
 def test_a_table_without_a_header_trains_and_is_labelled_with_its_nan_rows(run):
     scan = village.scan()
     table = np.column_stack([scan.fields["classification"], scan.points])

@@ -1,13 +1,19 @@
-"""A simulated airborne scan of a hilly village, with known classes."""
+"""Simulated airborne scans of a hilly village, with known classes."""
 
+from dataclasses import replace
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from pyproj import CRS
 
-from pointcarlo.classes import BUILDING, GROUND, VEGETATION
-from pointcarlo.io import Scan
+from pointcarlo.classes import BUILDING, GROUND, HIGH_NOISE, LOW_NOISE, VEGETATION
+from pointcarlo.io import Scan, write
 
 _PLOT = 20.0
+_SURVEY_SIDE, _STRAY_ECHOES = 160.0, 40
+# The survey is placed in UTM zone 32N, with its south-west corner here.
+_SURVEY_EPSG, _SURVEY_CORNER = 25832, (500_000, 5_400_000, 0)
 
 
 class _Pulses(NamedTuple):
@@ -51,6 +57,37 @@ def simulate_scan(seed: int, side: float = 120.0) -> Scan:
         "number_of_returns": np.concatenate([echoes[in_foliage], echoes[gets_down]]),
     }
     return Scan((points + rng.normal(0, 0.03, points.shape)).round(2), fields)
+
+
+def simulate_survey(seed: int) -> dict[str, Scan]:
+    """Returns a village as four tiles by name, with map coordinates and a few stray echoes."""
+    scan, rng = simulate_scan(seed, _SURVEY_SIDE), np.random.default_rng([seed, 1])
+    codes = scan.fields["classification"]
+    strays = rng.choice(np.flatnonzero(codes == GROUND), _STRAY_ECHOES, replace=False)
+    low, high = np.split(strays, 2)
+    scan.points[low, 2] -= rng.uniform(3, 15, len(low))
+    scan.points[high, 2] += rng.uniform(30, 60, len(high))
+    codes[low], codes[high] = LOW_NOISE, HIGH_NOISE
+
+    scan.points[:, :2] = scan.points[:, :2].clip(0.01, _SURVEY_SIDE - 0.01)
+    is_east, is_north = (scan.points[:, :2] >= _SURVEY_SIDE / 2).T
+    points, crs = (scan.points + _SURVEY_CORNER).round(2), CRS.from_epsg(_SURVEY_EPSG)
+    tiles = {}
+    for number, name in enumerate(["sw", "se", "nw", "ne"]):
+        rows = is_east + 2 * is_north == number
+        tiles[name] = Scan(points[rows], {k: v[rows] for k, v in scan.fields.items()}, crs)
+    return tiles
+
+
+def write_survey(folder: Path, seed: int) -> dict[str, list[Path]]:
+    """Writes the tiles without their classes as the "survey", and with them as the "truth"."""
+    files: dict[str, list[Path]] = {"survey": [], "truth": []}
+    for name, truth in sorted(simulate_survey(seed).items()):
+        raw = replace(truth, fields=truth.fields | {"classification": np.zeros(len(truth), "u1")})
+        for kind, scan in {"survey": raw, "truth": truth}.items():
+            files[kind].append(folder / f"demo-{kind}" / f"{name}.laz")
+            write(files[kind][-1], scan)
+    return files
 
 
 def _uneven_pulses(side: float, rng: np.random.Generator) -> np.ndarray:
