@@ -74,3 +74,11 @@ def test_relative_links_lead_to_files():
     ]
     assert links
     assert [(page.name, to) for page, to in links if not (page.parent / to).exists()] == []
+
+
+def test_nothing_says_to_install_pointcarlo_by_name():
+    """It is not on PyPI, so that would find nothing, or somebody else's package."""
+    folders = [ROOT / name for name in ("src", "examples", "benchmarks")]
+    files = {*PAGES, *ROOT.glob("*.md"), *(f for each in folders for f in each.rglob("*.py"))}
+    by_name = re.compile(r"""install( +-[\w-]+)* +\\?["']?pointcarlo(?![-/\w]| @)|pointcarlo\[""")
+    assert sorted(file.name for file in files if by_name.search(text_of(file))) == []
