@@ -4,15 +4,30 @@ TORCH ?= torch==2.13.0
 BIN := .venv/bin
 # Of the dependencies' many modules, only those that get imported are compiled, and then kept.
 INSTALL := $(BIN)/pip install -q --no-compile
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto --maxprocesses 8 --dist worksteal
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint pytest docs bench
+.PHONY: demo test test-quick test-lowest lint pytest docs bench
 
 demo: .venv/.core
 	$(BIN)/pointcarlo demo
 
 test: .venv/.dev
 	$(MAKE) -j2 lint pytest
+
+# make test-quick TESTS=tests/io runs other tests, still without those of the Triton kernels.
+TESTS ?= tests/test_public_api.py tests/test_structures.py tests/test_hierarchy.py tests/nn/test_monte_carlo.py tests/io/test_read.py
+test-quick: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q -x -k "not gpu" $(TESTS)
+
+# This downgrades .venv to the lower bounds in pyproject.toml. It leaves out mypy, because old
+# releases have other type stubs.
+test-lowest: | $(BIN)/python
+	sed -nE 's/.*"([a-z0-9-]+)(\[[a-z]+\])?>=([0-9.]+)".*/\1==\3/p' pyproject.toml > .venv/lowest.txt
+	$(INSTALL) --constraint .venv/lowest.txt -e ".[dev]"
+	$(PYTEST)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
@@ -21,7 +36,7 @@ lint: .venv/.dev
 	$(BIN)/lint-imports
 
 pytest: .venv/.dev
-	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto --maxprocesses 8 --dist worksteal
+	$(PYTEST)
 
 docs: .venv/.docs
 	$(BIN)/mkdocs build --strict

@@ -2,7 +2,7 @@ site_name: pointcarlo
 site_description: Deep learning on point clouds, in pure Python on PyTorch
 use_directory_urls: false
 hooks: [scripts/mkdocs_hooks.py]
-watch: [README.md, CHANGELOG.md, src]
+watch: [README.md, CHANGELOG.md, CONTRIBUTING.md, src]
 
 theme:
   name: material
@@ -89,5 +89,6 @@ nav:
           - docs/api/io.md
           - docs/api/adapters.md
   - The project:
+      - CONTRIBUTING.md
       - docs/architecture.md
       - CHANGELOG.md
