@@ -5,22 +5,28 @@ holds a digest of all that it reaches: helpers, intrinsics and constants.
 
 Numba has no public hook for the moment before it compiles, so `Dispatcher.compile` is wrapped.
 A version that no longer calls it would compile in every process, and never load a stale kernel.
+
+Before it loads a kernel, Numba also imports its whole compiler and SciPy's BLAS, which takes a
+second. Machine code needs neither, so that is skipped on the versions whose loader we have read.
 """
 
 import hashlib
 import inspect
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
+from importlib import import_module
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
+import numba
 import numpy as np
 from filelock import FileLock
 from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import is_jitted
 
 _LONGEST_WAIT = 120  # seconds; after that, the other process is taken to be stuck
+_KNOWN_LOADERS = (0, 61), (0, 68)
 
 
 def cache_on_disk(dispatcher: Any) -> None:
@@ -35,12 +41,25 @@ def cache_on_disk(dispatcher: Any) -> None:
                 if dispatcher.stats.cache_path is None:
                     function.__qualname__ += f"_{digest(dispatcher)}"
                     dispatcher.enable_caching()
+                    if _KNOWN_LOADERS[0] <= numba.version_info.short <= _KNOWN_LOADERS[1]:
+                        _load_without_compiler(dispatcher._cache)
                 name = f"{function.__module__}.{function.__name__}.lock"
                 lock = FileLock(Path(dispatcher.stats.cache_path, name), _LONGEST_WAIT)
                 held.enter_context(lock)
             return compile_for(signature)
 
     dispatcher.compile = load_or_compile
+
+
+def _load_without_compiler(cache: Any) -> None:
+    def load_overload(signature: Any, context: Any) -> Any:
+        # These two register every symbol that the compiler's modules would.
+        import_module("numba.cpython.hashing")
+        import_module("numba.core.runtime").rtsys.initialize(context)
+        with cache._guard_against_spurious_io_errors():
+            return cache._load_overload(signature, context)
+
+    cache.load_overload = load_overload
 
 
 def digest(dispatcher: Any) -> str:
