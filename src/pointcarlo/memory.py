@@ -1,8 +1,23 @@
-"""Recognising that the host has run out of memory."""
+"""How much memory the process may use, and recognising that it has run out."""
 
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+
+from pointcarlo.control_groups import memory_limit
+
+
+def usable_memory() -> float:
+    """Returns how many more bytes the host, the control group and `ulimit -v` leave."""
+    import psutil
+
+    process = psutil.Process()
+    used = process.memory_info()
+    left = [psutil.virtual_memory().available, memory_limit() - used.rss]
+    if hasattr(psutil, "RLIMIT_AS"):
+        limit = process.rlimit(psutil.RLIMIT_AS)[0]
+        left += [] if limit == psutil.RLIM_INFINITY else [limit - used.vms]
+    return min(left)
 
 
 @contextmanager

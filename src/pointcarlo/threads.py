@@ -1,11 +1,15 @@
 """Doing the next items' work on other threads while the caller uses the present one."""
 
+import math
 import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from functools import cache
 from typing import TypeVar
+
+from pointcarlo.control_groups import core_limit
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -13,9 +17,14 @@ Result = TypeVar("Result")
 # Each thread holds a chunk of a file in memory. This many keep up with the decoder on 16 cores.
 _MOST_THREADS = 6
 
+_core_limit = cache(core_limit)
+_this_thread = threading.local()
+
 
 def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """Returns how many cores the process may run on, and has the time of."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return math.ceil(min(cores or 1, _core_limit()))
 
 
 def ahead(items: Iterable[Item], count: int) -> Iterator[Item]:
@@ -47,6 +56,48 @@ def map_ahead(
         pool.shutdown(wait=False, cancel_futures=True)
 
 
+class Crew:
+    """Threads that each work on a large item of their own, and share the cores for its kernels.
+
+    With as many items under way as there are cores, a kernel runs on its caller's thread alone.
+    With fewer, as at the end, it is spread over the idle cores.
+    """
+
+    def __init__(self, size: int, cores: int) -> None:
+        self._size, self._cores = size, cores
+        self._busy, self._has_stopped = set[int](), False
+
+    def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+        """Yields results in order. If it ends early, the threads stop at their next kernel."""
+
+        def work(item: Item) -> Result:
+            _this_thread.crew = self
+            self._busy.add(threading.get_ident())
+            try:
+                return function(item)
+            finally:
+                self._busy.discard(threading.get_ident())
+
+        pool = ThreadPoolExecutor(self._size)
+        try:
+            # With spare items, no thread is idle while we wait for a slower one.
+            tasks = ahead((pool.submit(work, item) for item in items), 2 * self._size)
+            yield from map(Future.result, tasks)
+        finally:
+            self._has_stopped = True
+            pool.shutdown(cancel_futures=True)
+
+    def share(self) -> int:
+        if self._has_stopped:
+            raise CancelledError
+        return math.ceil(self._cores / len(self._busy))
+
+
+def share_of_cores() -> int | None:
+    """Returns how many cores this thread may use now, if it belongs to a crew."""
+    return crew.share() if (crew := getattr(_this_thread, "crew", None)) else None
+
+
 class Frontier:
     """How far one thread has come, for another that follows it."""
 
@@ -56,7 +107,7 @@ class Frontier:
 
     def advance(self, to: float) -> None:
         with self._moved:
-            self._reached = to
+            self._reached = max(self._reached, to)
             self._moved.notify_all()
 
     def end(self) -> None:

@@ -19,7 +19,7 @@ from numba.extending import is_jitted
 
 from pointcarlo.kernels import compiling
 from pointcarlo.kernels.caching import cache_on_disk
-from pointcarlo.threads import usable_cores
+from pointcarlo.threads import share_of_cores, usable_cores
 
 Array = np.ndarray
 
@@ -84,7 +84,7 @@ def run(function: Callable[..., Any], bounds: Sequence[int], *arguments: Any) ->
 
 def _threads() -> int:
     """A program that has not imported torch, or not yet finished that, gets every core."""
-    return getattr(sys.modules.get("torch"), "get_num_threads", usable_cores)()
+    return share_of_cores() or getattr(sys.modules.get("torch"), "get_num_threads", usable_cores)()
 
 
 def _start_pool() -> None:

@@ -3,10 +3,11 @@
 import torch
 from torch import Tensor
 
+from pointcarlo.ops.runtime import transforms
 from pointcarlo.ops.runtime.padding import chosen_rows
 
 # Odd, so that a voxel's key is a 64-bit hash. Two voxels all but never share one.
-_STRIDES = (0x2545F4914F6CDD1D, 0x1B03738712FAD5C9, 0x369DEA0F31A53F85)
+STRIDES = (0x2545F4914F6CDD1D, 0x1B03738712FAD5C9, 0x369DEA0F31A53F85)
 
 
 @torch.no_grad()
@@ -15,9 +16,13 @@ def voxel_sample(points: Tensor, side: float, batch: Tensor | None = None) -> Te
 
     Ties all stay, so the order does not matter, and the sample of joined samples is the whole's.
     """
+    if points.is_cpu and points.dtype == torch.float64 and not transforms.active():
+        from pointcarlo.models.voxels_cpu import sample
+
+        return sample(points, side, batch)
     keys = points.new_zeros(len(points), dtype=torch.int64) if batch is None else batch.clone()
     distances = points.new_zeros(len(points))
-    for along, stride in zip(points.T, _STRIDES, strict=True):
+    for along, stride in zip(points.T, STRIDES, strict=True):
         # A GPU divides by a plain number through its reciprocal, which moves points on an edge.
         place = along / points.new_full((), side)
         keys.add_((cells := place.floor()).long(), alpha=stride)

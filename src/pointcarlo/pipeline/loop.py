@@ -1,8 +1,8 @@
 """The one loop: each file's blocks go through the steps, and then to the outputs.
 
-Four things overlap. One thread reads the next file, and others the next blocks. The caller's
-thread runs the steps on the device. A third runs those on the host and feeds the outputs, and the
-last ones write.
+Four things overlap, each on threads of its own: reading the next file and the next blocks, the
+steps on the device, the steps on the host, and writing. A GPU is fed by the caller's thread. On the
+CPU, several blocks go through the network side by side.
 
 A job without steps needs no device. It never imports torch, which can take longer than its work.
 """
@@ -15,12 +15,12 @@ import sys
 import threading
 import traceback
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import groupby, starmap, takewhile
+from itertools import groupby, takewhile
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -30,15 +30,17 @@ from pointcarlo.memory import memory_errors
 from pointcarlo.pipeline.job import Job
 from pointcarlo.pipeline.outputs.base import Sink
 from pointcarlo.pipeline.steps.base import Step, WholeFileStep
+from pointcarlo.pipeline.workers import count_workers, network_cores, side_by_side
 from pointcarlo.progress import Progress, log, share_of, silent
-from pointcarlo.survey.site import Block, Consume
+from pointcarlo.survey.site import Block, Consume, Site
 from pointcarlo.survey.sites import MANY_FILES, Sites
 from pointcarlo.tasks import SCENES
-from pointcarlo.threads import Frontier, map_ahead
+from pointcarlo.threads import Frontier, map_ahead, usable_cores
 
 if TYPE_CHECKING:
     from pointcarlo.device import Device
     from pointcarlo.survey.blocks import ReadBlock
+    from pointcarlo.survey.store import StoredScene
 
 SinkType = TypeVar("SinkType", bound=Sink)
 
@@ -49,6 +51,8 @@ _WRITERS = 4
 # In seconds. A file that takes longer to open is large, and is not being skipped.
 _PATIENCE = 0.1
 _WARM_UP_POINTS = 50_000
+# The steps on the host take at most this many points at a time, and this much memory for each.
+_PART_POINTS, _BYTES_ON_HOST = 1 << 20, 250
 # The columns that come from the store.
 _STORED = {"row", "file_label", "fields"}
 
@@ -103,6 +107,36 @@ def describe_failure(file: Path, error: BaseException) -> str:
     elif isinstance(error, MemoryError):
         cause = f"there is not enough memory for it; choose a smaller --tile-size: {cause}"
     return cause if str(file) in cause else f"{file}: {cause}"
+
+
+class _Counter:
+    """Tells how many of a site's points the network has done."""
+
+    def __init__(self, site: Any, progress: Progress) -> None:
+        self._name, self._total, self._progress, self._done = site.name, len(site.own), progress, 0
+        self.add(0)
+
+    def add(self, count: int) -> None:
+        done, total = self._done + count, self._total
+        self._done = done
+        self._progress(done / total if total else 1, f"{self._name}: {done:,} of {total:,} points")
+
+    def reach(self, done: int) -> None:
+        if done > self._done:
+            self.add(done - self._done)
+
+
+def _in_parts(blocks: Iterable[Block]) -> Iterator[Block]:
+    """A GPU's blocks are too few and too large to keep the host's cores evenly busy."""
+    return (part for block in blocks for part in block.split(_PART_POINTS))
+
+
+def _host_workers() -> int:
+    return count_workers(usable_cores(), _PART_POINTS * _BYTES_ON_HOST)
+
+
+def _exhaust(items: Iterable[object]) -> None:
+    deque(items, maxlen=0)
 
 
 class Loop:
@@ -247,66 +281,86 @@ class Loop:
     def _process(self, progress: Progress, site: Any, consume: Consume) -> None:
         for step in self._job.steps:
             step.begin(site)
+        reads = self._files.blocks(site, None, self._uses_device)
+        blocks = self._through_device(reads, _Counter(site, progress))
         if not self._gatherers:
-            self._run_first_pass(site, progress, consume)
+            with closing(blocks):
+                _exhaust(map_ahead(lambda block: consume(self._on_host(block)), blocks, 1))
             return
+
+        # Only the new columns wait in memory. The points are read again.
         waiting: deque[dict[str, np.ndarray]] = deque()
+        self._gather(
+            blocks, lambda b: waiting.append({n: b[n] for n in b.columns.keys() - _STORED})
+        )
+        # The adjacent strips go through the steps again, so that no file waits for another.
+        strips = [read for scene in site.around for read in self._strip_of(scene, site)]
+        self._gather(self._through_device(strips, _Counter(site, silent)), lambda block: None)
+        for step in self._gatherers:
+            step.solve()
 
-        def set_aside(block: Block) -> None:
-            """Only the new columns wait in memory. The points are read again."""
-            waiting.append({name: block[name] for name in block.columns.keys() - _STORED})
-
-        def second_pass(item: tuple[ReadBlock, dict[str, np.ndarray]]) -> Block:
-            block = item[0]()[0]
-            block.columns |= item[1]
+        def second_pass(item: tuple[Block, dict[str, np.ndarray]]) -> Block:
+            block, columns = item
+            block.columns |= columns
             for step in self._second_pass:
                 step.on_host(block)
             return block
 
-        self._run_first_pass(site, progress, set_aside)
-        # The adjacent strips go through the steps again, so that no file waits for another.
-        masks = [[step.wanted_from(scene) for step in self._gatherers] for scene in site.around]
-        for scene, wanted in zip(site.around, masks, strict=True):
-            others = [site.own, *(other for other in site.around if other is not scene)]
-            strip = replace(site, own=scene, around=others)
-            self._run_first_pass(strip, silent, lambda block: None, np.any(wanted, axis=0))
-        for step in self._gatherers:
-            step.solve()
-        reads = self._files.blocks(site, None, to_device=False)
-        for block in map_ahead(second_pass, ((read, waiting.popleft()) for read in reads)):
+        reads, workers = self._files.blocks(site, None, to_device=False), _host_workers()
+        again = _in_parts(map_ahead(lambda read: read()[0], reads, math.ceil(workers / 3)))
+        for block in map_ahead(second_pass, ((part, waiting.popleft()) for part in again), workers):
             consume(block)
 
-    def _run_first_pass(
-        self, site: Any, progress: Progress, consume: Consume, only: np.ndarray | None = None
-    ) -> None:
-        done, total = 0, len(site.own)
+    def _strip_of(self, scene: StoredScene, site: Site) -> Iterable[ReadBlock]:
+        wanted = np.any([step.wanted_from(scene) for step in self._gatherers], axis=0)
+        others = [site.own, *(other for other in site.around if other is not scene)]
+        return self._files.blocks(replace(site, own=scene, around=others), wanted, True)
 
-        def report(count: int) -> None:
-            nonlocal done
-            done += count
-            progress(done / total if total else 1, f"{site.name}: {done:,} of {total:,} points")
+    def _gather(self, blocks: Generator[Block, None, None], consume: Consume) -> None:
+        def summarize(block: Block) -> tuple[Block, list[Any]]:
+            self._on_host(block)
+            return block, [step.summarize(block) for step in self._gatherers]
 
-        def on_device(block: Block, with_margin: Block | None) -> Block:
-            end = done + block.own
+        def keep(item: tuple[Block, list[Any]]) -> None:
+            for step, summary in zip(self._gatherers, item[1], strict=True):
+                step.gather(summary)
+            consume(item[0])
+
+        with closing(blocks):
+            _exhaust(map_ahead(keep, map_ahead(summarize, _in_parts(blocks), _host_workers()), 1))
+
+    def _on_host(self, block: Block) -> Block:
+        for step in self._first_pass:
+            step.on_host(block)
+        return block
+
+    def _through_device(
+        self, reads: Iterable[ReadBlock], counter: _Counter
+    ) -> Generator[Block, None, None]:
+        """Yields the blocks on the host, with the columns that the steps on the device give."""
+
+        def on_device(block: Block, with_margin: Block | None, reports: bool = False) -> Block:
             if with_margin:
-                with_margin.report = report
+                with_margin.report = counter.add if reports else with_margin.report
                 self._run_on_device(with_margin, block)
-            if done < end:
-                report(end - done)
             return block
 
-        def on_host(block: Block) -> None:
-            for step in self._first_pass:
-                step.on_host(block)
-            for step in self._gatherers:
-                step.gather(block)
-            consume(block)
-
-        report(0)
-        reads = self._files.blocks(site, only, self._uses_device)
-        pairs = map_ahead(operator.call, reads, self._block_readers)
-        for _ in map_ahead(on_host, starmap(on_device, pairs), 1):
-            pass
+        workers = 1
+        if block_bytes := self._job.plan.block_bytes:
+            reads = list(reads)
+            workers = min(len(reads), count_workers(network_cores(), block_bytes))
+        blocks: Generator[Block, None, None]
+        if workers > 1:
+            blocks = side_by_side(lambda read: on_device(*read()), reads, workers)
+        else:
+            pairs = map_ahead(operator.call, reads, self._block_readers)
+            blocks = (on_device(*pair, reports=True) for pair in pairs)
+        done = 0
+        with closing(blocks):
+            for block in blocks:
+                done += block.own
+                counter.reach(done)
+                yield block
 
     def _run_on_device(self, with_margin: Block, block: Block) -> None:
         """Copies the columns that are needed to `block`, with zeros for its hidden points."""

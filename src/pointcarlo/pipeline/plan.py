@@ -31,6 +31,8 @@ class Plan:
         locked: No other point may get these classes.
         needed: The columns that the outputs and the steps use.
         ground: The surface of the file that is in its second pass, if there is a terrain step.
+        block_bytes: The memory that the network takes for a block on the CPU, if it can work on
+            several at once.
         options: The values that decide the outputs, by the options' names.
     """
 
@@ -47,6 +49,7 @@ class Plan:
     locked: tuple[int, ...] = ()
     needed: set[str] = field(default_factory=set)
     ground: Any = None
+    block_bytes: float | None = None
     options: dict[str, Any] = field(default_factory=dict)
 
     @property

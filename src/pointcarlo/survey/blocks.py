@@ -95,7 +95,7 @@ class BlockReader:
             yield from self._parts(scene, near, cells if scene is site.own else None)
         if tiling.voxel:
             for points, values in (p for scene in scenes for p in self._parts(scene, far, near)):
-                rows = voxel_sample(points.T.contiguous().T, tiling.voxel)
+                rows = voxel_sample(points, tiling.voxel)
                 yield points[rows], values[rows]
 
     def _parts(

@@ -1,7 +1,9 @@
 """A file that has been read, and the blocks in which its points go through the pipeline."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 from typing import Any, NamedTuple, Self
 
 from pointcarlo.survey.reader import Scale
@@ -84,6 +86,15 @@ class Block:
         columns = {name: values[rows] for name, values in self.columns.items()}
         points = self.points[rows]
         return replace(self, points=points, columns=columns, own=len(points))
+
+    def split(self, most: int) -> list[Self]:
+        """Cuts a block on the host into even parts of at most so many points, without a copy."""
+        count = max(1, math.ceil(self.own / most))
+        ends = [self.own * part // count for part in range(count + 1)]
+        parts = [self.take(slice(*rows)) for rows in pairwise(ends)]
+        for part in parts[:-1]:
+            part.finished = 0
+        return parts
 
 
 Consume = Callable[[Block], None]

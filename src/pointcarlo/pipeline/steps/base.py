@@ -45,7 +45,7 @@ class Step:
         """Is called before the blocks of each file, or of each group of small files."""
 
     def on_device(self, block: Block) -> None:
-        """Works on tensors, in the thread that runs the network."""
+        """Works on tensors. On the CPU, it may be called for several blocks at once."""
 
     def on_host(self, block: Block) -> None:
         """Works on arrays. It may be called for several blocks at once, from other threads."""
@@ -59,8 +59,11 @@ class WholeFileStep(Step):
     in a second pass.
     """
 
-    def gather(self, block: Block) -> None:
-        """Takes what it needs from a block on the host. Blocks come one at a time."""
+    def summarize(self, block: Block) -> Any:
+        """Returns what it needs of a block on the host. Several blocks may come at once."""
+
+    def gather(self, summary: Any) -> None:
+        """Keeps a summary. They come one at a time, in the same order on any number of cores."""
 
     def wanted_from(self, other: StoredScene) -> np.ndarray:
         """Returns a mask of the adjacent file's occupied cells that it needs to gather from.

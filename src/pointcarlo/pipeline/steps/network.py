@@ -45,6 +45,7 @@ class SceneNetwork(Step):
             plan.model, device, self.tile_size, "embedding" in plan.extra_fields
         )
         plan.tiling = plan.tiling._replace(voxel=network.voxel, max_points=network.tile_points)
+        plan.block_bytes = network.tile_bytes
 
     def on_device(self, block: Block) -> None:
         count = self._plan.config.num_outputs

@@ -30,11 +30,14 @@ class Noise(DeliveryStep):
 
         self._tops = Table(_TOP)
 
-    def gather(self, block: Block) -> None:
+    def summarize(self, block: Block) -> np.ndarray:
         from pointcarlo.survey.cells import find_cells
 
         plants = block.points[block["label"] == VEGETATION]
-        self._tops.add(plants[find_cells(plants, _CELL).lowest(-plants[:, 2])].view(_TOP)[:, 0])
+        return plants[find_cells(plants, _CELL).lowest(-plants[:, 2])].view(_TOP)[:, 0]
+
+    def gather(self, summary: np.ndarray) -> None:
+        self._tops.add(summary)
 
     def on_host(self, block: Block) -> None:
         labels, heights, codes = block["label"], block["height"], self._plan.codes

@@ -88,7 +88,7 @@ class Terrain(WholeFileStep):
             block["runner_up"] = others.to(outputs.device).take(best)
             block["ground_odds"] = (scores[ground].logsumexp(dim=0) - highest).half()
 
-    def gather(self, block: Block) -> None:
+    def summarize(self, block: Block) -> tuple[np.ndarray, np.ndarray]:
         from pointcarlo.survey.cells import find_cells
         from pointcarlo.terrain.candidates import FOREIGN, summarize
 
@@ -100,9 +100,13 @@ class Terrain(WholeFileStep):
         if "ground_odds" in block.columns and GROUND not in self._plan.locked:
             np.copyto(odds, block["ground_odds"], where=~block["is_kept"])
         found = summarize(block.points, kinds, odds, self._cell)
-        self._candidates.add(found)
         ground = found["point"][found["kind"] == GROUND]
-        self._cells_with_ground.append(find_cells(ground, self._plan.tiling.cell).places)
+        return found, find_cells(ground, self._plan.tiling.cell).places
+
+    def gather(self, summary: tuple[np.ndarray, np.ndarray]) -> None:
+        candidates, cells = summary
+        self._candidates.add(candidates)
+        self._cells_with_ground.append(cells)
 
     def wanted_from(self, other: StoredScene) -> np.ndarray:
         """The cells beside the file, and as many more as it takes to span a gap in its ground."""

@@ -26,6 +26,8 @@ _LOCAL_TILE = 80
 # A deep network's tiles take this many margins, where their block holds that much. Small tiles,
 # which are all edge, need it to agree with large ones.
 _DEEP_MARGIN = 1.5
+# What the U-Net takes for each point of a tile and each channel of its first level.
+_BYTES_PER_CHANNEL = 16
 
 
 class TiledNetwork:
@@ -38,6 +40,7 @@ class TiledNetwork:
     Attributes:
         voxel: The side of the voxels that its context branch samples, if it has one.
         tile_points: The most points in a tile with its margin.
+        tile_bytes: The memory that such a tile takes, if threads can share the network on the CPU.
     """
 
     def __init__(
@@ -55,6 +58,10 @@ class TiledNetwork:
             if device.type == "cuda":
                 memory = torch.cuda.get_device_properties(device).total_memory
                 self.tile_points *= 2 if memory >= _LARGE_GPU_BYTES else 1
+        self.tile_bytes = None
+        if self._unet and device.type == "cpu" and _is_stateless(network) and not embeddings:
+            width = max(self._unet.widths[0], 32)
+            self.tile_bytes = self.tile_points * width * _BYTES_PER_CHANNEL
         self._margin = setup.margin * (_DEEP_MARGIN if self.voxel else 1)
         self._max_side = tile_size or (_LOCAL_TILE * setup.spacing if self._is_local else math.inf)
 
@@ -96,3 +103,13 @@ class TiledNetwork:
         if isinstance(self._network, WithEmbeddings):
             return torch.cat([self._network.of(scores.__next__) for _ in parts])
         return torch.cat([*scores])
+
+
+def _is_stateless(network: torch.nn.Module) -> bool:
+    """A user's own layers and hooks may keep things between calls, or expect one thread."""
+    return not any(
+        not layer.__module__.startswith(("pointcarlo.", "torch.nn."))
+        or layer._forward_hooks
+        or layer._forward_pre_hooks
+        for layer in network.modules()
+    )

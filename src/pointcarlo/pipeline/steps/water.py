@@ -34,11 +34,14 @@ class Water(DeliveryStep):
 
         self._site, self._sums = site, Table(SUMS)
 
-    def gather(self, block: Block) -> None:
+    def summarize(self, block: Block) -> np.ndarray:
         from pointcarlo.terrain.water import summarize
 
         is_ground = self._is_ground(block) & (block["label"] != WATER)
-        self._sums.add(summarize(block.points, np.where(is_ground, GROUND, self._seen(block))))
+        return summarize(block.points, np.where(is_ground, GROUND, self._seen(block)))
+
+    def gather(self, summary: np.ndarray) -> None:
+        self._sums.add(summary)
 
     def solve(self) -> None:
         from pointcarlo.terrain.water import find_water

@@ -41,23 +41,28 @@ class Wires(DeliveryStep):
         weights = outputs.new_tensor([_WEIGHTS.get(code, 0) for code in self._plan.config.codes])
         block["wire_chance"] = (outputs.T.softmax(dim=0) * weights[:, None]).sum(dim=0).half()
 
-    def gather(self, block: Block) -> None:
+    def summarize(self, block: Block) -> tuple[np.ndarray, ...]:
         from pointcarlo.survey.cells import find_cells
         from pointcarlo.terrain.voxels import occupied_columns
         from pointcarlo.terrain.wires import suspects
 
         is_object = ~self._is_ground(block) & (self._seen(block) > 0)
         objects, chances = block.points[is_object], block.columns.pop("wire_chance")[is_object]
-        self._columns.add(occupied_columns(objects))
         is_suspect = chances > _LEAST_CHANCE
-        self._suspects.add(found := suspects(objects[is_suspect], chances[is_suspect]))
+        found = suspects(objects[is_suspect], chances[is_suspect])
 
         likely, some = found["point"][found["chance"] > 0.5], block.points[::16]
         cells = find_cells(np.concatenate([likely, some]), self._plan.tiling.cell)
         z = np.r_[likely[:, 2], some[:, 2]]
         is_high = z > z[cells.lowest(z)][cells.of_point] + _HIGH_LINE
         is_high[len(likely) :] = False
-        self._cells_with_lines.append(cells.places[cells.sums(is_high) >= 10])
+        return occupied_columns(objects), found, cells.places[cells.sums(is_high) >= 10]
+
+    def gather(self, summary: tuple[np.ndarray, ...]) -> None:
+        columns, suspects, cells = summary
+        self._columns.add(columns)
+        self._suspects.add(suspects)
+        self._cells_with_lines.append(cells)
 
     def wanted_from(self, other: StoredScene) -> np.ndarray:
         cells = np.concatenate(self._cells_with_lines)

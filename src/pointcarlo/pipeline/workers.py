@@ -1,0 +1,49 @@
+"""How many blocks are worked on at once. That never changes how a file is cut, nor its results."""
+
+import math
+from collections.abc import Callable, Generator, Iterable
+from typing import TypeVar
+
+from pointcarlo.memory import usable_memory
+from pointcarlo.threads import Crew, usable_cores
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+# Beyond this many workers, each gets two cores, so that memory grows more slowly than speed.
+_MOST_WITH_ONE_CORE = 10
+# The rest is for the file's results, the next file, and other programs.
+_SHARE_OF_MEMORY = 0.6
+
+
+def count_workers(cores: int, bytes_each: float) -> int:
+    """A process that is given a part of the cores takes the same part of the memory."""
+    memory = _SHARE_OF_MEMORY * usable_memory() * min(cores / usable_cores(), 1)
+    return max(1, min(cores, max(_MOST_WITH_ONE_CORE, cores // 2), int(memory / bytes_each)))
+
+
+def network_cores() -> int:
+    """Returns how many cores a network may use. Other threads would not share its autocast."""
+    import torch
+
+    return 1 if torch.is_autocast_enabled("cpu") else min(torch.get_num_threads(), usable_cores())
+
+
+def side_by_side(
+    function: Callable[[Item], Result], items: Iterable[Item], workers: int
+) -> Generator[Result, None, None]:
+    """Yields results in order. The workers divide torch's threads and the kernels' among them."""
+    import torch
+
+    threads, cores = torch.get_num_threads(), network_cores()
+
+    def work(item: Item) -> Result:
+        # This sets the thread's own count, and that of threads which have yet to use torch.
+        if torch.get_num_threads() != (own := math.ceil(cores / workers)):
+            torch.set_num_threads(own)
+        return function(item)
+
+    try:
+        yield from Crew(workers, cores).map(work, items)
+    finally:
+        torch.set_num_threads(threads)
