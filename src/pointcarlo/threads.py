@@ -5,9 +5,9 @@ import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
 from functools import cache
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from pointcarlo.control_groups import core_limit
 
@@ -16,6 +16,7 @@ Result = TypeVar("Result")
 
 # Each thread holds a chunk of a file in memory. This many keep up with the decoder on 16 cores.
 _MOST_THREADS = 6
+_KEPT_THREADS = 256
 
 _core_limit = cache(core_limit)
 _this_thread = threading.local()
@@ -25,6 +26,34 @@ def usable_cores() -> int:
     """Returns how many cores the process may run on, and has the time of."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return math.ceil(min(cores or 1, _core_limit()))
+
+
+def submit(function: Callable[..., Result], *arguments: Any) -> Future[Result]:
+    """Starts the call at once, on an idle thread or else a new one.
+
+    The threads are kept, since none can be started once memory is short.
+    """
+    is_wanted = True
+
+    def call() -> Any:
+        return function(*arguments) if is_wanted else None
+
+    try:
+        return _pool.submit(call)
+    except RuntimeError:  # no thread could be started, but the call is in the queue
+        is_wanted = False
+        raise
+
+
+def _start_pool() -> None:
+    global _pool
+    _pool = ThreadPoolExecutor(_KEPT_THREADS, thread_name_prefix="pointcarlo")
+
+
+_pool: ThreadPoolExecutor
+_start_pool()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_start_pool)  # threads do not survive a fork
 
 
 def ahead(items: Iterable[Item], count: int) -> Iterator[Item]:
@@ -49,11 +78,35 @@ def map_ahead(
         yield from map(function, items)
         return
     threads = threads or min(_MOST_THREADS, usable_cores())
-    pool = ThreadPoolExecutor(threads)
+    tasks: deque[Future[Result]] = deque()
     try:
-        yield from map(Future.result, ahead((pool.submit(function, i) for i in items), threads))
+        for item in items:
+            due = [tasks.popleft().result()] if len(tasks) == threads else []
+            tasks.append(submit(function, item))
+            yield from due
+        while tasks:
+            yield tasks.popleft().result()
     finally:
-        pool.shutdown(wait=False, cancel_futures=True)
+        for task in tasks:
+            task.cancel()
+
+
+def for_each(function: Callable[[Item], object], items: Iterable[Item]) -> None:
+    """Calls the function for one item at a time, on another thread, while the next is drawn.
+
+    However it ends, no call is under way afterwards.
+    """
+    task = None
+    try:
+        for item in items:
+            if task:
+                task.result()
+            task = submit(function, item)
+    finally:
+        if task:
+            wait([task])
+    if task:
+        task.result()
 
 
 class Crew:

@@ -1,12 +1,15 @@
 """An edit reaches the kernels that use it, and no others."""
 
 import importlib
+import subprocess
 import sys
 import threading
 
 import numpy as np
 import pytest
 from filelock import FileLock
+
+from pointcarlo.kernels.caching import preload
 
 FILES = {
     "__init__": "",
@@ -63,6 +66,23 @@ def fresh_kernel():
     """As a new process would import it."""
     forget()
     return importlib.import_module("edited.kernels").compute
+
+
+def test_preloading_loads_what_is_on_disk_and_compiles_nothing(package):
+    kernel = fresh_kernel()
+    preload("edited")
+    assert not kernel.signatures
+    assert kernel(2) == 321
+    kernel = fresh_kernel()
+    preload("edited")
+    assert sum(kernel.stats.cache_hits.values()) == len(kernel.signatures) == 1
+    assert kernel(2) == 321
+
+
+def test_a_cached_kernel_runs_in_a_process_that_compiles_nothing(package):
+    assert fresh_kernel()(2) == 321
+    code = "from edited.kernels import compute as c; print(c(2), len(c.stats.cache_hits))"
+    assert subprocess.check_output([sys.executable, "-c", code], cwd=package.parent) == b"321 1\n"
 
 
 def test_edits_in_other_files(package):

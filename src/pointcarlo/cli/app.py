@@ -14,6 +14,7 @@ import typer
 from pointcarlo import __version__
 from pointcarlo.cli import compare, demo, evaluate, info, predict, raster, train, view
 from pointcarlo.cli.console import USER_ERRORS, error_text, print_error
+from pointcarlo.memory import reuse_freed_memory
 
 # Typer does not export the base class of its usage errors.
 _UsageError: Any = typer.BadParameter.__base__
@@ -52,6 +53,7 @@ def _pointcarlo(
         os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
         # Full collections find nothing among the imports, and take half a second in all.
         gc.set_threshold(*gc.get_threshold()[:2], 1000)
+        reuse_freed_memory()
     for each in plugin or ():
         from pointcarlo.models.registry import import_plugin
 

@@ -7,7 +7,8 @@ Numba has no public hook for the moment before it compiles, so `Dispatcher.compi
 A version that no longer calls it would compile in every process, and never load a stale kernel.
 
 Before it loads a kernel, Numba also imports its whole compiler and SciPy's BLAS, which takes a
-second. Machine code needs neither, so that is skipped on the versions whose loader we have read.
+second. Machine code needs neither, so that is skipped. This and `preload` reach into Numba's cache,
+and do nothing on a version that we do not know.
 """
 
 import hashlib
@@ -26,7 +27,9 @@ from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import is_jitted
 
 _LONGEST_WAIT = 120  # seconds; after that, the other process is taken to be stuck
-_KNOWN_LOADERS = (0, 61), (0, 68)
+_IS_KNOWN = (0, 61) <= numba.version_info.short <= (0, 68)
+
+_not_preloaded: list[Any] = []
 
 
 def cache_on_disk(dispatcher: Any) -> None:
@@ -38,17 +41,36 @@ def cache_on_disk(dispatcher: Any) -> None:
         with ExitStack() as held:
             # Where no folder is writable or locks do not work, the kernel still compiles.
             with suppress(RuntimeError, OSError):
-                if dispatcher.stats.cache_path is None:
-                    function.__qualname__ += f"_{digest(dispatcher)}"
-                    dispatcher.enable_caching()
-                    if _KNOWN_LOADERS[0] <= numba.version_info.short <= _KNOWN_LOADERS[1]:
-                        _load_without_compiler(dispatcher._cache)
                 name = f"{function.__module__}.{function.__name__}.lock"
-                lock = FileLock(Path(dispatcher.stats.cache_path, name), _LONGEST_WAIT)
-                held.enter_context(lock)
+                held.enter_context(FileLock(_cache_folder(dispatcher) / name, _LONGEST_WAIT))
             return compile_for(signature)
 
     dispatcher.compile = load_or_compile
+    _not_preloaded.append(dispatcher)
+
+
+def preload(package: str) -> None:
+    """Loads those of the package's imported kernels that are on disk, ahead of their first call."""
+    with global_compiler_lock:
+        chosen = [each for each in _not_preloaded if each.__module__.startswith(package)]
+        for dispatcher in chosen:
+            _not_preloaded.remove(dispatcher)
+    for dispatcher in chosen if _IS_KNOWN else ():
+        with global_compiler_lock, suppress(RuntimeError, OSError):
+            _cache_folder(dispatcher)
+            cache, codegen = dispatcher._cache, dispatcher.targetctx.codegen()
+            for key in cache._cache_file._load_index():
+                if key == cache._index_key(key[0], codegen):  # others are for other processors
+                    dispatcher.compile(key[0])
+
+
+def _cache_folder(dispatcher: Any) -> Path:
+    if dispatcher.stats.cache_path is None:
+        dispatcher.py_func.__qualname__ += f"_{digest(dispatcher)}"
+        dispatcher.enable_caching()
+        if _IS_KNOWN:
+            _load_without_compiler(dispatcher._cache)
+    return Path(dispatcher.stats.cache_path)
 
 
 def _load_without_compiler(cache: Any) -> None:

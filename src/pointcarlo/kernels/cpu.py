@@ -5,10 +5,8 @@ depending on its threading layer. So kernels release the GIL, take a range `firs
 last two arguments, and run on one ordinary pool that follows `torch.get_num_threads()`.
 """
 
-import os
 import sys
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 from typing import Any
 
@@ -19,7 +17,7 @@ from numba.extending import is_jitted
 
 from pointcarlo.kernels import compiling
 from pointcarlo.kernels.caching import cache_on_disk
-from pointcarlo.threads import share_of_cores, usable_cores
+from pointcarlo.threads import share_of_cores, submit, usable_cores
 
 Array = np.ndarray
 
@@ -72,8 +70,10 @@ def run(function: Callable[..., Any], bounds: Sequence[int], *arguments: Any) ->
                 return
             results[chunk] = function(*arguments, first, stop)
 
-    others = [_pool.submit(drain) for _ in range(min(_threads(), len(results)) - 1)]
+    others = []
     try:
+        for _ in range(min(_threads(), len(results)) - 1):
+            others.append(submit(drain))
         drain()
     finally:
         waiting.clear()  # after Ctrl-C the other threads stop at the end of their chunk
@@ -87,11 +87,6 @@ def _threads() -> int:
     return share_of_cores() or getattr(sys.modules.get("torch"), "get_num_threads", usable_cores)()
 
 
-def _start_pool() -> None:
-    global _pool
-    _pool = ThreadPoolExecutor(MAX_CHUNKS, thread_name_prefix="pointcarlo")
-
-
 class _Announcer(event.Listener):
     def on_start(self, _: event.Event) -> None:
         compiling.announce()
@@ -100,8 +95,4 @@ class _Announcer(event.Listener):
         """Numba requires the method; the end of a compilation is no news."""
 
 
-_pool: ThreadPoolExecutor
-_start_pool()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_start_pool)  # threads do not survive a fork
 event.register("numba:compile", _Announcer())

@@ -35,7 +35,7 @@ from pointcarlo.progress import Progress, log, share_of, silent
 from pointcarlo.survey.site import Block, Consume, Site
 from pointcarlo.survey.sites import MANY_FILES, Sites
 from pointcarlo.tasks import SCENES
-from pointcarlo.threads import Frontier, map_ahead, usable_cores
+from pointcarlo.threads import Frontier, for_each, map_ahead, usable_cores
 
 if TYPE_CHECKING:
     from pointcarlo.device import Device
@@ -133,10 +133,6 @@ def _in_parts(blocks: Iterable[Block]) -> Iterator[Block]:
 
 def _host_workers() -> int:
     return count_workers(usable_cores(), _PART_POINTS * _BYTES_ON_HOST)
-
-
-def _exhaust(items: Iterable[object]) -> None:
-    deque(items, maxlen=0)
 
 
 class Loop:
@@ -285,7 +281,7 @@ class Loop:
         blocks = self._through_device(reads, _Counter(site, progress))
         if not self._gatherers:
             with closing(blocks):
-                _exhaust(map_ahead(lambda block: consume(self._on_host(block)), blocks, 1))
+                for_each(lambda block: consume(self._on_host(block)), blocks)
             return
 
         # Only the new columns wait in memory. The points are read again.
@@ -327,7 +323,7 @@ class Loop:
             consume(item[0])
 
         with closing(blocks):
-            _exhaust(map_ahead(keep, map_ahead(summarize, _in_parts(blocks), _host_workers()), 1))
+            for_each(keep, map_ahead(summarize, _in_parts(blocks), _host_workers()))
 
     def _on_host(self, block: Block) -> Block:
         for step in self._first_pass:

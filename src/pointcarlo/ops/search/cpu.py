@@ -169,7 +169,12 @@ def _search(
 
 @helper
 def _cell_of(cell_splits: Array, place: int) -> int:
-    return int(np.searchsorted(cell_splits, place, side="right")) - 1
+    """A kernel that called `np.searchsorted` would import SciPy's BLAS whenever it is loaded."""
+    low, high = 0, len(cell_splits)
+    while low < high:
+        middle = (low + high) >> 1
+        low, high = (middle + 1, high) if cell_splits[middle] <= place else (low, middle)
+    return low - 1
 
 
 @helper

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from importlib import import_module
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -89,9 +90,13 @@ class Terrain(WholeFileStep):
             block["ground_odds"] = (scores[ground].logsumexp(dim=0) - highest).half()
 
     def summarize(self, block: Block) -> tuple[np.ndarray, np.ndarray]:
+        from pointcarlo.kernels.caching import preload
         from pointcarlo.survey.cells import find_cells
         from pointcarlo.terrain.candidates import FOREIGN, summarize
 
+        # While the network runs, this holds up nothing. In `solve`, every core would wait for it.
+        import_module("pointcarlo.terrain.ground")
+        preload("pointcarlo.terrain")
         kinds = self._kinds_of(block["label"])
         kinds[block["is_kept"] & (kinds == FOREIGN)] = 0
         if self._plan.tiling.hidden:
