@@ -192,7 +192,7 @@ def _fake_pairs(sources: Tensor, order: Tensor, is_symmetric: bool) -> list[Tens
 
 @operator("kernel_map_pairs_by_tap", _fake_pairs)
 def _registered_pairs(sources: Tensor, order: Tensor, is_symmetric: bool) -> list[Tensor]:
-    table = Table(sources, order, False, is_symmetric, [])
+    table = Table(sources, order, False, is_symmetric, [], [])
     return dispatch.load("sparseconv", "gpu").list_pairs(table)
 
 
