@@ -14,7 +14,7 @@ from pointcarlo.terminal import printable
 
 def info(
     paths: Annotated[
-        list[Path], typer.Argument(metavar="FILE...", help="Point files, or folders of them.")
+        list[Path], typer.Argument(metavar="FILE", help="Point files, or folders of them.")
     ],
     columns: Columns = None,
     as_json: Json = False,

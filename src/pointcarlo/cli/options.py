@@ -14,7 +14,7 @@ from pointcarlo.options.kinds import Kind
 Command = TypeVar("Command", bound=Callable[..., None])
 
 Data = Annotated[
-    list[Path], typer.Argument(metavar="DATA...", help="Labelled point files, or folders of them.")
+    list[Path], typer.Argument(metavar="DATA", help="Labelled point files, or folders of them.")
 ]
 # This is text, since a Path would not tell ./aerial from aerial.
 ModelName = Annotated[

@@ -31,7 +31,7 @@ _SWITCH_SECONDS = 0.0005
 @options.flags(PREDICT_FLAGS, after="out")
 def predict(
     inputs: Annotated[
-        list[Path], Argument(metavar="INPUT...", help="Point files, or folders of them.")
+        list[Path], Argument(metavar="INPUT", help="Point files, or folders of them.")
     ],
     model: options.ModelName = None,
     out: Annotated[

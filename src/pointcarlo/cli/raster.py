@@ -15,7 +15,7 @@ from pointcarlo.pipeline.options import RASTERIZE
 @options.flags(RASTERIZE, after="out")
 def raster(
     inputs: Annotated[
-        list[Path], Argument(metavar="INPUT...", help="Classified point files, or folders of them.")
+        list[Path], Argument(metavar="INPUT", help="Classified point files, or folders of them.")
     ],
     out: Annotated[
         Path, Option(metavar="FOLDER", help="The folder for terrain.tif, surface.tif and so on.")

@@ -16,7 +16,7 @@ _POINT_OPTIONS = "--reference, --classes, --merge, --tilt, --turn and --up"
 def view(
     paths: Annotated[
         list[Path],
-        Argument(metavar="FILE...", help="Point files, meshes or folders of them, or one GeoTIFF."),
+        Argument(metavar="FILE", help="Point files, meshes or folders of them, or one GeoTIFF."),
     ],
     out: Annotated[Path, Option(metavar="PICTURE", help="The PNG file to write or replace.")],
     color: Annotated[

@@ -11,6 +11,7 @@ from pointcarlo.io import FileError, Scan
 from pointcarlo.io.crs import same_crs
 from pointcarlo.io.units import ground_scale, look_like_degrees, unit_lengths
 from pointcarlo.progress import Progress, log
+from pointcarlo.rasters import KINDS
 
 if TYPE_CHECKING:
     from pyproj import CRS
@@ -83,7 +84,7 @@ def _check_fields(entry: Entry, fields: Sequence[str], columns: Columns) -> None
     if fields:
         source = Source(next(entry.chunks((), columns)), str(entry.path))
         for name in fields:
-            source.field(name, "and that is not a kind of raster either")
+            source.field(name, f"and the other kinds of raster are {', '.join(KINDS)}")
 
 
 def _unit_lengths(entry: Entry, corners: Scan, units: str | None) -> np.ndarray | None:
