@@ -53,6 +53,7 @@ plugins:
 nav:
   - Home: README.md
   - Surveys:
+      - Tutorial: docs/tutorial-surveys.md
       - docs/labelling.md
       - docs/terrain.md
       - docs/rasters.md
