@@ -58,7 +58,7 @@ def digest(*facts: object) -> str:
 
 
 def write_record(output: Path, record: CompletionRecord) -> None:
-    with replacing(_place(output)) as temporary:
+    with replacing(record_path(output)) as temporary:
         temporary.write_text(json.dumps(asdict(record)))
 
 
@@ -68,7 +68,7 @@ def read_record(output: Path, planned: dict[str, Any] | None = None) -> Completi
     `planned` is the work that is about to be done, which an older record is checked against.
     """
     try:
-        stored = upgrade.record(json.loads(_place(output).read_text()), planned)
+        stored = upgrade.record(json.loads(record_path(output).read_text()), planned)
         # A later version may add to a record.
         known = stored.keys() & CompletionRecord.__annotations__
         record = CompletionRecord(**{key: stored[key] for key in known})
@@ -83,7 +83,7 @@ def kept_classes(output: Path, name: str) -> list[int]:
     The output may have been copied or touched since, as long as its record is beside it.
     """
     try:
-        stored = json.loads(_place(output).read_text())
+        stored = json.loads(record_path(output).read_text())
         is_same = common_name(stored.get("label_field") or "") == common_name(name)
         return sorted(map(int, stored.get("kept", ()))) if is_same else []
     except (OSError, ValueError, TypeError, AttributeError):
@@ -92,8 +92,8 @@ def kept_classes(output: Path, name: str) -> list[int]:
 
 def is_output(file: Path) -> bool:
     """Whether a run once wrote a file of this name here."""
-    return _place(file).exists()
+    return record_path(file).exists()
 
 
-def _place(output: Path) -> Path:
+def record_path(output: Path) -> Path:
     return output.parent / _FOLDER / f"{output.name}.json"

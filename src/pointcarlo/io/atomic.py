@@ -67,10 +67,12 @@ def check_writable(path: PathName, size: int = 0) -> None:
         )
 
 
-def discard_leftovers(path: Path) -> None:
-    """Removes the temporary files of processes that were killed while they wrote `path`."""
-    for leftover in path.parent.glob(f"{glob.escape(_prefix(path))}*.part"):
+def discard_leftovers(path: Path) -> bool:
+    """Removes the temporary files of earlier writers of `path`. Returns whether there were any."""
+    leftovers = list(path.parent.glob(f"{glob.escape(_prefix(path))}*.part"))
+    for leftover in leftovers:
         leftover.unlink(missing_ok=True)
+    return bool(leftovers)
 
 
 def _prefix(path: Path) -> str:

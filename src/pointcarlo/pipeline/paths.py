@@ -3,8 +3,8 @@
 import os
 import re
 import zlib
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from pointcarlo.catalogue.inputs import InputFile, find_inputs
@@ -12,8 +12,8 @@ from pointcarlo.catalogue.source import Paths
 from pointcarlo.io import FileError
 from pointcarlo.io.atomic import discard_leftovers
 from pointcarlo.io.registry import FORMATS, format_of, output_format_of
-from pointcarlo.locks import locked
-from pointcarlo.records import read_record
+from pointcarlo.locks import claim
+from pointcarlo.records import read_record, record_path
 
 # This format holds any coordinates and fields at full precision.
 _SUFFIX_FOR_UNWRITTEN_FORMATS = ".ply"
@@ -63,17 +63,24 @@ def files_of_shard(files: list[Path], number: int, count: int) -> list[Path]:
 
 
 @contextmanager
-def claimed(output: Path) -> Iterator[None]:
-    """Keeps other runs from an output. The system ends the claim with the process."""
-    path = output.with_name(f".{zlib.crc32(os.fsencode(output.name)):08x}.lock.part")
+def claimed(output: Path) -> Iterator[Callable[[], None]]:
+    """Keeps other runs from an output. The system ends the claim with the process.
+
+    It yields a check to call before the output takes its name, which raises if the claim is lost.
+    """
+
+    def check() -> None:
+        if not is_held():
+            raise FileError(output, "another run has taken it over")
+
+    name = f".{zlib.crc32(os.fsencode(output.name)):08x}"
+    lock, holder = (output.with_name(f"{name}.{kind}.part") for kind in ("lock", "holder"))
     with ExitStack() as stack:
         try:
-            stack.enter_context(locked(path))
+            is_held = stack.enter_context(claim(lock, holder))
         except TimeoutError:
             raise FileError(output, "another run is writing it") from None
-        try:
-            discard_leftovers(output)
-            yield
-        finally:
-            with suppress(OSError):
-                path.unlink()
+        # An earlier holder that is still alive can then rename neither its copy nor its record.
+        if discard_leftovers(output):
+            discard_leftovers(record_path(output))
+        yield check

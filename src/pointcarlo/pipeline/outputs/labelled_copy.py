@@ -128,6 +128,7 @@ class CopySink(ArraySink):
             wait_for(math.inf)
             if stamp(self._file) != self._stamp:
                 raise FileError(self._file, "it changed while it was being labelled")
+            self._check_claim()
             if self._rerun:
                 self._rerun.record(written, self._counts(), self._plan.label_field)
 
@@ -182,7 +183,7 @@ class CopySink(ArraySink):
         from pointcarlo.pipeline.paths import claimed
 
         with ExitStack() as claim:
-            claim.enter_context(claimed(self._path))
+            self._check_claim = claim.enter_context(claimed(self._path))
             if self._skip_if_finished():
                 return False
             self._check_free()
