@@ -28,8 +28,6 @@ def test_what_torch_cluster_has_beyond_pyg(stand_in, real_device):
     ]
     with pytest.raises(ValueError, match="batch_y is not sorted"):
         cluster.nearest(x, x, batch, 1 - batch)
-    with pytest.raises(NotImplementedError, match=r"does not offer torch_cluster\.random_walk"):
-        cluster.random_walk(batch, batch, batch, 2)
 
 
 @pytest.fixture

@@ -1,7 +1,7 @@
 """Errors for the parts of an original package that its stand-in does not offer."""
 
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import NoReturn
 
 
 def missing_names(module: str) -> Callable[[str], NoReturn]:
@@ -9,15 +9,6 @@ def missing_names(module: str) -> Callable[[str], NoReturn]:
 
     def refuse(name: str) -> NoReturn:
         raise AttributeError(_message(module, f"{module}.{name}"))
-
-    return refuse
-
-
-def missing_function(module: str, name: str) -> Callable[..., NoReturn]:
-    """For a name that other libraries import whether they use it or not."""
-
-    def refuse(*arguments: Any, **options: Any) -> NoReturn:
-        raise NotImplementedError(_message(module, f"{module}.{name}"))
 
     return refuse
 

@@ -1,21 +1,21 @@
-"""Stands in for torch-cluster's functions on points, with those of `pointcarlo.pyg`."""
+"""Stands in for torch-cluster. Its functions on points are those of `pointcarlo.pyg`."""
 
 import torch
 from torch import Tensor
 
 from pointcarlo import checks as check
 from pointcarlo import pyg
-from pointcarlo.dropin.missing import missing_function, missing_names
+from pointcarlo.dropin.graphs import graclus_cluster, neighbor_sampler, random_walk
+from pointcarlo.dropin.missing import missing_names
 from pointcarlo.ops.runtime.splits import row_of_each
 from pointcarlo.pyg import knn_graph, radius_graph, search
 
 __version__ = "1.6.3"
-__all__ = ["fps", "grid_cluster", "knn", "knn_graph", "nearest", "radius", "radius_graph"]
+__all__ = [
+    "fps", "graclus_cluster", "grid_cluster", "knn", "knn_graph", "nearest", "neighbor_sampler",
+    "radius", "radius_graph", "random_walk",
+]  # fmt: skip
 __getattr__ = missing_names(__name__)
-
-graclus_cluster = missing_function(__name__, "graclus_cluster")
-neighbor_sampler = missing_function(__name__, "neighbor_sampler")
-random_walk = missing_function(__name__, "random_walk")
 
 
 def knn(
