@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.attention.varlen import varlen_attn
 from torch.nn.functional import pad, scaled_dot_product_attention
 from torch.utils.weak import WeakTensorKeyDictionary
@@ -21,9 +22,11 @@ __getattr__ = missing_names(__name__)
 
 _HEAD_MULTIPLE = 8  # the GPU's fused kernels take no other heads
 _WIDEST_FUSED_HEAD = 256
+# cuDNN's kernels are left out: they plan each new shape anew, and the number of sequences changes.
+_BACKENDS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 # Many layers share one tensor of bounds, and reading it makes the host wait for the GPU.
-_known_bounds = WeakTensorKeyDictionary()
+_known_lengths = WeakTensorKeyDictionary()
 
 
 def flash_attn_varlen_qkvpacked_func(
@@ -72,17 +75,17 @@ def flash_attn_varlen_func(
         q, k, v = (x.to(summing_type(dtype)) for x in (q, k, v))
     elif missing := -width % _HEAD_MULTIPLE:
         q, k, v = (pad(x, (0, missing)) for x in (q, k, v))
-    runs = [
-        (*key, len(list(run))) for key, run in groupby(zip(query_lengths, key_lengths, strict=True))
-    ]
     with torch.autocast(q.device.type, enabled=False):
-        if len(runs) > 1 and dropout_p == 0 and _has_fused_kernel(q) and len(q) and len(k):
+        if dropout_p == 0 and _has_fused_kernel(q) and len(q) and len(k):
             bounds = cu_seqlens_q.int().contiguous(), cu_seqlens_k.int().contiguous()
             out: Any = varlen_attn(
                 q, k, v, *bounds, max(query_lengths), max(key_lengths), scale=scale
             )
         else:
-            out = _in_runs(q, k, v, runs or [(0, 0, 0)], dropout_p, scale)
+            lengths = groupby(zip(query_lengths, key_lengths, strict=True))
+            runs = [(*key, len(list(run))) for key, run in lengths]
+            with sdpa_kernel(_BACKENDS):
+                out = _in_runs(q, k, v, runs or [(0, 0, 0)], dropout_p, scale)
     return out[..., :width].to(dtype).contiguous()
 
 
@@ -121,11 +124,14 @@ def _lengths(bounds: Tensor, tokens: Tensor, longest: int) -> list[int]:
     check.shape("cu_seqlens", bounds, "sequences + 1")
     check.same_device("cu_seqlens", bounds, "the tokens", tokens)
     version = None if bounds.is_inference() else bounds._version  # it counts changes in place
-    known_version, ends = _known_bounds.get(bounds, (None, None))
+    known_version, lengths = _known_lengths.get(bounds, (None, None))
     if version is None or version != known_version:
-        _known_bounds[bounds] = version, (ends := bounds.tolist())
-    lengths = [stop - start for start, stop in pairwise(ends)]
-    if ends[:1] != [0] or ends[-1] != len(tokens) or min(lengths, default=0) < 0:
+        ends = bounds.tolist()
+        lengths = [stop - start for start, stop in pairwise(ends)]
+        if ends[:1] != [0] or min(lengths, default=0) < 0:
+            lengths = None
+        _known_lengths[bounds] = version, lengths
+    if lengths is None or sum(lengths) != len(tokens):
         raise ValueError(f"cu_seqlens must rise from 0 to {len(tokens)}, the number of tokens")
     if max(lengths, default=0) > longest:
         raise ValueError(f"max_seqlen is {longest}, but a sequence has {max(lengths)} tokens")
