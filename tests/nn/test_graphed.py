@@ -277,7 +277,8 @@ def _row_by_row(self, x, clouds):
     x = torch.cat([F.normalize(left), right.softmax(-1)], 1) + x[:, :1] - x.mean(1, keepdim=True)
     x = F.gelu(x.view(-1, 2, 2) @ x.view(len(x), 2, 2).mT).flatten(1).flip(1)
     x = F.conv1d(x.T[None], self.linear.weight.repeat(1, 2)[..., None])[0].T
-    x = F.pad(x[:, [0, 2]].repeat(1, 2)[:, :3], (1, 0)).where(x > 0, 0.1)
+    even = torch.arange(0, 4, 2, device=x.device)  # to copy a list there, the host would wait
+    x = F.pad(x[:, even].repeat(1, 2)[:, :3], (1, 0)).where(x > 0, 0.1)
     return x + torch.stack([x, F.silu(x)], 2).amax(2) + self.linear.bias[clouds.batch, None]
 
 
@@ -345,11 +346,11 @@ def test_a_network_on_voxels_replays_as_it_runs_eagerly(device):
     graphed, eager = twins(OnVoxels(), device)
     scale = 1 if device.type == "cpu" else 200
     # The last batch lies outside the box that a padded run takes for granted.
-    for count, size in [(30, 1), (17, 1), (20, 1e5)]:
-        features, clouds = batch_of(count * scale, device, size=size * scale ** (1 / 3))
+    for count, size in [(30, near := scale ** (1 / 3)), (17, near), (20, 1e5)]:
+        features, clouds = batch_of(count * scale, device, size=size)
         assert_same_step(graphed, eager, (features, clouds.to(torch.float64)))
         assert graphed._capture
-        assert graphed._capture.fits() == (size == 1)
+        assert graphed._capture.fits() == (size == near)
 
 
 def test_it_only_calls_the_network_on_the_cpu():

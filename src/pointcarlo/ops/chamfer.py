@@ -25,7 +25,7 @@ def chamfer_distance(one: Clouds | Array, other: Clouds | Array) -> Tensor:
     """
     one, other = as_clouds("one", one), as_clouds("other", other)
     check_pairing(one, other)
-    num_clouds = torch.sym_max(one.num_clouds, other.num_clouds)
+    num_clouds = max(one.num_clouds, other.num_clouds)
     group = _registered if torch.compiler.is_compiling() else _group_by_cloud
     order, splits, other_order, other_splits = group(one.batch, other.batch, num_clouds)
     there = reduce_subarrays(_squared_distances(one, other, order), splits, "mean")
