@@ -1,6 +1,8 @@
 """The sparse convolution and its maps, against dense torch and against loops over a dictionary."""
 
 import itertools
+import pickle
+import re
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -439,3 +441,11 @@ def test_a_map_that_would_not_fit_is_refused(monkeypatch):
     for build in (submanifold_map, lambda *arguments: strided_map(*arguments, 1)):
         with pytest.raises(ValueError, match="kernel_size is too large"):
             build(voxels, 15)
+
+
+def test_a_map_pickles_under_public_names_alone():
+    kernel_map = pc.ops.strided_map(random_voxels(30, (4, 4, 4), repeats=3)).transpose()
+    stored = pickle.dumps(kernel_map)
+    assert set(re.findall(rb"pointcarlo[\w.]*", stored)) == {b"pointcarlo.ops"}
+    features, layer = torch.randn(len(kernel_map.source), 2), pc.nn.SparseConv(2, 3, 2)
+    assert torch.equal(layer(features, pickle.loads(stored)), layer(features, kernel_map))

@@ -40,7 +40,7 @@ _BATCH_NORMS = {"native_batch_norm", "cudnn_batch_norm"}
 _PRODUCTS = {"mm": "self", "bmm": "self", "mv": "self", "addmm": "mat1", "baddbmm": "batch1"}
 
 
-class Shape(NamedTuple):
+class TracedTensor(NamedTuple):
     """Stands for a tensor in a trace."""
 
     sizes: tuple[int, ...]
@@ -93,7 +93,7 @@ def _is_called_by_network() -> bool:
 
 def _described(value: Any) -> Any:
     if isinstance(value, Tensor):
-        return Shape(tuple(value.shape))
+        return TracedTensor(tuple(value.shape))
     return [_described(item) for item in value] if isinstance(value, list | tuple) else value
 
 
@@ -114,9 +114,13 @@ def check_rows_stay_apart(trace: Trace, other: Trace) -> None:
 
 def _compared(value: Any, twin: Any, name: str) -> Any:
     """The value, with the padded axes of its tensors marked."""
-    if isinstance(value, Shape) and isinstance(twin, Shape) and len(value.sizes) == len(twin.sizes):
+    if (
+        isinstance(value, TracedTensor)
+        and isinstance(twin, TracedTensor)
+        and len(value.sizes) == len(twin.sizes)
+    ):
         axes = enumerate(zip(value.sizes, twin.sizes, strict=True))
-        return Shape(value.sizes, frozenset(axis for axis, (a, b) in axes if a != b))
+        return TracedTensor(value.sizes, frozenset(axis for axis, (a, b) in axes if a != b))
     if isinstance(value, list) and isinstance(twin, list) and len(value) == len(twin):
         return [_compared(a, b, name) for a, b in zip(value, twin, strict=True)]
     if repr(value) != repr(twin):  # as text, so that NaN equals itself
@@ -124,8 +128,8 @@ def _compared(value: Any, twin: Any, name: str) -> Any:
     return value
 
 
-def _shapes(value: Any) -> Iterator[Shape]:
-    if isinstance(value, Shape):
+def _shapes(value: Any) -> Iterator[TracedTensor]:
+    if isinstance(value, TracedTensor):
         yield value
     elif isinstance(value, list):
         for item in value:
@@ -181,10 +185,10 @@ def _keeps_rows_apart(name: str, call: Call) -> bool:
     )
 
 
-def _is_padded(shape: Shape, axes: list[int]) -> bool:
+def _is_padded(shape: TracedTensor, axes: list[int]) -> bool:
     return bool(shape.padded) and any(axis % len(shape.sizes) in shape.padded for axis in axes)
 
 
-def _outer(shape: Shape) -> int:
+def _outer(shape: TracedTensor) -> int:
     """How many times the padded axis repeats in memory."""
     return math.prod(shape.sizes[: min(shape.padded)])

@@ -25,6 +25,7 @@ from pointcarlo.ops.sparseconv.pooling import sparse_pool
 from pointcarlo.ops.transpose.api import transpose_neighbors
 from pointcarlo.ops.voxels.api import Voxels
 from pointcarlo.ops.voxels.points import voxelize
+from pointcarlo.public import publish
 
 __all__ = [
     "KernelMap",
@@ -54,3 +55,4 @@ __all__ = [
     "transpose_neighbors",
     "voxelize",
 ]
+publish(globals())

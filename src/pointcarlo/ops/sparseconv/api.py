@@ -18,7 +18,7 @@ from pointcarlo.ops.ragged.api import sum_rows, summing_type
 from pointcarlo.ops.runtime import dispatch, transforms
 from pointcarlo.ops.runtime.library import operator
 from pointcarlo.ops.sparseconv.maps import KernelMap, registered_table, whole_map
-from pointcarlo.ops.sparseconv.table import SPAN, Table, listed_taps
+from pointcarlo.ops.sparseconv.table import SPAN, TapTable, listed_taps
 
 _FEATURES, _WEIGHT, _OUT, _BIAS = range(4)
 
@@ -50,9 +50,8 @@ def sparse_conv(
     device = "cuda" if features.is_cuda else "cpu"
     if torch.is_autocast_enabled(device) and features.dtype != torch.float64:
         features = features.to(torch.get_autocast_dtype(device))
-    weight = weight.flatten(1, -2)
     if torch.compiler.is_compiling():
-        return _registered(features, weight, bias, *kernel_map._flat())
+        return _registered(features, weight.flatten(1, -2), bias, *kernel_map._flat())
     return _product(kernel_map, _OUT, features.dtype, features, weight, None, bias)
 
 
@@ -116,8 +115,9 @@ def _compute(kernel_map: KernelMap, missing: int, dtype: torch.dtype, *tensors: 
     if missing == _OUT:
         return _convolve(kernel_map, features, weight, bias)
     if missing == _FEATURES:
-        return _convolve(kernel_map.transpose(), grad_out, weight.permute(2, 1, 0), None)
-    return _parameter_gradients(kernel_map, features, grad_out, dtype, False)[0]
+        return _convolve(kernel_map.transpose(), grad_out, weight.transpose(0, -1), None)
+    (grad,) = _parameter_gradients(kernel_map, features, grad_out, dtype, False)
+    return grad.unflatten(1, kernel_map.kernel_size)
 
 
 def _product(*arguments: Any) -> Tensor:
@@ -140,7 +140,7 @@ def _gradients(ctx: Any, grad: Tensor) -> tuple:
     if wanted[_WEIGHT] and wanted[_BIAS] and not (torch.is_grad_enabled() or transforms.active()):
         features, weight, _ = tensors  # the usual case, in which one kernel gives both
         both = _parameter_gradients(ctx.kernel_map, features, grad, weight.dtype, True)
-        grads[_WEIGHT], grads[_BIAS] = both
+        grads[_WEIGHT], grads[_BIAS] = both[0].view_as(weight), both[1]
     elif wanted[_BIAS]:
         grads[_BIAS] = grad.sum(0, dtype=summing_type(grad.dtype))
     for place, tensor in enumerate(tensors):
@@ -192,7 +192,7 @@ def _fake_pairs(sources: Tensor, order: Tensor, is_symmetric: bool) -> list[Tens
 
 @operator("kernel_map_pairs_by_tap", _fake_pairs)
 def _registered_pairs(sources: Tensor, order: Tensor, is_symmetric: bool) -> list[Tensor]:
-    table = Table(sources, order, False, is_symmetric, [], [])
+    table = TapTable(sources, order, False, is_symmetric, [], [])
     return dispatch.load("sparseconv", "gpu").list_pairs(table)
 
 

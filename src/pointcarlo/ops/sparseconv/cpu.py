@@ -31,7 +31,7 @@ from pointcarlo.ops.runtime.simd import (
     store_all,
 )
 from pointcarlo.ops.sparseconv.reference import list_tiles
-from pointcarlo.ops.sparseconv.table import Table
+from pointcarlo.ops.sparseconv.table import TapTable
 
 __all__ = ["convolve", "list_tiles", "parameter_gradients"]
 
@@ -45,7 +45,8 @@ _ZEROS = np.zeros(WIDE, np.float32)
 Lists = tuple[Array, Array, Array]
 
 
-def convolve(table: Table, features: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+def convolve(table: TapTable, features: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    weight = weight.flatten(1, -2)
     (outputs, taps, inputs), count = weight.shape, len(table.order)
     width = outputs + -outputs % WIDE
     panels = empty((taps, width // WIDE, inputs, WIDE), torch.float32)
@@ -154,7 +155,7 @@ def _add_tap(
 
 
 def parameter_gradients(
-    table: Table, features: Tensor, grad_out: Tensor, dtype: torch.dtype, with_bias: bool
+    table: TapTable, features: Tensor, grad_out: Tensor, dtype: torch.dtype, with_bias: bool
 ) -> list[Tensor]:
     """Each span of outputs has sums of its own. The spans depend on the sizes alone."""
     (taps, count), inputs, outputs = table.sources.shape, features.shape[1], grad_out.shape[1]

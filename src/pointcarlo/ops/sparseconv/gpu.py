@@ -8,15 +8,15 @@ from pointcarlo.ops.conv.checks import padded
 from pointcarlo.ops.runtime.gpu import ceil_div, helper, kernel
 from pointcarlo.ops.sparseconv import gpu_shapes
 from pointcarlo.ops.sparseconv.gpu_lists import list_pairs, list_tiles
-from pointcarlo.ops.sparseconv.table import SPAN, TILE, Table
+from pointcarlo.ops.sparseconv.table import SPAN, TILE, TapTable
 
 __all__ = ["convolve", "list_pairs", "list_tiles", "parameter_gradients"]
 
 _BLOCK = 512
 
 
-def convolve(table: Table, features: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    (outputs, taps, _), count, dtype = weight.shape, table.order.shape[0], features.dtype
+def convolve(table: TapTable, features: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    (taps, count), outputs, dtype = table.sources.shape, weight.shape[0], features.dtype
     features, weight = _aligned(features, dtype), _aligned(weight, dtype)
     inputs, out = features.shape[1], features.new_empty(count, outputs)
     shape = gpu_shapes.of_convolution(inputs, outputs, features)
@@ -88,7 +88,7 @@ def _gather(
 
 
 def parameter_gradients(
-    table: Table, features: Tensor, grad_out: Tensor, dtype: torch.dtype, with_bias: bool
+    table: TapTable, features: Tensor, grad_out: Tensor, dtype: torch.dtype, with_bias: bool
 ) -> list[Tensor]:
     """Cuts the outputs into runs, takes the sums of each apart, and adds those up in order."""
     if not table.pairs:
@@ -97,7 +97,7 @@ def parameter_gradients(
     inputs, outputs = features.shape[1], grad_out.shape[1]
     features, grad_out = _aligned(features, features.dtype), _aligned(grad_out, features.dtype)
     shape = gpu_shapes.of_gradient(inputs, outputs, features)
-    runs = gpu_shapes.gradient_runs(inputs, outputs, taps, count)
+    runs = gpu_shapes.gradient_runs(inputs, outputs, taps, count, features.element_size())
     blocks = ceil_div(outputs, shape["HEIGHT"]) * ceil_div(inputs, shape["WIDTH"])
     # For each run and output channel: the sums of all taps, and then that of the bias.
     partial = features.new_empty(runs, outputs, taps + 1, inputs, dtype=torch.float32)
@@ -106,12 +106,14 @@ def parameter_gradients(
         taps + with_bias, *ends.shape[1:], runs, inputs, outputs, features.shape[1],
         grad_out.shape[1], SPAN, **shape,
     )  # fmt: skip
-    grads = [partial.new_empty(size, dtype=dtype) for size in ((outputs, taps, inputs), outputs)]
+    grads = [partial.new_empty(outputs, taps, inputs, dtype=dtype)]
+    if with_bias:
+        grads.append(partial.new_empty(outputs, dtype=dtype))
     _add_runs.launch(
-        outputs * ceil_div(taps * inputs + 1, _BLOCK), partial, *grads, runs, outputs, taps,
-        int(table.is_mirrored), int(with_bias), inputs, _BLOCK,
+        outputs * ceil_div(taps * inputs + 1, _BLOCK), partial, grads[0], grads[-1], runs, outputs,
+        taps, int(table.is_mirrored), int(with_bias), inputs, _BLOCK,
     )  # fmt: skip
-    return grads[: 1 + with_bias]
+    return grads
 
 
 @kernel

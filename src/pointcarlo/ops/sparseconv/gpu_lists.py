@@ -13,7 +13,7 @@ import triton.language as tl
 from torch import Tensor
 
 from pointcarlo.ops.runtime.gpu import ceil_div, kernel
-from pointcarlo.ops.sparseconv.table import SPAN, TILE, Table, listed_taps
+from pointcarlo.ops.sparseconv.table import SPAN, TILE, TapTable, listed_taps
 
 _BLOCK, _TAPS_AT_ONCE, _SIGNATURE_BITS = 256, 32, 31
 
@@ -89,7 +89,7 @@ def _fill_tiles(
     tl.store(tile_taps, filled)
 
 
-def list_pairs(table: Table) -> list[Tensor]:
+def list_pairs(table: TapTable) -> list[Tensor]:
     """Moves each tap's pairs to the front, in the table's order, which is that of space.
 
     Returns:

@@ -1,4 +1,4 @@
-"""The shapes of the kernels' tiles: those that were fastest on an H200. Nothing is timed here.
+"""The shapes of the kernels' tiles: the fastest on an H100 and an H200. Nothing is timed here.
 
 Triton shares a kernel's stages between the loads of row numbers and those of the rows. So five
 stages keep two steps' rows on their way, in three buffers.
@@ -43,8 +43,6 @@ def _of_gradient(
 ) -> dict[str, Any]:
     if itemsize == 4:
         pairs, height, width, warps = 64, _covering(outputs, 32), _covering(inputs, 64), 2
-    elif inputs % 256 == 0 and outputs > 64:
-        pairs, height, width, warps = 64, 128, 256, 8
     else:  # Hopper's fast products have at least 64 rows, and pay even if half of them are empty
         pairs, height, width, warps = 128, 64 if outputs <= 64 else 128, _covering(inputs, 128), 4
     while 3 * pairs * ((height + width) * itemsize + 8) > shared_memory(device):
@@ -53,9 +51,11 @@ def _of_gradient(
     return shape | {"num_warps": warps, "num_stages": 5}
 
 
-def gradient_runs(inputs: int, outputs: int, taps: int, count: int) -> int:
+def gradient_runs(inputs: int, outputs: int, taps: int, count: int, itemsize: int) -> int:
     """More runs share the work out more evenly, and leave more sums to store and to add."""
     runs = round(math.sqrt(count) / (6 + math.sqrt(inputs * outputs) / 12))
+    if itemsize == 4:  # those programs have fewer warps, so more of them fill the GPU
+        runs *= 2
     return max(min(runs, count // 1024, _PARTIAL_VALUES // (inputs * outputs * taps)), 1)
 
 

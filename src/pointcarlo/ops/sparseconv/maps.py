@@ -13,7 +13,7 @@ from pointcarlo.ops.runtime import transforms
 from pointcarlo.ops.runtime.dispatch import kernels
 from pointcarlo.ops.runtime.library import operator
 from pointcarlo.ops.search.limits import check_pairs
-from pointcarlo.ops.sparseconv.table import TILE, Table
+from pointcarlo.ops.sparseconv.table import TILE, TapTable
 from pointcarlo.ops.voxels.api import Voxels, fake_voxels, reached_voxels
 from pointcarlo.ops.voxels.box import Reach, triple
 
@@ -23,7 +23,7 @@ _LONGEST_STEP = 2**20  # with cells within 2**40 of the origin, no product then 
 Sizes = int | Sequence[int]
 
 
-class Window(NamedTuple):
+class KernelWindow(NamedTuple):
     """Tap j of the output cell o reads the cell `o * stride - padding + j * dilation`.
 
     Where it is transposed, the output and the input have changed places.
@@ -46,8 +46,8 @@ class Window(NamedTuple):
         size, stride, padding, dilation = (tuple(flat[i * dims :][:dims]) for i in range(4))
         return cls(size, stride, padding, dilation, bool(flat[-2]), bool(flat[-1]))
 
-    def transposed(self) -> "Window":
-        return Window(*self[:5], not self.is_transposed)
+    def transposed(self) -> "KernelWindow":
+        return KernelWindow(*self[:5], not self.is_transposed)
 
     @lru_cache(maxsize=256)  # noqa: B019
     def reach(self) -> Reach:
@@ -76,22 +76,24 @@ class KernelMap:
 
     _source: Voxels
     _query: Voxels
-    _window: Window
-    _table: Table
+    _window: KernelWindow
+    _table: TapTable
     _derived: dict[tuple[str, bool], Any]  # shared with the transposed map
 
     def __init__(self) -> None:
         raise TypeError("a KernelMap comes from ops.submanifold_map or ops.strided_map")
 
     @classmethod
-    def _of(cls, source: Voxels, query: Voxels, window: Window, parts: Sequence[Tensor]) -> Self:
+    def _of(
+        cls, source: Voxels, query: Voxels, window: KernelWindow, parts: Sequence[Tensor]
+    ) -> Self:
         """`parts` are the table's sources, and then its tiles."""
         built = object.__new__(cls)
         built._source, built._query, built._window, built._derived = source, query, window, {}
         is_symmetric = window.is_submanifold and not source._duplicates
         is_symmetric = is_symmetric and all(size % 2 == 1 for size in window.size)
         flags = window.is_transposed, is_symmetric
-        built._table = Table(parts[0], query._order, *flags, list(parts[1:]), [])
+        built._table = TapTable(parts[0], query._order, *flags, list(parts[1:]), [])
         return built
 
     @property
@@ -158,8 +160,13 @@ class KernelMap:
         """The members and splits of the duplicates whose sums the table reads after row N."""
         return self._source._duplicates[:2] if _adds_duplicates(self._window) else []
 
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_table": self._table._replace(pairs=[]), "_derived": {}}
+    def __getstate__(self) -> tuple:
+        """Leaves out the caches, and names no private class."""
+        return self._source, self._query, self._window.flat(), self._parts()
+
+    def __setstate__(self, state: tuple) -> None:
+        source, query, window, parts = state
+        vars(self).update(vars(self._of(source, query, KernelWindow.whole(window), parts)))
 
     def __repr__(self) -> str:
         sizes = f"{len(self._query)} queries, {len(self._source)} sources"
@@ -180,7 +187,7 @@ def submanifold_map(voxels: Voxels, kernel_size: Sizes = 3, *, dilation: Sizes =
     dims = voxels.cells.shape[1]
     size, dilation = checked_kernel(kernel_size, dims), _per_axis("dilation", dilation, dims, 1)
     padding = tuple(k // 2 * d for k, d in zip(size, dilation, strict=True))
-    return _built(voxels, voxels, Window(size, (1,) * dims, padding, dilation, True, False))
+    return _built(voxels, voxels, KernelWindow(size, (1,) * dims, padding, dilation, True, False))
 
 
 def strided_map(
@@ -217,7 +224,7 @@ def strided_map(
         padding = tuple((k - 1) // 2 * d for k, d in zip(size, dilation, strict=True))
     else:
         padding = _per_axis("padding", padding, dims, 0)
-    window = Window(
+    window = KernelWindow(
         size, _per_axis("stride", stride, dims, 1), padding, dilation, False, transposed
     )
     bounds = [] if shape is None else list(_per_axis("shape", shape, dims, 0, math.inf))
@@ -258,10 +265,12 @@ def whole_map(
     parts: Sequence[Tensor],
 ) -> KernelMap:  # fmt: skip
     """From `KernelMap._flat`. The number of clouds is left out, since no kernel needs it."""
-    return KernelMap._of(Voxels._of(source, 0), Voxels._of(query, 0), Window.whole(window), parts)
+    return KernelMap._of(
+        Voxels._of(source, 0), Voxels._of(query, 0), KernelWindow.whole(window), parts
+    )
 
 
-def _built(source: Voxels, query: Voxels, window: Window) -> KernelMap:
+def _built(source: Voxels, query: Voxels, window: KernelWindow) -> KernelMap:
     if torch.compiler.is_compiling():
         parts = registered_table(source._parts, query._parts, window.flat())
     else:
@@ -271,12 +280,12 @@ def _built(source: Voxels, query: Voxels, window: Window) -> KernelMap:
     return KernelMap._of(source, query, window, parts)
 
 
-def _adds_duplicates(window: Window) -> bool:
+def _adds_duplicates(window: KernelWindow) -> bool:
     """Whether a tap reads all the rows of a cell. Else it reads the lowest."""
     return window.is_transposed or not window.is_submanifold
 
 
-def _table_parts(source: Voxels, query: Voxels, window: Window) -> list[Tensor]:
+def _table_parts(source: Voxels, query: Voxels, window: KernelWindow) -> list[Tensor]:
     keys, taps, duplicates = query._keys, math.prod(window.size), source._duplicates
     count = keys.shape[0]
     check_pairs(2 * taps * count, keys.device, "kernel_size")  # the table, and its tiles
@@ -306,10 +315,10 @@ def _fake_table(source: list[Tensor], query: list[Tensor], window: list[int]) ->
 
 @operator("kernel_map", _fake_table)
 def registered_table(source: list[Tensor], query: list[Tensor], window: list[int]) -> list[Tensor]:
-    return _table_parts(Voxels._of(source, 0), Voxels._of(query, 0), Window.whole(window))
+    return _table_parts(Voxels._of(source, 0), Voxels._of(query, 0), KernelWindow.whole(window))
 
 
 @operator("strided_voxels", lambda voxels, *_: fake_voxels(voxels[0], voxels[0].shape[1]))
 def _registered_outputs(voxels: list[Tensor], window: list[int], shape: list[int]) -> list[Tensor]:
-    reach = Window.whole(window).transposed().reach()
+    reach = KernelWindow.whole(window).transposed().reach()
     return [part.long() for part in reached_voxels(Voxels._of(voxels, 0), reach, shape)]

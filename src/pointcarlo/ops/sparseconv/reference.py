@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from pointcarlo.ops.ragged.api import summing_type
-from pointcarlo.ops.sparseconv.table import Table
+from pointcarlo.ops.sparseconv.table import TapTable
 
 
 def list_tiles(sources: Tensor, order: Tensor, kernel_size: tuple[int, ...]) -> list[Tensor]:
@@ -14,9 +14,9 @@ def list_tiles(sources: Tensor, order: Tensor, kernel_size: tuple[int, ...]) -> 
     return []
 
 
-def convolve(table: Table, features: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    """[M, out] in the features' type, from weights [out, K, in] of any type and strides."""
-    dtype = summing_type(features.dtype)
+def convolve(table: TapTable, features: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """[M, out] in the features' type, from weights [out, *taps, in] of any type and strides."""
+    weight, dtype = weight.flatten(1, -2), summing_type(features.dtype)
     out = features.new_zeros(len(table.order), len(weight), dtype=dtype)
     for tap, outputs, inputs in _pairs(table):
         out[outputs] += (features[inputs].double() @ weight[:, tap].double().T).to(dtype)
@@ -24,7 +24,7 @@ def convolve(table: Table, features: Tensor, weight: Tensor, bias: Tensor | None
 
 
 def parameter_gradients(
-    table: Table, features: Tensor, grad_out: Tensor, dtype: torch.dtype, with_bias: bool
+    table: TapTable, features: Tensor, grad_out: Tensor, dtype: torch.dtype, with_bias: bool
 ) -> list[Tensor]:
     """The gradient of the weights, [out, K, in], and if it is wanted that of the bias."""
     grad = features.new_empty(grad_out.shape[1], len(table.sources), features.shape[1], dtype=dtype)
@@ -33,7 +33,7 @@ def parameter_gradients(
     return [grad, grad_out.double().sum(0).to(dtype)] if with_bias else [grad]
 
 
-def _pairs(table: Table) -> Iterator[tuple[int, Tensor, Tensor]]:
+def _pairs(table: TapTable) -> Iterator[tuple[int, Tensor, Tensor]]:
     """Each tap of the weights, with its output rows and their input rows."""
     for tap, sources in enumerate(table.sources):
         of_weights = len(table.sources) - 1 - tap if table.is_mirrored else tap

@@ -8,7 +8,7 @@ TILE = 128  # the rows that a GPU multiplies at once
 SPAN = 1024  # the columns whose pairs a GPU counts together
 
 
-class Table(NamedTuple):
+class TapTable(NamedTuple):
     """Through tap k, the output row `order[i]` reads the input row `sources[k, i]`, or -1 for none.
 
     The columns are in the order of the output's sorted voxels, so those that are close read rows

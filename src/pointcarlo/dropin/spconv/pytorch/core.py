@@ -11,7 +11,7 @@ from pointcarlo import checks as check
 from pointcarlo.dropin.missing import refuse_arguments
 from pointcarlo.interop import outside_graphs
 
-from .sites import Geometry, Pairs, Sites, build_pairs, with_version
+from .sites import ActiveSites, Geometry, IndiceData, build_pairs, with_version
 
 
 class SparseConvTensor:
@@ -20,7 +20,7 @@ class SparseConvTensor:
     def __init__(
         self, features: Tensor, indices: Tensor, spatial_shape: Sequence[int], batch_size: int,
         grid: Tensor | None = None, voxel_num: Tensor | None = None,
-        indice_dict: dict[Hashable, Pairs] | None = None, benchmark: bool = False,
+        indice_dict: dict[Hashable, IndiceData] | None = None, benchmark: bool = False,
         permanent_thrust_allocator: bool = False, enable_timer: bool = False,
         force_algo: Any = None,
     ) -> None:  # fmt: skip
@@ -31,7 +31,7 @@ class SparseConvTensor:
         self.spatial_shape, self.batch_size = [int(side) for side in spatial_shape], int(batch_size)
         self.grid, self.voxel_num = grid, voxel_num
         self.indice_dict = {} if indice_dict is None else indice_dict
-        self._sites: Sites | None = None
+        self._sites: ActiveSites | None = None
 
     @property
     def features(self) -> Tensor:
@@ -72,7 +72,7 @@ class SparseConvTensor:
         copy._features = feature
         return copy
 
-    def find_indice_pair(self, key: Hashable) -> Pairs | None:
+    def find_indice_pair(self, key: Hashable) -> IndiceData | None:
         return self.indice_dict.get(key)
 
     def minus(self) -> Self:
@@ -88,15 +88,15 @@ class SparseConvTensor:
         return f"SparseConvTensor[shape={self.features.shape}]"
 
     @outside_graphs
-    def _current_sites(self) -> Sites:
+    def _current_sites(self) -> ActiveSites:
         bounds = self.spatial_shape, self.batch_size
         if self._sites is None or not self._sites.describes(self.indices, *bounds):
             self.indices = with_version(self.indices)
-            self._sites = Sites(self.indices, list(map(int, bounds[0])), int(bounds[1]))
+            self._sites = ActiveSites(self.indices, list(map(int, bounds[0])), int(bounds[1]))
         return self._sites
 
     @outside_graphs
-    def _pairs(self, geometry: Geometry, key: Hashable) -> Pairs:
+    def _pairs(self, geometry: Geometry, key: Hashable) -> IndiceData:
         """The pairs that the key holds, or new ones."""
         sites, pairs = self._current_sites(), self.indice_dict.get(key)
         if pairs is None:
@@ -108,7 +108,7 @@ class SparseConvTensor:
         return pairs
 
     @outside_graphs
-    def _inverse_pairs(self, kernel_size: tuple[int, ...], key: Hashable) -> Pairs:
+    def _inverse_pairs(self, kernel_size: tuple[int, ...], key: Hashable) -> IndiceData:
         pairs = self.indice_dict.get(key)
         if pairs is None or pairs.geometry.kind == "submanifold":
             raise ValueError(f"no earlier strided layer has the indice_key {key!r} to invert")
@@ -119,9 +119,9 @@ class SparseConvTensor:
             )
         if not pairs.query.equals(self._current_sites()):
             raise ValueError(f"indice_key {key!r} led to other voxels than this tensor has")
-        return Pairs(pairs.geometry, pairs.map.transpose(), pairs.query, pairs.source)
+        return IndiceData(pairs.geometry, pairs.map.transpose(), pairs.query, pairs.source)
 
-    def _after(self, pairs: Pairs, features: Tensor, key: Hashable = None) -> Self:
+    def _after(self, pairs: IndiceData, features: Tensor, key: Hashable = None) -> Self:
         """A layer's output. As in the original, its key is known downstream of it only."""
         out = self.replace_feature(features)
         out.indice_dict = self.indice_dict | ({} if key is None else {key: pairs})

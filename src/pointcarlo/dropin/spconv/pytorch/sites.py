@@ -21,7 +21,7 @@ class Geometry(NamedTuple):
 
 
 @dataclass(eq=False)
-class Sites:
+class ActiveSites:
     """The indices of a tensor and its bounds, with all that has been computed from them."""
 
     indices: Tensor
@@ -37,7 +37,7 @@ class Sites:
         is_current = indices is self.indices and indices._version == self._version
         return is_current and list(shape) == self.shape and batch_size == self.batch_size
 
-    def equals(self, other: "Sites") -> bool:
+    def equals(self, other: "ActiveSites") -> bool:
         if self is other or self.describes(other.indices, other.shape, other.batch_size):
             return True
         # `indices` may have been changed since, so this compares the copy that the map was made on.
@@ -74,22 +74,22 @@ class Sites:
             ) from None
 
 
-class Pairs(NamedTuple):
+class IndiceData(NamedTuple):
     """The map of a layer, and the sites before and after it."""
 
     geometry: Geometry
     map: KernelMap
-    source: Sites
-    query: Sites
+    source: ActiveSites
+    query: ActiveSites
 
 
-def build_pairs(source: Sites, geometry: Geometry) -> Pairs:
+def build_pairs(source: ActiveSites, geometry: Geometry) -> IndiceData:
     kind, size, dilation, stride, padding = geometry
     if kind == "submanifold":
         if geometry not in source.submanifold_maps:
             built = submanifold_map(source.voxels, size, dilation=dilation)
             source.submanifold_maps[geometry] = built
-        return Pairs(geometry, source.submanifold_maps[geometry], source, source)
+        return IndiceData(geometry, source.submanifold_maps[geometry], source, source)
     axes = zip(source.shape, size, dilation, stride, padding, strict=True)
     if kind == "transposed":  # the original leaves the dilation out of this shape
         shape = [(side - 1) * s - 2 * p + k for side, k, _, s, p in axes]
@@ -102,9 +102,9 @@ def build_pairs(source: Sites, geometry: Geometry) -> Pairs:
         transposed=kind == "transposed",
     )  # fmt: skip
     indices = torch.cat([built.query.batch[:, None], built.query.cells], 1).int()
-    query = Sites(with_version(indices), shape, source.batch_size)
+    query = ActiveSites(with_version(indices), shape, source.batch_size)
     query.voxels = built.query
-    return Pairs(geometry, built, source, query)
+    return IndiceData(geometry, built, source, query)
 
 
 def with_version(indices: Tensor) -> Tensor:
