@@ -17,6 +17,7 @@ from tests.support import (
     assert_same_bits,
     interpreted,
     needs_gpu,
+    output_and_gradients,
     random_voxels,
     using,
 )
@@ -449,3 +450,12 @@ def test_a_map_pickles_under_public_names_alone():
     assert set(re.findall(rb"pointcarlo[\w.]*", stored)) == {b"pointcarlo.ops"}
     features, layer = torch.randn(len(kernel_map.source), 2), pc.nn.SparseConv(2, 3, 2)
     assert torch.equal(layer(features, pickle.loads(stored)), layer(features, kernel_map))
+
+
+def test_the_registered_operators_pass_the_lists_of_each_back_end(kernel_device, monkeypatch):
+    voxels = random_voxels(20, (3, 3, 3), kernel_device)
+    layer = pc.nn.SparseConv(2, 3, (1, 1, 2)).to(kernel_device)
+    arguments = layer, torch.randn(20, 2).to(kernel_device), pc.ops.strided_map(voxels, (1, 1, 2))
+    expected = output_and_gradients(*arguments)
+    monkeypatch.setattr(torch.compiler, "is_compiling", lambda: True)
+    assert_same_bits(output_and_gradients(*arguments), expected)

@@ -18,7 +18,7 @@ from pointcarlo.ops.ragged.api import sum_rows, summing_type
 from pointcarlo.ops.runtime import dispatch, transforms
 from pointcarlo.ops.runtime.library import operator
 from pointcarlo.ops.sparseconv.maps import KernelMap, registered_table, whole_map
-from pointcarlo.ops.sparseconv.table import SPAN, TapTable, listed_taps
+from pointcarlo.ops.sparseconv.table import TapTable, listed_taps, pairs_length
 
 _FEATURES, _WEIGHT, _OUT, _BIAS = range(4)
 
@@ -187,7 +187,7 @@ def _registered(
 
 def _fake_pairs(sources: Tensor, order: Tensor, is_symmetric: bool) -> list[Tensor]:
     taps, count = listed_taps(sources.shape[0], is_symmetric), sources.shape[1]
-    return [sources.new_empty(2, taps, size) for size in (count, (count + SPAN - 1) // SPAN)]
+    return [sources.new_empty(pairs_length(taps, count))]
 
 
 @operator("kernel_map_pairs_by_tap", _fake_pairs)
@@ -234,7 +234,7 @@ def _registered_gradients(ctx: Any, grad_out: Tensor) -> tuple:
         grads[0] = _registered(grad_out, weight.permute(2, 1, 0), None, *back, back_parts)
     if wanted[1] or wanted[2]:
         listed = table.sources, table.order, table.is_symmetric
-        pairs = _registered_pairs(*listed) if features.is_cuda else []
+        pairs = _registered_pairs(*listed) if dispatch.name_for(features) == "gpu" else []
         arguments = features, grad_out, weight.dtype, wanted[2], pairs
         grads[1 : 2 + wanted[2]] = _registered_backward(
             *arguments, source, query, ctx.window, parts

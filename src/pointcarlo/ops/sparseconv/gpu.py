@@ -7,8 +7,8 @@ from torch import Tensor
 from pointcarlo.ops.conv.checks import padded
 from pointcarlo.ops.runtime.gpu import ceil_div, helper, kernel
 from pointcarlo.ops.sparseconv import gpu_shapes
-from pointcarlo.ops.sparseconv.gpu_lists import list_pairs, list_tiles
-from pointcarlo.ops.sparseconv.table import SPAN, TILE, TapTable
+from pointcarlo.ops.sparseconv.gpu_lists import list_pairs, list_tiles, lists_of_tile
+from pointcarlo.ops.sparseconv.table import SPAN, TILE, TapTable, listed_taps
 
 __all__ = ["convolve", "list_pairs", "list_tiles", "parameter_gradients"]
 
@@ -38,8 +38,8 @@ def _aligned(tensor: Tensor, dtype: torch.dtype) -> Tensor:
 
 @kernel
 def _convolve(
-    features: tl.tensor, weight: tl.tensor, bias: tl.tensor, tile_rows: tl.tensor,
-    tile_taps: tl.tensor, out: tl.tensor, taps: tl.int32, first_tap: tl.int32, direction: tl.int32,
+    features: tl.tensor, weight: tl.tensor, bias: tl.tensor, lists: tl.tensor, out: tl.tensor,
+    taps: tl.int32, first_tap: tl.int32, direction: tl.int32,
     INPUTS: tl.constexpr, OUTPUTS: tl.constexpr, TILE: tl.constexpr, DEPTH: tl.constexpr,
     WIDTH: tl.constexpr, PRECISION: tl.constexpr,
 ) -> None:  # fmt: skip
@@ -52,8 +52,8 @@ def _convolve(
     tile = (tl.program_id(0) // BLOCKS).to(tl.int64)
     output = tl.program_id(0) % BLOCKS * WIDTH + tl.arange(0, WIDTH)
     is_output = _is_within(output, OUTPUTS, WIDTH)
-    tile_rows += tile * (taps + 1) * TILE + tl.arange(0, TILE)
-    tile_taps += tile * (taps + 1)
+    tile_rows, tile_taps = lists_of_tile(lists, tile, tl.num_programs(0) // BLOCKS, taps, TILE)
+    tile_rows += tl.arange(0, TILE)
     weight += (output.to(tl.int64) * taps * INPUTS)[None, :]
     sums = tl.zeros([TILE, WIDTH], tl.float32)
     for step in range(tl.load(tile_taps) * STEPS):
@@ -93,7 +93,8 @@ def parameter_gradients(
     """Cuts the outputs into runs, takes the sums of each apart, and adds those up in order."""
     if not table.pairs:
         table.pairs[:] = list_pairs(table)
-    (pairs, ends), (taps, count) = table.pairs, table.sources.shape
+    taps, count = table.sources.shape
+    listed, spans = listed_taps(taps, table.is_symmetric), ceil_div(count, SPAN)
     inputs, outputs = features.shape[1], grad_out.shape[1]
     features, grad_out = _aligned(features, features.dtype), _aligned(grad_out, features.dtype)
     shape = gpu_shapes.of_gradient(inputs, outputs, features)
@@ -102,8 +103,8 @@ def parameter_gradients(
     # For each run and output channel: the sums of all taps, and then that of the bias.
     partial = features.new_empty(runs, outputs, taps + 1, inputs, dtype=torch.float32)
     _add_products.launch(
-        runs * (taps + with_bias) * blocks, features, grad_out, pairs, ends, partial, count, taps,
-        taps + with_bias, *ends.shape[1:], runs, inputs, outputs, features.shape[1],
+        runs * (taps + with_bias) * blocks, features, grad_out, *table.pairs, partial, count, taps,
+        taps + with_bias, listed, spans, runs, inputs, outputs, features.shape[1],
         grad_out.shape[1], SPAN, **shape,
     )  # fmt: skip
     grads = [partial.new_empty(outputs, taps, inputs, dtype=dtype)]
@@ -118,8 +119,8 @@ def parameter_gradients(
 
 @kernel
 def _add_products(
-    features: tl.tensor, grad_out: tl.tensor, pairs: tl.tensor, ends: tl.tensor,
-    partial: tl.tensor, count: tl.int64, taps: tl.int32, jobs: tl.int32, listed: tl.int32,
+    features: tl.tensor, grad_out: tl.tensor, pairs: tl.tensor, partial: tl.tensor,
+    count: tl.int64, taps: tl.int32, jobs: tl.int32, listed: tl.int32,
     spans: tl.int32, runs: tl.int32, INPUTS: tl.constexpr, OUTPUTS: tl.constexpr,
     INPUT_STRIDE: tl.constexpr, OUTPUT_STRIDE: tl.constexpr, SPAN: tl.constexpr,
     PAIRS: tl.constexpr, HEIGHT: tl.constexpr, WIDTH: tl.constexpr, PRECISION: tl.constexpr,
@@ -142,8 +143,9 @@ def _add_products(
         own = tl.where(is_swapped, taps - 1 - tap, tap)
         output_rows = pairs + (own + tl.where(is_swapped, listed, 0)) * count
         input_rows = pairs + (own + tl.where(is_swapped, 0, listed)) * count
-        start = tl.load(ends + own * spans + first - 1, first > 0, 0)
-        stop = tl.load(ends + own * spans + last - 1, last > 0, 0)
+        ends = pairs + 2 * listed * count + own * spans
+        start = tl.load(ends + first - 1, first > 0, 0)
+        stop = tl.load(ends + last - 1, last > 0, 0)
         channel = block % ACROSS * WIDTH + tl.arange(0, WIDTH)
         is_channel = _is_within(channel, INPUT_STRIDE, WIDTH)
         sums = tl.zeros([HEIGHT, WIDTH], tl.float32)

@@ -12,8 +12,15 @@ import torch
 import triton.language as tl
 from torch import Tensor
 
-from pointcarlo.ops.runtime.gpu import ceil_div, kernel
-from pointcarlo.ops.sparseconv.table import SPAN, TILE, TapTable, listed_taps
+from pointcarlo.ops.runtime.gpu import ceil_div, helper, kernel
+from pointcarlo.ops.sparseconv.table import (
+    SPAN,
+    TILE,
+    TapTable,
+    listed_taps,
+    pairs_length,
+    tiles_length,
+)
 
 _BLOCK, _TAPS_AT_ONCE, _SIGNATURE_BITS = 256, 32, 31
 
@@ -22,18 +29,18 @@ def list_tiles(sources: Tensor, order: Tensor, kernel_size: tuple[int, ...]) -> 
     """Sorts the outputs by their signature, in which each tap that they have sets a bit.
 
     Returns:
-        `tile_rows` [tiles, K + 1, TILE] and `tile_taps` [tiles, K + 1]. Slot 0 has a tile's output
-        rows and the number of its taps. Each further slot has the input rows of one tap, and that
-        tap. A row of -1 is none. The slots after the last tap are not filled.
+        One tensor, with `tile_rows` [tiles, K + 1, TILE] and then `tile_taps` [tiles, K + 1]. Slot
+        0 has a tile's output rows and the number of its taps. Each further slot has the input rows
+        of one tap, and that tap. A row of -1 is none. The slots after the last tap are not filled.
     """
     (taps, count), bits = sources.shape, _signature_bits(kernel_size, sources.device)
     signatures, tiles = sources.new_empty(count), ceil_div(count, TILE)
     _sign.launch(ceil_div(count, _BLOCK), sources, bits, signatures, count, taps, _BLOCK)
     signatures, columns = signatures.sort(stable=True, descending=True)  # the slow tiles first
-    lists = [sources.new_empty(tiles, taps + 1, TILE), sources.new_empty(tiles, taps + 1)]
-    arguments = sources, order, bits, signatures, columns, *lists, count, taps, TILE, _TAPS_AT_ONCE
+    lists = sources.new_empty(tiles_length(taps, count))
+    arguments = sources, order, bits, signatures, columns, lists, count, taps, TILE, _TAPS_AT_ONCE
     _fill_tiles.launch(tiles, *arguments, num_warps=8)
-    return lists
+    return [lists]
 
 
 @cache
@@ -64,8 +71,8 @@ def _sign(
 @kernel
 def _fill_tiles(
     sources: tl.tensor, order: tl.tensor, bits: tl.tensor, signatures: tl.tensor,
-    columns: tl.tensor, tile_rows: tl.tensor, tile_taps: tl.tensor, count: tl.int64,
-    TAPS: tl.constexpr, TILE: tl.constexpr, AT_ONCE: tl.constexpr,
+    columns: tl.tensor, lists: tl.tensor, count: tl.int64, TAPS: tl.constexpr, TILE: tl.constexpr,
+    AT_ONCE: tl.constexpr,
 ) -> None:  # fmt: skip
     """A program takes one tile. The signatures spare it most reads of entries that are empty."""
     tile, lane = tl.program_id(0).to(tl.int64), tl.arange(0, TILE)
@@ -73,8 +80,7 @@ def _fill_tiles(
     column = tl.load(columns + place, place < count, 0)
     gray = tl.load(signatures + place, place < count, 0)
     signature = gray ^ gray >> 1
-    tile_rows += tile * (TAPS + 1) * TILE
-    tile_taps += tile * (TAPS + 1)
+    tile_rows, tile_taps = lists_of_tile(lists, tile, tl.num_programs(0), TAPS, TILE)
     filled = 0
     for first in range(0, TAPS, AT_ONCE):
         tap = first + tl.arange(0, AT_ONCE)
@@ -89,25 +95,36 @@ def _fill_tiles(
     tl.store(tile_taps, filled)
 
 
+@helper
+def lists_of_tile(
+    lists: tl.tensor, tile: tl.tensor, tiles: tl.tensor, taps: tl.tensor, TILE: tl.constexpr
+) -> tl.tuple:
+    """Where one tile's `tile_rows` and `tile_taps` begin."""
+    return lists + tile * (taps + 1) * TILE, lists + (tiles.to(tl.int64) * TILE + tile) * (taps + 1)
+
+
 def list_pairs(table: TapTable) -> list[Tensor]:
     """Moves each tap's pairs to the front, in the table's order, which is that of space.
 
     Returns:
-        `pairs` [2, taps, M], the output rows and the input rows; and `ends` [2, taps, spans]: how
-        many pairs a tap has up to the end of each span of the table's columns, and within it.
+        One tensor, with `pairs` [2, taps, M], the output rows and the input rows; and then `ends`
+        [2, taps, spans]: how many pairs a tap has up to the end of each span of the table's
+        columns, and within it.
     """
     sources, count = table.sources, table.order.shape[0]
     taps, spans = listed_taps(sources.shape[0], table.is_symmetric), ceil_div(count, SPAN)
-    pairs, ends = sources.new_empty(2, taps, count), sources.new_empty(2, taps, spans)
-    _count_pairs.launch(taps * spans, sources, ends, count, spans, SPAN)
-    _move_pairs.launch(taps * spans, sources, table.order, ends, pairs, count, spans, taps, SPAN)
-    return [pairs, ends]
+    pairs = sources.new_empty(pairs_length(taps, count))
+    _count_pairs.launch(taps * spans, sources, pairs, count, spans, taps, SPAN)
+    _move_pairs.launch(taps * spans, sources, table.order, pairs, count, spans, taps, SPAN)
+    return [pairs]
 
 
 @kernel
 def _count_pairs(
-    sources: tl.tensor, ends: tl.tensor, count: tl.int64, spans: tl.int32, SPAN: tl.constexpr
-) -> None:
+    sources: tl.tensor, pairs: tl.tensor, count: tl.int64, spans: tl.int32, taps: tl.int32,
+    SPAN: tl.constexpr,
+) -> None:  # fmt: skip
+    ends = pairs + 2 * taps * count
     tap, column = tl.program_id(0) // spans, tl.program_id(0) % spans * SPAN + tl.arange(0, SPAN)
     rows = tl.load(sources + tap * count + column, column < count, -1)
     tl.store(ends + tl.num_programs(0) + tl.program_id(0), tl.sum((rows >= 0).to(tl.int32)))
@@ -115,9 +132,10 @@ def _count_pairs(
 
 @kernel
 def _move_pairs(
-    sources: tl.tensor, order: tl.tensor, ends: tl.tensor, pairs: tl.tensor, count: tl.int64,
-    spans: tl.int32, taps: tl.int32, SPAN: tl.constexpr,
+    sources: tl.tensor, order: tl.tensor, pairs: tl.tensor, count: tl.int64, spans: tl.int32,
+    taps: tl.int32, SPAN: tl.constexpr,
 ) -> None:  # fmt: skip
+    ends = pairs + 2 * taps * count
     tap, column = tl.program_id(0) // spans, tl.program_id(0) % spans * SPAN + tl.arange(0, SPAN)
     rows = tl.load(sources + tap * count + column, column < count, -1)
     end = 0

@@ -9,11 +9,11 @@ import torch
 from torch import Tensor
 
 from pointcarlo import checks as check
-from pointcarlo.ops.runtime import transforms
+from pointcarlo.ops.runtime import dispatch, transforms
 from pointcarlo.ops.runtime.dispatch import kernels
 from pointcarlo.ops.runtime.library import operator
 from pointcarlo.ops.search.limits import check_pairs
-from pointcarlo.ops.sparseconv.table import TILE, TapTable
+from pointcarlo.ops.sparseconv.table import TapTable, tiles_length
 from pointcarlo.ops.voxels.api import Voxels, fake_voxels, reached_voxels
 from pointcarlo.ops.voxels.box import Reach, triple
 
@@ -307,9 +307,8 @@ def _table_parts(source: Voxels, query: Voxels, window: KernelWindow) -> list[Te
 def _fake_table(source: list[Tensor], query: list[Tensor], window: list[int]) -> list[Tensor]:
     taps, count = math.prod(window[: (len(window) - 2) // 4]), query[0].shape[0]
     shapes: list[tuple[int, ...]] = [(taps, count)]
-    if query[0].is_cuda:
-        tiles = (count + TILE - 1) // TILE
-        shapes += [(tiles, taps + 1, TILE), (tiles, taps + 1)]
+    if dispatch.name_for(query[0]) == "gpu":
+        shapes.append((tiles_length(taps, count),))
     return [query[0].new_empty(shape, dtype=torch.int32) for shape in shapes]
 
 

@@ -26,3 +26,17 @@ class TapTable(NamedTuple):
 def listed_taps(taps: int, is_symmetric: bool) -> int:
     """How many taps need a list of their pairs. The others use their mirror image's."""
     return taps // 2 + 1 if is_symmetric else taps
+
+
+def tiles_length(taps: int, count: int) -> int:
+    """The entries of what a GPU's `list_tiles` gives.
+
+    Both of a GPU's lists are flat, because torch.compile would take a small number of tiles or
+    spans for a constant.
+    """
+    return (count + TILE - 1) // TILE * (taps + 1) * (TILE + 1)
+
+
+def pairs_length(listed: int, count: int) -> int:
+    """The entries of what a GPU's `list_pairs` gives, for so many listed taps."""
+    return 2 * listed * (count + (count + SPAN - 1) // SPAN)
