@@ -50,8 +50,7 @@ def test_they_get_the_labels_and_heights_of_one_file(share, parts, tiles, monkey
     monkeypatch.setattr(groups, "_GROUP_POINTS", share * len(strip()))
     tiles.clear()
     assert not label(height="above", confidence="trust")
-    # Each of two groups also labels the other's edge, for its ground.
-    assert tiles == [len(strip())] if share == 1 else len(tiles) == 4
+    assert tiles == [len(strip())] if share == 1 else len(tiles) == 2
     assert np.mean(joined(parts, "classification") == whole.labels) >= 0.999
     np.testing.assert_allclose(joined(parts, "trust"), whole.confidence, atol=0.02)
     assert np.mean(abs(joined(parts, "above") - whole.height) < 0.01) > 0.99

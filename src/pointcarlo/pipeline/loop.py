@@ -18,7 +18,7 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
 from contextlib import closing, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import groupby, takewhile
 from pathlib import Path
@@ -30,9 +30,10 @@ from pointcarlo.memory import memory_errors
 from pointcarlo.pipeline.job import Job
 from pointcarlo.pipeline.outputs.base import Sink
 from pointcarlo.pipeline.steps.base import Step, WholeFileStep
+from pointcarlo.pipeline.steps.surroundings import cells_near
 from pointcarlo.pipeline.workers import count_workers, network_cores, side_by_side
 from pointcarlo.progress import Progress, log, share_of, silent
-from pointcarlo.survey.site import Block, Consume, Site
+from pointcarlo.survey.site import BORROWED, Block, Consume, Site
 from pointcarlo.survey.sites import MANY_FILES, Sites
 from pointcarlo.tasks import SCENES
 from pointcarlo.threads import Frontier, for_each, map_ahead, usable_cores
@@ -40,7 +41,6 @@ from pointcarlo.threads import Frontier, for_each, map_ahead, usable_cores
 if TYPE_CHECKING:
     from pointcarlo.device import Device
     from pointcarlo.survey.blocks import ReadBlock
-    from pointcarlo.survey.store import StoredScene
 
 SinkType = TypeVar("SinkType", bound=Sink)
 
@@ -117,7 +117,7 @@ class _Counter:
         self.add(0)
 
     def add(self, count: int) -> None:
-        done, total = self._done + count, self._total
+        done, total = min(self._done + count, self._total), self._total
         self._done = done
         self._progress(done / total if total else 1, f"{self._name}: {done:,} of {total:,} points")
 
@@ -277,40 +277,50 @@ class Loop:
     def _process(self, progress: Progress, site: Any, consume: Consume) -> None:
         for step in self._job.steps:
             step.begin(site)
-        reads = self._files.blocks(site, None, self._uses_device)
-        blocks = self._through_device(reads, _Counter(site, progress))
-        if not self._gatherers:
-            with closing(blocks):
-                for_each(lambda block: consume(self._on_host(block)), blocks)
+        if self._gatherers:
+            self._run_two_passes(site, _Counter(site, progress), consume)
             return
+        reads = self._files.blocks(site, None, self._uses_device)
+        with closing(self._through_device(reads, _Counter(site, progress))) as blocks:
+            for_each(lambda block: consume(self._on_host(block)), blocks)
 
-        # Only the new columns wait in memory. The points are read again.
+    def _run_two_passes(self, site: Site, counter: _Counter, consume: Consume) -> None:
         waiting: deque[dict[str, np.ndarray]] = deque()
-        self._gather(
-            blocks, lambda b: waiting.append({n: b[n] for n in b.columns.keys() - _STORED})
-        )
-        # The adjacent strips go through the steps again, so that no file waits for another.
-        strips = [read for scene in site.around for read in self._strip_of(scene, site)]
-        self._gather(self._through_device(strips, _Counter(site, silent)), lambda block: None)
-        for step in self._gatherers:
-            step.solve()
+
+        def set_aside(block: Block) -> None:
+            """Only the new columns wait in memory. The points are read again."""
+            waiting.append({name: block[name] for name in block.columns.keys() - _STORED})
 
         def second_pass(item: tuple[Block, dict[str, np.ndarray]]) -> Block:
             block, columns = item
             block.columns |= columns
-            for step in self._second_pass:
+            if not (is_own := block["row"] != BORROWED).all():
+                block = block.take(np.flatnonzero(is_own))
+            for step in self._second_pass if block.own else ():
                 step.on_host(block)
             return block
 
-        reads, workers = self._files.blocks(site, None, to_device=False), _host_workers()
+        # Adjacent files' cells are labelled here too, so that no file waits for another. Those
+        # next to the file go with its blocks, which spares them a margin of their own.
+        own = site.own.cell_counts()[0]
+        wanted = [np.ones(len(own), bool), *(cells_near(own, scene) for scene in site.around)]
+        blocks = self._through_device(self._files.blocks(site, wanted, True), counter)
+        self._gather(blocks, set_aside)
+        further = [
+            np.any([step.wanted_from(scene) for step in self._gatherers], axis=0) & ~is_done
+            for scene, is_done in zip(site.around, wanted[1:], strict=True)
+        ]
+        if any(mask.any() for mask in further):
+            reads = self._files.blocks(site, [~wanted[0], *further], True)
+            self._gather(self._through_device(reads, _Counter(site, silent)), lambda block: None)
+        for step in self._gatherers:
+            step.solve()
+
+        reads, workers = self._files.blocks(site, wanted, to_device=False), _host_workers()
         again = _in_parts(map_ahead(lambda read: read()[0], reads, math.ceil(workers / 3)))
         for block in map_ahead(second_pass, ((part, waiting.popleft()) for part in again), workers):
-            consume(block)
-
-    def _strip_of(self, scene: StoredScene, site: Site) -> Iterable[ReadBlock]:
-        wanted = np.any([step.wanted_from(scene) for step in self._gatherers], axis=0)
-        others = [site.own, *(other for other in site.around if other is not scene)]
-        return self._files.blocks(replace(site, own=scene, around=others), wanted, True)
+            if block.own:
+                consume(block)
 
     def _gather(self, blocks: Generator[Block, None, None], consume: Consume) -> None:
         def summarize(block: Block) -> tuple[Block, list[Any]]:
@@ -354,7 +364,7 @@ class Loop:
         done = 0
         with closing(blocks):
             for block in blocks:
-                done += block.own
+                done += int(np.count_nonzero(block["row"] != BORROWED))
                 counter.reach(done)
                 yield block
 

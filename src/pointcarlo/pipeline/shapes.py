@@ -22,7 +22,7 @@ from pointcarlo.shapes.reader import Shape, at_usable_points
 from pointcarlo.shapes.runner import ShapeRunner
 from pointcarlo.survey.blocks import ReadBlock
 from pointcarlo.survey.files import Sites
-from pointcarlo.survey.site import Block
+from pointcarlo.survey.site import Block, Wanted
 from pointcarlo.tasks import task_named
 from pointcarlo.tasks.base import AnyScores
 from pointcarlo.tasks.shapes import ShapeTask
@@ -48,7 +48,7 @@ class ShapeFiles(Sites):
         rows, shape = np.flatnonzero(source.usable), self._shape_reader.read(source, "")
         return ShapeSite(source.name, len(source.usable), rows, entry, source, shape)
 
-    def blocks(self, site: ShapeSite, only: np.ndarray | None, to_device: bool) -> list[ReadBlock]:
+    def blocks(self, site: ShapeSite, wanted: Wanted | None, to_device: bool) -> list[ReadBlock]:
         points, rows = site.source.points(), site.own
         block = Block(points, {"row": rows, "file_label": np.zeros_like(rows)}, len(rows))
         return [lambda: (block, Block(points, {}, len(rows)))]

@@ -11,8 +11,8 @@ from torch import Tensor
 
 from pointcarlo.models.voxels import voxel_sample
 from pointcarlo.survey.disk_array import pageable
-from pointcarlo.survey.site import Block, Site, Tiling
-from pointcarlo.survey.store import StoredScene
+from pointcarlo.survey.site import BORROWED, Block, Site, Tiling, Wanted
+from pointcarlo.survey.store import StoredScene, cell_keys
 from pointcarlo.survey.tiles import check_tile_points, cut_into_tiles
 
 # Reads a block, and returns it on the host and, with its margin, on the device.
@@ -32,25 +32,32 @@ class BlockReader:
         # to that stream, which is safe once its results have been fetched.
         self._stream = torch.cuda.Stream(device) if device.type == "cuda" else None
 
-    def blocks(self, site: Site, only: np.ndarray | None, to_device: bool) -> list[ReadBlock]:
+    def blocks(self, site: Site, wanted: Wanted | None, to_device: bool) -> list[ReadBlock]:
         """Lists the blocks, as nearly as possible in the order of the file's points.
 
-        `only` tells which of the file's occupied cells are needed, if not all.
+        By default, they hold all of the file's points and none of the adjacent files'.
         """
-        found = [(site.own.first_row(cells), cells) for cells in self._rectangles(site, only)]
+        places, numbers = zip(*(s.cell_counts() for s in (site.own, *site.around)), strict=True)
+        if wanted is None:
+            wanted = [np.full(len(each), not number) for number, each in enumerate(places)]
+        rectangles = self._rectangles(places, numbers, np.concatenate(wanted))
+        found = [(site.own.first_row(cells, site.count), cells) for cells in rectangles]
         found.sort(key=lambda block: block[0])
         ends = [*(first for first, _ in found[1:]), site.count]
+        keys = [
+            None if mask.all() else cell_keys(each[mask], 1)
+            for each, mask in zip(places, wanted, strict=True)
+        ]
         return [
-            partial(self._read, site, cells, end, to_device)
+            partial(self._read, site, keys, cells, end, to_device)
             for (_, cells), end in zip(found, ends, strict=False)
         ]
 
-    def _rectangles(self, site: Site, only: np.ndarray | None) -> Iterator[np.ndarray]:
+    def _rectangles(
+        self, places: Sequence[np.ndarray], numbers: Sequence[np.ndarray], is_wanted: np.ndarray
+    ) -> Iterator[np.ndarray]:
         """Yields the first and last cell of each."""
         tiling = self._tiling
-        places, numbers = zip(*(s.cell_counts() for s in (site.own, *site.around)), strict=True)
-        is_wanted = np.zeros(sum(map(len, places)), bool)
-        is_wanted[: len(places[0])] = True if only is None else only
         order = np.argsort(~is_wanted, kind="stable")
         cells = torch.from_numpy(np.concatenate(places, dtype=np.float64)[order])
         costs = counts = torch.from_numpy(np.concatenate(numbers)[order])
@@ -66,20 +73,36 @@ class BlockReader:
             yield torch.stack(cells[rows[inner]].aminmax(dim=0)).long().numpy()
 
     def _read(
-        self, site: Site, cells: np.ndarray, finished: int, to_device: bool
+        self,
+        site: Site,
+        keys: Sequence[np.ndarray | None],
+        cells: np.ndarray,
+        finished: int,
+        to_device: bool,
     ) -> tuple[Block, Block | None]:
         """On the host, the hidden points follow those that go to the device."""
-        records, hidden = site.own.read(cells), self._tiling.hidden
+        hidden, chosen, others = self._tiling.hidden, [], []
+        for scene, wanted in zip((site.own, *site.around), keys, strict=True):
+            records = scene.read(cells)
+            if wanted is not None and len(records):
+                is_wanted = np.isin(cell_keys(records["point"], scene.store.cell), wanted)
+                others.append(records.compress(~is_wanted))
+                records = records.compress(is_wanted)
+            if scene is not site.own:
+                records["row"] = BORROWED
+            chosen += [records] if len(records) else []
+        records = _joined(chosen)
         seen = _without(hidden, records)
         if len(seen) < len(records):
-            records = np.concatenate([seen, records.compress(np.isin(records["label"], hidden))])
+            records = _joined([seen, records.compress(np.isin(records["label"], hidden))])
         columns = {"row": records["row"].astype(np.int64), "file_label": records["label"]}
         columns["fields"] = records["values"]
         block = Block(records["point"], columns, len(records), finished)
         if not to_device:
             return block, None
         with torch.cuda.stream(self._stream) if self._stream else nullcontext():
-            parts = [self._on_device(seen), *self._margin(site, cells)]
+            inside = [seen, *(_without(hidden, each) for each in others)]
+            parts = [*map(self._on_device, inside), *self._margin(site, cells)]
             points, values = map(torch.cat, zip(*parts, strict=True))
         if self._stream:
             self._stream.synchronize()
@@ -92,7 +115,7 @@ class BlockReader:
             for metres in (tiling.margin, tiling.context)
         )
         for scene in scenes:
-            yield from self._parts(scene, near, cells if scene is site.own else None)
+            yield from self._parts(scene, near, cells)
         if tiling.voxel:
             for points, values in (p for scene in scenes for p in self._parts(scene, far, near)):
                 rows = voxel_sample(points, tiling.voxel)
@@ -116,6 +139,10 @@ class BlockReader:
 def _pinned(size: int) -> np.ndarray:
     """Torch reuses this memory, and a GPU fetches it with no copy on the host."""
     return torch.empty(size, dtype=torch.uint8, device="cpu", pin_memory=True).numpy()
+
+
+def _joined(parts: Sequence[np.ndarray]) -> np.ndarray:
+    return parts[0] if len(parts) == 1 else np.concatenate(parts, dtype=parts[0].dtype)
 
 
 def _without(labels: Sequence[int], records: np.ndarray) -> np.ndarray:

@@ -13,7 +13,7 @@ from pointcarlo.progress import log_notes
 from pointcarlo.survey.cache import SiteCache
 from pointcarlo.survey.disk_array import pageable
 from pointcarlo.survey.reader import Reading
-from pointcarlo.survey.site import Block, Site
+from pointcarlo.survey.site import Block, Site, Wanted
 from pointcarlo.survey.sites import Sites
 
 _BLOCK_POINTS = 1 << 19
@@ -32,7 +32,7 @@ class PlainFiles(Sites):
         log_notes(file, site.notes)
         return site
 
-    def blocks(self, site: Site, only: np.ndarray | None, to_device: bool) -> Iterator[Any]:
+    def blocks(self, site: Site, wanted: Wanted | None, to_device: bool) -> Iterator[Any]:
         places, counts = site.own.cell_counts()
         if not len(counts):
             return

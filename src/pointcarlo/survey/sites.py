@@ -8,11 +8,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    import numpy as np
     import torch
 
     from pointcarlo.survey.blocks import ReadBlock
-    from pointcarlo.survey.site import Consume, Process, Site, Tiling
+    from pointcarlo.survey.site import Consume, Process, Site, Tiling, Wanted
 
 # A group of this many files is worth decoding in other processes, and writing several at a time.
 MANY_FILES = 8
@@ -36,8 +35,8 @@ class Sites:
         """Reads all that the file's blocks need, unless it is `stopped` on the way."""
         return self._sites[file]
 
-    def blocks(self, site: Any, only: np.ndarray | None, to_device: bool) -> Iterable[ReadBlock]:
-        return self._reader.blocks(site, only, to_device)
+    def blocks(self, site: Any, wanted: Wanted | None, to_device: bool) -> Iterable[ReadBlock]:
+        return self._reader.blocks(site, wanted, to_device)
 
     def process(self, site: Any, process: Process, consume: Consume) -> None:
         process(site, consume)

@@ -147,10 +147,10 @@ class StoredScene:
         spans = [(part.start, part.start + part.size) for part in self._parts]
         return self.store.records.read(np.array(spans, np.int64).reshape(-1, 2))
 
-    def first_row(self, cells: np.ndarray) -> int:
+    def first_row(self, cells: np.ndarray, default: int) -> int:
         """Returns a row of the file that no point in a rectangle of cells comes before."""
         parts = (part for part in self._parts if len(StoredScene(self.store, [part])._spans(cells)))
-        return next(parts).first_row
+        return next((part.first_row for part in parts), default)
 
     def read_in_parts(
         self, cells: np.ndarray, hole: np.ndarray | None, size: int, allocate: Allocate

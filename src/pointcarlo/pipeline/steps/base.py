@@ -5,8 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar
 
+import numpy as np
+
 if TYPE_CHECKING:
-    import numpy as np
     import torch
 
     from pointcarlo.pipeline.plan import Plan
@@ -68,9 +69,9 @@ class WholeFileStep(Step):
     def wanted_from(self, other: StoredScene) -> np.ndarray:
         """Returns a mask of the adjacent file's occupied cells that it needs to gather from.
 
-        It is asked once the file's own blocks have been gathered.
+        It is asked once the file's own blocks have been gathered, with the cells next to them.
         """
-        raise NotImplementedError
+        return np.zeros(len(other.cell_counts()[0]), bool)
 
     def solve(self) -> None:
         """Is called between the passes."""

@@ -16,7 +16,6 @@ if TYPE_CHECKING:
 
     from pointcarlo.pipeline.plan import Plan
     from pointcarlo.survey.site import Block
-    from pointcarlo.survey.store import StoredScene
 
 
 def relabel(block: Block, chosen: np.ndarray, labels: int | np.ndarray) -> None:
@@ -51,10 +50,6 @@ class DeliveryStep(WholeFileStep):
 
     def start(self, plan: Plan, device: torch.device) -> None:
         self._plan = plan
-
-    def wanted_from(self, other: StoredScene) -> np.ndarray:
-        """The strip that the terrain step asks for is enough."""
-        return np.zeros(len(other.cell_counts()[0]), bool)
 
     def _seen(self, block: Block) -> np.ndarray:
         """Returns the labels, with 0 for the points that are hidden from the network."""
