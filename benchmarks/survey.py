@@ -3,6 +3,7 @@
 python -m benchmarks.survey TILE.laz --model run --points 5e6 50e6 --jobs predict evaluate
 
 Without --points, it runs the surveys in STANDARD. Without a tile, it uses a simulated one.
+With --points 1 the survey is the tile itself. --cores repeats each job on so many cores (Linux).
 Options that are not listed here go to each command that runs a model. The job `pdal` makes the
 three rasters of `raster` with PDAL, which must be on the PATH.
 """
@@ -11,12 +12,14 @@ import argparse
 import json
 import math
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
+from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 
@@ -152,8 +155,11 @@ def commands_of(job: str, folder: str, for_model: list[str]) -> dict[str, list[s
     return {job: command + ([] if job in WITHOUT_MODEL else for_model)}
 
 
-def run(command: list[str]) -> tuple[float, int]:
-    """The seconds and the peak resident bytes of a new process, its start included."""
+def run(command: list[str], cores: int | None = None) -> tuple[float, int]:
+    """Returns the seconds and the peak resident bytes of a new process, its start included."""
+    if cores:
+        chosen = sorted(os.sched_getaffinity(0))[:cores]
+        command = ["taskset", "--cpu-list", ",".join(map(str, chosen)), *command]
     start, peak = time.perf_counter(), 0
     process = psutil.Popen(command, stdout=subprocess.DEVNULL)
     with ThreadPoolExecutor(1) as pool:
@@ -166,7 +172,9 @@ def run(command: list[str]) -> tuple[float, int]:
     return seconds, max(peak, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024))
 
 
-def measure(tile: Path, survey: Survey, jobs: list[str], for_model: list[str]) -> None:
+def measure(
+    tile: Path, survey: Survey, jobs: list[str], for_model: list[str], cores: list[int]
+) -> None:
     with tempfile.TemporaryDirectory() as folder:
         place = Path(folder, "survey")
         points = write_survey(tile, place, survey.points, survey.files, survey.density)
@@ -174,13 +182,16 @@ def measure(tile: Path, survey: Survey, jobs: list[str], for_model: list[str]) -
             cut_into_squares(place, survey.side)
         name = f"{points:,} points in {len(list(place.iterdir()))} files"
         name += f" at {survey.density:g} points/m²" if survey.density else ""
-        for job in jobs:
+        for job, count in product(jobs, cores or [None]):
             commands = commands_of(job, folder, for_model)
-            results = {part: run(command) for part, command in commands.items()}
+            results = {part: run(command, count) for part, command in commands.items()}
+            for output in set(Path(folder).iterdir()) - {place}:  # or a rerun would skip the work
+                shutil.rmtree(output) if output.is_dir() else output.unlink()
+            where = f", {count} cores" if count else ""
             times, peaks = zip(*results.values(), strict=True)
             for part, (seconds, peak) in (results | {job: (sum(times), max(peaks))}).items():
                 print(
-                    f"{part}, {name}: {seconds:.1f} s, {points / seconds:,.0f} points/s, "
+                    f"{part}, {name}{where}: {seconds:.1f} s, {points / seconds:,.0f} points/s, "
                     f"peak memory {peak / 1e9:.2f} GB",
                     flush=True,
                 )
@@ -199,6 +210,7 @@ def main() -> None:
     parser.add_argument("--files", type=int, default=1, help="how many files hold the survey")
     parser.add_argument("--density", type=float, help="thin the tile to this many points/m²")
     parser.add_argument("--side", type=float, help="cut one file into squares of this side")
+    parser.add_argument("--cores", type=int, nargs="+", default=[])
     parser.add_argument("--jobs", nargs="+", choices=[*JOBS, "pdal"], default=["predict"])
     options, for_model = parser.parse_known_args()
     if options.points:
@@ -213,7 +225,7 @@ def main() -> None:
             if job in JOBS:
                 run(commands_of(job, folder, for_model)[job])
         for survey in surveys:
-            measure(tile, survey, options.jobs, for_model)
+            measure(tile, survey, options.jobs, for_model, options.cores)
 
 
 if __name__ == "__main__":
