@@ -64,14 +64,16 @@ class Kernel:
                     values[place] = address = transforms.unwrapped(tensor).data_ptr()
                 address_bits |= address
                 parts.append(tensor.dtype)
-        key, aligned = (*parts, *arguments[self._first_constant :]), address_bits % 16 == 0
-        if aligned and (known := self._compiled.get(key)):
+        if address_bits % 16:  # Triton compiles a kernel for each set of aligned pointers
+            parts.append(tuple((values[place] or 0) % 16 == 0 for place in self._pointers))
+        key = (*parts, *arguments[self._first_constant :])
+        if known := self._compiled.get(key):
             run, current_stream, handles, named = known
             run(programs, 1, 1, current_stream(device), *handles, *values, *named)
             return
         plain = map(transforms.unwrapped, arguments)
         compiled = self.function[(programs,)](*plain, **(DEFAULT_OPTIONS | options))
-        if aligned and _KNOWS_LAUNCHER:
+        if _KNOWS_LAUNCHER:
             handles = compiled.function, compiled.packed_metadata, None, None, None  # no hooks
             named = [options[name] for name in list(self.kinds)[len(arguments) :]]
             current_stream = triton.runtime.driver.active.get_current_stream
