@@ -93,10 +93,12 @@ class Scores:
 
     @property
     def mean_iou(self) -> float:
+        """The mean of `iou` over its classes."""
         return float(np.mean(list(self.iou.values()) or 0))
 
     @property
     def accuracy(self) -> float:
+        """The share of all the scored points or shapes that are right."""
         return float(self.confusion.trace() / self.confusion.sum())
 
     def _as_json(self) -> dict[str, Any]:
