@@ -164,8 +164,8 @@ def _keeps_rows_apart(name: str, call: Call) -> bool:
     if name == "embedding":
         return bool(given["indices"].padded) and not given["scale_grad_by_freq"]
     if name == "repeat":
-        axes = zip_longest(first.sizes[::-1], given["repeats"][::-1], fillvalue=1)
-        return not _is_padded(out, [-1 - i for i, sizes in enumerate(axes) if 1 not in sizes])
+        pairs = zip_longest(first.sizes[::-1], given["repeats"][::-1], fillvalue=1)
+        return not _is_padded(out, [-1 - i for i, sizes in enumerate(pairs) if 1 not in sizes])
     if name == "constant_pad_nd":
         return not _is_padded(out, [-1 - i // 2 for i, size in enumerate(given["pad"]) if size])
     if name == "slice" and not given["start"] and given["step"] == 1:
@@ -177,7 +177,7 @@ def _keeps_rows_apart(name: str, call: Call) -> bool:
     if name in ("convolution", "native_group_norm") or name.startswith("_scaled_dot_product"):
         return all(shape.padded <= {0} for shape in inputs)  # only the batch is padded
     # Most other operations name the axes along which they work. `renorm` names the one it keeps.
-    axes = given.get("dim", given.get("dims"))
+    axes = given.get("dim", given.get("dims", []))
     if axes in (None, []) or name == "renorm":
         return False
     return not any(

@@ -51,7 +51,7 @@ def find_cells(points: Array, side: float) -> Cells:
 
 def plan_of(points: Array) -> tuple[Array, Array]:
     """x and y in one layout, whatever that of the points, so that kernels compile only once."""
-    x, y = (np.require(points[:, axis], np.float64, "CW") for axis in (0, 1))
+    x, y = (np.require(points[:, axis], np.float64, ["C", "W"]) for axis in (0, 1))
     return x, y
 
 
@@ -82,7 +82,7 @@ def _places(x: Array, y: Array, side: float) -> tuple[Array, Array, Array]:
     left = bottom = 1 << 61
     right = top = -left
     for point in range(len(x)):
-        column, row = np.int64(np.floor(x[point] / side)), np.int64(np.floor(y[point] / side))
+        column, row = int(np.floor(x[point] / side)), int(np.floor(y[point] / side))
         places[point, 0], places[point, 1] = column, row
         left, right = min(left, column), max(right, column)
         bottom, top = min(bottom, row), max(top, row)

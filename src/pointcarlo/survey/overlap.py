@@ -114,7 +114,7 @@ def _columns(
             heights[:, half, end] = sign * cells.least(signed)
 
     keys, steps = cell_keys(cells.places, 1), cell_keys(_BESIDE, 1)
-    is_inner = np.isin(keys[:, None] + steps, keys[shared > 0]).all(axis=1)
+    is_inner = np.isin(keys[:, None] + steps, keys[shared > 0]).min(axis=1)
     return heights[shared >= 2], is_inner[shared >= 2], shares
 
 

@@ -49,7 +49,8 @@ def judge(ground: Surface, points: Array, labels: Array, odds: Array) -> Verdict
     count = len(points)
     verdict = Verdict(np.empty(count, bool), np.empty(count, bool), np.empty(count, np.float32))
     arrays = (
-        np.require(a, t, "CW") for a, t in ((points[:, 2], "f8"), (labels, "u1"), (odds, "f4"))
+        np.require(a, t, ["C", "W"])
+        for a, t in ((points[:, 2], "f8"), (labels, "u1"), (odds, "f4"))
     )
     _judge(ground.sample(points), *arrays, *verdict)
     return verdict

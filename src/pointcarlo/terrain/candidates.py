@@ -39,7 +39,7 @@ def summarize(points: Array, labels: Array, odds: Array, side: float) -> Array:
     """
     cells = find_cells(points, side)
     arrays = (
-        np.require(array, dtype, "CW")
+        np.require(array, dtype, ["C", "W"])
         for array, dtype in ((points, "f8"), (labels, "u1"), (odds, "f4"))
     )
     return _summarize(*arrays, cells.of_point, np.empty(3 * len(cells.places), CANDIDATE))

@@ -76,7 +76,7 @@ class Mesh:
 
     def interpolate_rows(self, values: Array, x: Array, y: Array, rows: Array, out: Array) -> None:
         """As `interpolate`, for some rows of the points and of `out`."""
-        values = np.require(values, np.float64, "CW")
+        values = np.require(values, np.float64, ["C", "W"])
         run(_interpolate, even_chunks(len(rows), _GRAIN), self._arrays(), x, y, rows, values, out)
 
     def _arrays(self) -> tuple[Any, ...]:
@@ -171,7 +171,7 @@ def _in_circle(plan: Array, a: int, b: int, c: int, d: int) -> bool:
         + np.uint64(lc) * np.uint64(mc)
     )
     if exact:
-        return exact > 0
+        return bool(exact > 0)
     return min(_rank(plan, c), _rank(plan, d)) < min(_rank(plan, a), _rank(plan, b))
 
 
@@ -265,7 +265,7 @@ def _find(mesh: tuple, x: float, y: float) -> tuple[int, int, int, int, int]:
     start = starts[min(max(u >> shift, 0), last), min(max(v >> shift, 0), last)]
     edge = _walk(plan, corners, twins, start, u, v)
     second = _following(edge)
-    return u, v, corners[edge], corners[second], corners[_following(second)]
+    return int(u), int(v), corners[edge], corners[second], corners[_following(second)]
 
 
 @kernel

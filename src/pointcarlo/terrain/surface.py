@@ -120,7 +120,7 @@ class Surface:
         outline = outline[outline[:, 2].argsort()]
         mesh = Mesh(outline)
         triangles = mesh.locate(lattice)
-        spanned = (triangles < len(outline)).all(axis=1)
+        spanned = triangles.max(axis=1) < len(outline)
         spanned[spanned] = _diameters(outline[triangles[spanned], :2]) <= WIDEST_GAP
         lattice[spanned, 2:] = mesh.interpolate(outline[:, 2:], lattice[spanned])
         if (is_left := in_box & ~spanned).any():

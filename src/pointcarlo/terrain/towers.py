@@ -1,5 +1,7 @@
 """Towers: what stands where the spans of a high line end, from its top down to the plants."""
 
+from typing import Any
+
 import numpy as np
 
 from pointcarlo.ops.runtime.cpu import Array
@@ -75,7 +77,7 @@ def _tower(ends: Array, line: Array, wires: Array, voxels: Occupancy, ground: Su
         return centres[:0]
     is_possible = offsets < 4 + 0.12 * (ends[:, 2].max() - centres[:, 2]).clip(0)
     is_possible &= np.abs(places[:, 1]) < half_width
-    is_tower, counts = is_head & is_possible, []
+    is_tower, counts = is_head & is_possible, list[Any]()
     for z in np.unique(centres[centres[:, 2] <= lowest_end - 2, 2])[::-1]:
         rows = np.flatnonzero(is_possible & (centres[:, 2] == z))
         above = centres[is_tower & (centres[:, 2] < z + 7)]

@@ -37,7 +37,12 @@ def summarize(points: Array, labels: Array) -> Array:
     cells = find_cells(points, CELL)
     found = np.zeros(len(cells.places), SUMS)
     found["point"] = (cells.places + 0.5) * CELL
-    _add_up(cells.of_point, np.require(points, "f8", "CW"), labels.clip(0, 255).astype("u1"), found)
+    _add_up(
+        cells.of_point,
+        np.require(points, "f8", ["C", "W"]),
+        labels.clip(0, 255).astype("u1"),
+        found,
+    )
     return found.compress(found["points"] > 0)
 
 

@@ -61,7 +61,7 @@ def find_wires(suspects: Table, columns: Table, ground: Surface) -> Table:
 def label_wires(balls: Table, points: Array) -> Array:
     """uint8 [N]: WIRE or TOWER for the points in such a ball, and 0 for the rest."""
     labels = np.zeros(len(points), np.uint8)
-    near = balls.around(points, margin=1) if len(balls) else ()
+    near = balls.around(points, margin=1)
     if not len(near):
         return labels
     corners = near["point"][:, None, :2] + np.array([[-1, -1], [-1, 1], [1, -1], [1, 1]])

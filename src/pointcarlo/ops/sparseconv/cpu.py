@@ -4,6 +4,8 @@ Both kernels take a block of outputs that lie close together, and go through it 
 tap's weights, the block's sums and the rows that it reads all stay in the caches.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -61,7 +63,7 @@ def convolve(table: TapTable, features: Tensor, weight: Tensor, bias: Tensor | N
     return _cut(out, outputs, features.dtype)
 
 
-def _chunks_of_taps(weight: Tensor) -> list[int]:
+def _chunks_of_taps(weight: Tensor) -> Sequence[int]:
     taps = weight.shape[1]
     return even_chunks(taps, max(_COPY_GRAIN * taps // weight.numel(), 1))
 
