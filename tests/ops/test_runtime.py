@@ -58,7 +58,7 @@ def test_thread_counts_give_the_same_bits():
     clouds, layers, results = random_clouds(60_000, 2), four_layers()[:2], []
     before = torch.get_num_threads()
     try:
-        for threads in (1, 2, 3):
+        for threads in (1, 2, 9):
             torch.set_num_threads(threads)
             results.append(pipeline(clouds, layers))
             assert torch.get_num_threads() == threads

@@ -5,7 +5,16 @@ import torch
 from torch import Tensor
 
 from pointcarlo.ops.grid.keys import FARTHEST_CELL, RUNS, KeyLayout, SortedPoints
-from pointcarlo.ops.runtime.cpu import Array, as_array, empty, even_chunks, helper, kernel, run
+from pointcarlo.ops.runtime.cpu import (
+    Array,
+    as_array,
+    empty,
+    even_chunks,
+    fine_chunks,
+    helper,
+    kernel,
+    run,
+)
 from pointcarlo.ops.runtime.simd import prefetch
 
 _GRAIN = 2**16
@@ -16,7 +25,7 @@ Bits = tuple[int, int, int]
 
 
 def sort_points(points: Tensor, batch: Tensor, layout: KeyLayout) -> SortedPoints:
-    count, chunks = len(points), even_chunks(len(points), _GRAIN)
+    count, chunks = len(points), fine_chunks(len(points), _GRAIN)
     keys, coordinates = empty(count, torch.int64), empty((3, count), points.dtype)
     sizes = layout.radii * layout.margin
     corners = (layout.corners / sizes[:, None]).floor().clamp(-FARTHEST_CELL, FARTHEST_CELL).long()
@@ -92,7 +101,7 @@ def nearby_runs(source: SortedPoints, query: SortedPoints) -> tuple[Array, Array
     cells = _occupied_cells(as_array(source.keys))
     keys, splits = cells if query is source else _occupied_cells(as_array(query.keys))
     runs = np.empty((len(splits) - 1, RUNS, 2), np.int32)
-    run(_find_runs, even_chunks(len(runs), _GRAIN // 8), *cells, keys, source.layout.bits, runs)
+    run(_find_runs, fine_chunks(len(runs), _GRAIN // 8), *cells, keys, source.layout.bits, runs)
     return splits, runs
 
 

@@ -14,7 +14,7 @@ from torch import Tensor
 from pointcarlo.ops.grid.cpu import nearby_runs
 from pointcarlo.ops.grid.keys import RUNS, SortedPoints
 from pointcarlo.ops.poisson.priority import LOW_HALF, MULTIPLIERS
-from pointcarlo.ops.runtime.cpu import Array, empty, even_chunks, helper, kernel, run
+from pointcarlo.ops.runtime.cpu import Array, empty, even_chunks, fine_chunks, helper, kernel, run
 from pointcarlo.ops.runtime.simd import LANES, less_bits, load, splat
 
 _UNDECIDED, _KEPT, _DROPPED = 0, 1, 2
@@ -46,7 +46,7 @@ def sample(points: SortedPoints, priority: Tensor) -> Tensor:
     reach = points.keys, sum(points.layout.bits), radii * radii
     states, kept = np.zeros(count, np.uint8), np.zeros(count, np.bool_)
     located = points.coordinates, points.order, reach, cell_of, runs
-    run(_sample, even_chunks(count, 2**14), *located, priority, states, kept)
+    run(_sample, fine_chunks(count, 2**14), *located, priority, states, kept)
     return torch.from_numpy(np.flatnonzero(kept))
 
 

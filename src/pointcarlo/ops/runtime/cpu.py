@@ -18,6 +18,7 @@ from pointcarlo.kernels.cpu import kernel as kernel
 from pointcarlo.ops.runtime import transforms
 
 _LINE = 64  # bytes
+_ENOUGH_CHUNKS = 32
 _NUMPY_TYPES = {
     torch.int32: np.int32,
     torch.int64: np.int64,
@@ -43,13 +44,21 @@ def aligned_zeros(count: int) -> Array:
     return array[first : first + count]
 
 
+def fine_chunks(count: int, grain: int) -> Sequence[int]:
+    """As `even_chunks`, but chunks shrink to a quarter of `grain` where there would be too few.
+
+    A training batch is so small that most of its kernels would otherwise run on one core.
+    """
+    return even_chunks(count, min(grain, max(grain // 4, count // _ENOUGH_CHUNKS, 1)))
+
+
 def balanced_chunks(work_splits: Array, grain: int, item_splits: Array | None = None) -> list[int]:
     """Bounds of chunks of equal work, given the running total of the work from 0.
 
     With `item_splits`, entry i of the total stands at item `item_splits[i]`, and the work is
     spread evenly over the items between two entries.
     """
-    targets = even_chunks(int(work_splits[-1]), grain)[1:-1]
+    targets = fine_chunks(int(work_splits[-1]), grain)[1:-1]
     if item_splits is None:
         return [0, *np.searchsorted(work_splits, targets).tolist(), len(work_splits) - 1]
     inner = np.interp(targets, work_splits, item_splits).astype(np.int64)

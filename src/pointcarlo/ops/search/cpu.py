@@ -69,10 +69,10 @@ def search(bands: Sequence[Band], count: int) -> tuple[Tensor, Tensor, int]:
     check_pairs(pairs, torch.device("cpu"))
     indices = empty(pairs, torch.int32)
     for band, sweep, kept in zip(bands, sweeps, found, strict=True):
-        order = as_array(band.query.order)
         if first_pass == _COUNT:
-            run(_search, *sweep, _FILL, splits.take(order), indices)
+            run(_search, *sweep, _FILL, splits, indices)
         else:
+            order = as_array(band.query.order)
             run(_place_chunk, range(len(kept) + 1), kept, sweep[0], order, splits, indices)
     return torch.from_numpy(splits), indices, longest
 
@@ -151,13 +151,14 @@ def _search(
                     near = _near_bits(block, at, centre, limit)
                     store(found, end + length, pick(load(names, at), load(_SET_LANES, (near, 0))))
                     length += count_bits(near)
+            # The rows lie anywhere in memory.
+            prefetch(rows, query_order[min(place + 16, len(query_order) - 1)])
             if mode == _FILL:
-                ahead = rows[min(place + 8, len(rows) - 1)]  # rows lie anywhere in memory
+                ahead = rows[query_order[min(place + 8, len(query_order) - 1)]]
                 for at in range(ahead, ahead + 48, 16):
                     prefetch(indices, at)
-                _copy_row(found, 0, length, indices, rows[place])
+                _copy_row(found, 0, length, indices, rows[query_order[place]])
             else:
-                prefetch(rows, query_order[min(place + 8, len(query_order) - 1)])
                 rows[query_order[place]] = length
                 end += length if mode == _KEEP else 0
         cell += 1

@@ -6,29 +6,29 @@ from torch import Tensor
 
 from pointcarlo.ops.conv.rows import Rows
 from pointcarlo.ops.conv.tiles import fetch_lists, row_chunks
-from pointcarlo.ops.runtime.cpu import Array, as_array, balanced_chunks, empty, helper, kernel, run
+from pointcarlo.ops.runtime.cpu import Array, as_array, empty, even_chunks, helper, kernel, run
 from pointcarlo.ops.runtime.simd import prefetch
 from pointcarlo.ops.runtime.splits import splits_of
 
-_MAX_CHUNKS = 4  # each keeps a counter for every point
+_GRAIN = 2**15  # pairs, or counters
+# Each chunk keeps a counter for every point. Past this many, there is at most one for each pair.
+_FEW_CHUNKS = 4
 
 
 def transpose(rows: Rows, num_points: int) -> tuple[Tensor, Tensor, Tensor]:
     total = len(rows.indices)
+    pair_type = torch.int32 if total < 2**31 else torch.int64
     # The result is the same for any number of chunks.
-    grain = max(total // min(torch.get_num_threads(), _MAX_CHUNKS), 2**18)
-    chunks = np.array(balanced_chunks(as_array(rows.visited_splits), grain))
-    lists = rows.geometry, rows.order
-    counts = np.zeros((len(chunks) - 1, num_points), np.int32)
-    run(_count, range(len(chunks)), chunks, *lists, counts)
-    splits = splits_of(torch.from_numpy(counts.sum(axis=0)))
-    cursors = np.empty(counts.shape, np.int64)
-    cursors[0] = as_array(splits)[:-1]
-    for chunk in range(1, len(counts)):
-        np.add(cursors[chunk - 1], counts[chunk - 1], out=cursors[chunk])
-    indices = empty(total, torch.int32)
-    pairs = empty(total, torch.int32 if total < 2**31 else torch.int64)
-    run(_fill, range(len(chunks)), chunks, *lists, cursors, indices, pairs)
+    most = min(torch.get_num_threads(), max(total // max(num_points, 1), _FEW_CHUNKS))
+    visited = as_array(rows.visited_splits)
+    chunks = np.searchsorted(visited, even_chunks(int(visited[-1]), max(total // most, _GRAIN)))
+    lists, each_chunk = (rows.geometry, rows.order), range(len(chunks))
+    counters = empty((len(chunks) - 1, num_points), pair_type)
+    run(_count, each_chunk, chunks, *lists, counters)
+    splits = splits_of(counters.sum(dim=0, dtype=pair_type))
+    run(_to_cursors, even_chunks(num_points, _GRAIN // len(counters)), splits, counters)
+    indices, pairs = empty(total, torch.int32), empty(total, pair_type)
+    run(_fill, each_chunk, chunks, *lists, counters, indices, pairs)
     return splits, indices, pairs
 
 
@@ -38,12 +38,24 @@ def _count(
     chunk: int, next_chunk: int,
 ) -> None:  # fmt: skip
     splits, indices = geometry[:2]
+    counts[chunk] = 0
     for visit in range(chunks[chunk], chunks[next_chunk]):
         row = order[visit]
         fetch_lists(geometry, order, visit, indices)
         _fetch_counters(geometry, order, visit + 2, counts, chunk)
         for pair in range(splits[row], splits[row + 1]):
             counts[chunk, indices[pair]] += 1
+
+
+@kernel
+def _to_cursors(splits: Array, counts: Array, first: int, stop: int) -> None:
+    """Replaces each chunk's count of a point's pairs with the place of the first of them."""
+    for point in range(first, stop):
+        place = splits[point]
+        for chunk in range(len(counts)):
+            count = counts[chunk, point]
+            counts[chunk, point] = place
+            place += count
 
 
 @kernel
@@ -73,7 +85,7 @@ def _fetch_counters(geometry: tuple, order: Array, visit: int, counters: Array, 
 def reorder(values: Tensor, transposed: Rows, pairs: Tensor) -> Tensor:
     out, chunks = (
         empty(len(pairs), values.dtype),
-        row_chunks(transposed, 0, transposed.count, 2**18),
+        row_chunks(transposed, 0, transposed.count, 2 * _GRAIN),
     )
     run(_reorder, chunks, transposed.geometry, transposed.order, values, pairs, out)
     return out
