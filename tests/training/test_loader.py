@@ -36,6 +36,16 @@ def test_batches_come_whole_and_in_order_and_stay_so(real_device, workers):
     assert found[0].points.is_pinned() == (torch.device(real_device) != CPU)
 
 
+def test_with_many_cores_a_thread_makes_the_next_batch(monkeypatch):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 16)
+    numbers = iter([1, 2, 100, 3])
+    batches = load(Batches(), numbers, 50, CPU, 0)
+    assert [next(batches).num_clouds, next(batches).num_clouds] == [1, 2]
+    assert list(numbers) == [3]
+    with pytest.raises(ValueError, match="no such crop"):
+        next(batches)
+
+
 def test_workers_end_with_the_loop():
     before = set(multiprocessing.active_children())
     for batch in load(Batches(), itertools.count(), 50, CPU, 2):

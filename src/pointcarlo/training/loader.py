@@ -1,7 +1,7 @@
 """Makes batches in other processes, and hands them over through a ring of shared buffers.
 
 A `DataLoader` alone sends each tensor in a new shared file. Opening it and touching its pages
-would take the time of the process that launches the GPU's work.
+would take time from the process that launches the GPU's work.
 """
 
 import itertools
@@ -21,6 +21,8 @@ from pointcarlo.threads import map_ahead
 
 _AHEAD_PER_WORKER = 2
 _ALIGNMENT = 64
+# Without workers, a thread makes the next batch if so many cores would otherwise wait for it.
+_CORES_TO_WORK_AHEAD = 4
 # Python 3.14 no longer forks by default, but forked workers start with the kernels loaded.
 _START_METHOD = "fork" if sys.platform == "linux" else "spawn"
 # Augmentation adds points, so a batch may exceed its budget.
@@ -30,7 +32,10 @@ _SPARE_ROOM = 1.1
 def load(
     batches: Dataset[Batch], numbers: Iterator[int], points: int, device: torch.device, workers: int
 ) -> Iterator[Batch]:
-    """Yields the batches with these numbers, pinned for a GPU. Each has up to about `points`."""
+    """Yields the batches with these numbers, in pinned memory if `device` is a GPU.
+
+    A batch is expected to have no more than about `points` points.
+    """
 
     def pinned(batch: Batch) -> Batch:
         if device.type != "cuda":
@@ -40,7 +45,8 @@ def load(
         return packing.view(buffer)
 
     if not workers:
-        yield from (pinned(batches[number]) for number in numbers)
+        threads = int(device.type == "cpu" and torch.get_num_threads() >= _CORES_TO_WORK_AHEAD)
+        yield from map_ahead(lambda number: pinned(batches[number]), numbers, threads)
         return
     if (number := next(numbers, None)) is None:
         return
@@ -50,7 +56,7 @@ def load(
     size = _aligned(
         _SPARE_ROOM * points * _Packing.of(first).size_per_row + _ALIGNMENT * len(first)
     )
-    # Beside those that the workers fill, one buffer waits and one is being copied.
+    # Besides the buffers that the workers fill, one is waiting and one is being copied.
     ring = _shared_buffers(_AHEAD_PER_WORKER * workers + 2, size)
 
     def receive(sent: "Batch | _Parcel") -> Batch:
@@ -58,7 +64,7 @@ def load(
             return pinned(sent)
         packing = sent.packing
         buffer = _buffer(packing.size, device)
-        # NumPy releases the GIL, and starts no team of threads.
+        # NumPy's copy releases the GIL and, unlike torch's, uses only this thread.
         np.copyto(buffer.numpy(), ring.numpy()[sent.slot, : packing.size])
         return packing.view(buffer)
 
@@ -88,7 +94,7 @@ class _Part(NamedTuple):
 
 
 class _Packing(NamedTuple):
-    """Where a batch's tensors lie in one buffer of bytes, and its other fields."""
+    """Holds a batch's fields, with each tensor replaced by its place in a buffer of bytes."""
 
     fields: list[object]
     size: int
@@ -129,7 +135,7 @@ class _Sender(Dataset[Batch | _Parcel]):
         self._batches, self._ring = batches, ring
 
     def __getitem__(self, order: tuple[int, int]) -> Batch | _Parcel:
-        """A batch that is too large for its buffer goes the ordinary way."""
+        """Writes a batch to its buffer. One that is too large is returned as it is."""
         slot, number = order
         packing = _Packing.of(batch := self._batches[number])
         if packing.size > len(buffer := self._ring[slot]):
@@ -155,7 +161,7 @@ def _aligned(size: float) -> int:
 def _buffer(size: int, device: torch.device) -> Tensor:
     if device.type != "cuda":
         return torch.empty(size, dtype=torch.uint8)
-    with torch.cuda.device(device):  # a new thread would else open the first GPU
+    with torch.cuda.device(device):  # a new thread would otherwise use the first GPU
         return torch.empty(size, dtype=torch.uint8, pin_memory=True)
 
 

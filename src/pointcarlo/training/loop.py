@@ -33,10 +33,10 @@ def train_with_pauses(
     workers: int,
     progress: Progress,
 ) -> Iterator[bool]:
-    """Train on from `state`, and pause for each checkpoint, when the weights are sure to be finite.
+    """Trains on from `state`, and pauses when a checkpoint is due and the weights are finite.
 
-    Yields whether a validation is due too, as it is after each tenth of the run. The clock leaves
-    out the pauses, and the first step, which compiles the kernels.
+    At each pause it yields whether a validation is due too, as it is after each tenth of the run.
+    The clock leaves out the pauses, and the first step, which compiles the kernels.
     """
     options, position = data.options, state.position
     schedule = Schedule(options.steps, options.minutes, options.learning_rate)
@@ -66,7 +66,7 @@ def train_with_pauses(
         )
         losses.append(loss)
         now = time.perf_counter()
-        # One clock for all processes, so that they pause and stop at the same step.
+        # The processes share one clock, so that they pause and stop at the same step.
         seconds, points = world.sums(now - (clock or now), len(batch.points))
         clock = now
         position.steps += 1
@@ -87,7 +87,7 @@ def train_with_pauses(
             )
         progress(fraction, _status(position, metric))
         if pauses:
-            position.capacities = world.gathered(capacities)
+            position.capacities = world.gathered(list(capacities))
             yield ends_round
             if fraction == 1:
                 return
@@ -95,7 +95,7 @@ def train_with_pauses(
 
 
 def seed_torch(seed: int, device: torch.device) -> None:
-    """Seeds the first weights and dropout. `torch.manual_seed` would seed other GPUs too."""
+    """Seeds the initial weights and dropout. `torch.manual_seed` would seed other GPUs too."""
     torch.default_generator.manual_seed(seed)
     if device.type == "cuda":
         with torch.cuda.device(device):
