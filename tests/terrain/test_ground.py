@@ -80,6 +80,25 @@ def test_a_sparse_floor_that_was_called_noise_is_ground():
     assert is_ground[len(floor) :].sum() <= 2
 
 
+def test_the_ground_climbs_a_wooded_ridge_whose_floor_the_network_doubts():
+    points = plain(80, 60, 1)
+    aside = np.abs(points[:, 0] - 40)
+    points[:, 2] -= 0.7 * aside
+    labels = np.where(aside < 5, 5, 2)
+    verdict = ground_of(points, labels, sureness=2.2)[1]
+    assert np.abs(verdict.height[aside < 2]).mean() < 0.3  # a chord would lie 3 m lower
+
+
+@pytest.mark.parametrize(("sureness", "is_ground"), [(4, True), (9, False)])
+def test_a_rampart_with_one_wall_is_ground_unless_the_network_is_sure(sureness, is_ground):
+    points = plain(80, 60, 4)
+    x, _, z = points.T
+    is_rampart = (x > 36) & (x < 46) & (np.abs(points[:, 1] - 30) < 6)
+    z += is_rampart * 0.55 * (x - 36) - 6 * (x > 46)
+    verdict = ground_of(points, np.where(is_rampart, 6, 2), sureness=sureness)[1]
+    assert np.mean(verdict.is_ground[is_rampart & (x > 38) & (x < 44)] == is_ground) > 0.8
+
+
 def test_low_plants_leave_the_ground_and_a_users_own_class_keeps_its_points():
     points = plain(40, 40, 12)
     kind = np.arange(len(points)) % 10

@@ -79,6 +79,15 @@ def test_other_things_are_no_wires(thing):
     assert not found(points, 0.9).any()
 
 
+def test_only_points_near_a_line_can_branch_off_it():
+    balls = np.zeros(1, wires.BALL)
+    balls["point"] = ORIGIN
+    points = ORIGIN + np.outer([-15, 15, -25, 300], [1, 0, 0])
+    is_far = wires.far_from_lines(table_of(wires.BALL, [balls]), points)
+    assert is_far.tolist() == [False, False, True, True]
+    assert wires.far_from_lines(table_of(wires.BALL, []), points).all()
+
+
 def test_crowding_counts_the_voxels_around():
     points = np.random.default_rng(0).uniform([0, 0, -40], [10, 10, -25], (400, 3))
     occupancy = voxels.Occupancy(voxels.occupied_columns(points), np.full(2, -2), np.full(2, 12))

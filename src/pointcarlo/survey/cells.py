@@ -19,7 +19,7 @@ class Cells(NamedTuple):
     """int32 [N]: the cell of each point."""
 
     def lowest(self, values: Array) -> Array:
-        """The point with the least value in each cell, or -1 where none has a finite value."""
+        """Returns the point with the least value in each cell, or -1 where none is finite."""
         return _least(self.of_point, np.ascontiguousarray(values, np.float64), len(self.places))
 
     def least(self, values: Array) -> Array:
@@ -27,16 +27,19 @@ class Cells(NamedTuple):
         return np.r_[values, np.inf][self.lowest(values)]
 
     def sums(self, values: Array) -> Array:
-        """float64: the sum of the points' values in each cell."""
+        """Returns the float64 sum of the points' values in each cell."""
         return np.bincount(self.of_point, values, len(self.places))
 
     def members(self) -> tuple[Array, Array]:
-        """The points in the order of their cells, and where each cell starts, with the end last."""
+        """Returns the points in the order of their cells, and where each cell starts.
+
+        The starts end with the number of points.
+        """
         return sort_by_key(self.of_point, len(self.places))
 
 
 def find_cells(points: Array, side: float) -> Cells:
-    """The cells that hold the points [N, 2 or more], whose coordinates must be finite."""
+    """Returns the cells that hold the points [N, 2 or more], whose coordinates must be finite."""
     places, lower, upper = _places(*plan_of(points), float(side))
     columns, rows = (int(length) for length in upper - lower + 1)
     if len(places) and columns * rows <= _MOST_CELLS_PER_POINT * len(places) + 4096:
@@ -50,20 +53,20 @@ def find_cells(points: Array, side: float) -> Cells:
 
 
 def plan_of(points: Array) -> tuple[Array, Array]:
-    """x and y in one layout, whatever that of the points, so that kernels compile only once."""
+    """Returns x and y as contiguous float64 arrays, so that kernels compile only once."""
     x, y = (np.require(points[:, axis], np.float64, ["C", "W"]) for axis in (0, 1))
     return x, y
 
 
 def in_box(points: Array, lower: Array, upper: Array) -> Array:
-    """Which points lie from `lower` up to, but not on, `upper` in plan."""
+    """Returns which points lie from `lower` up to, but not on, `upper` in plan."""
     x, y = points[:, 0], points[:, 1]
     return (x >= lower[0]) & (x < upper[0]) & (y >= lower[1]) & (y < upper[1])
 
 
 @kernel
 def sort_by_key(keys: Array, count: int) -> tuple[Array, Array]:
-    """A stable counting sort of int32 keys below `count`: the order, and each key's start."""
+    """Sorts int32 keys below `count` stably. Returns the order, and each key's start."""
     starts = np.zeros(count + 2, np.int64)
     for key in keys:
         starts[key + 2] += 1

@@ -22,18 +22,19 @@ LEVEL, LIMIT, RATE, GAIN, CEILING, FLOOR, GROWN = range(7)
 COLUMNS = 7
 
 # Lengths are in metres.
-_TOLERANCE, _TOLERANCE_PER_SCATTER = 0.15, 1.1
-_RATE_UNDER_PLANTS, _RATE_ON_BARE_GROUND = 40.0, 10.0
+_TOLERANCE, _TOLERANCE_PER_SCATTER = 0.205, 0.6
+_RATE_UNDER_PLANTS, _RATE_ON_BARE_GROUND = 100.0, 8.0
 _MOST_GAIN = 3.7
 # At this roughness, the surface counts half, and at the second it is a cliff.
 _ROUGH, _CLIFF = 1.5, 3.0
-_PRESSINGS, _MOST_PRESSED = 2, 0.3
+_PRESSINGS, _MOST_PRESSED = 2, 0.25
 # How much farther a node of bare ground may stick up.
 _BUMP = 0.08
 _ON_THE_GROUND = 0.2
 _NEAR = 3.0
 # The network counts as sure from these odds on, and as half so where the ground has grown.
 _SURE_ODDS = 3.5
+_SURE_OF_A_BUILDING = -6.5
 
 
 class Verdict(NamedTuple):
@@ -57,7 +58,7 @@ def judge(ground: Surface, points: Array, labels: Array, odds: Array) -> Verdict
 
 
 def describe(candidates: Array, cells: Cells, rows: Array, edges: Array, is_grown: Array) -> Array:
-    """The nodes [N, 2 + COLUMNS] for these rows of the candidates, which the edges join."""
+    """Returns the nodes [N, 2 + COLUMNS] for these rows of the candidates, which the edges join."""
     nodes, own = candidates["point"][rows], cells.of_point[rows]
     z = nodes[:, 2]
     odds = np.where(is_grown, _SURE_ODDS / 2, candidates["odds"][rows].clip(0, None))
@@ -94,22 +95,22 @@ def describe(candidates: Array, cells: Cells, rows: Array, edges: Array, is_grow
     found = np.empty((len(rows), 2 + COLUMNS))
     found[:, :2], values = nodes[:, :2], found[:, 2:]
     values[:, LEVEL] = base + thickness.clip(0, tolerances + z - base)
-    values[:, LIMIT] = base + tolerances * secants
-    values[:, RATE], values[:, GAIN] = (
-        rates * trust / secants / (1 + (roughness / _CLIFF) ** 4),
-        _MOST_GAIN * trust,
-    )
-    values[:, CEILING], values[:, FLOOR] = (
-        top + 0.5 + slopes + (roughness - 2).clip(0) / 2,
-        bottom - 1 - slopes,
-    )
+    # Bare rock is as thick across its face as level ground is, but plants grow straight up.
+    values[:, LIMIT] = base + tolerances * (1 + (secants - 1) * bareness)
+    values[:, RATE] = rates * trust / secants / (1 + (roughness / _CLIFF) ** 4)
+    values[:, GAIN] = _MOST_GAIN * trust
+    values[:, CEILING] = top + 0.5 + slopes + (roughness - 2).clip(0) / 2
+    values[:, FLOOR] = bottom - 1 - slopes
     values[:, GROWN] = is_grown
     return found
 
 
 @kernel
 def _fit_planes(nodes: Array, heights: Array, edges: Array) -> Array:
-    """[N, 3]: how far the plane through each node's neighbours lies above it, and its slopes."""
+    """Fits a plane to each node's neighbours.
+
+    Returns [N, 3]: its height above the node, and its slopes along x and y.
+    """
     sums = np.zeros((len(nodes), 9), np.float32)
     for edge in range(len(edges)):
         a, b = edges[edge, 0], edges[edge, 1]
@@ -182,7 +183,9 @@ def _judge(
             is_ground[point] = False
         else:
             gain = min(ground[point, RATE] * (ground[point, LIMIT] - z[point]), ground[point, GAIN])
-            is_overruled = labels[point] == LOW_NOISE or ground[point, GROWN] > 0.3
+            # At a brink, the surface is too uncertain to overrule a network that is sure.
+            may_grow = ground[point, GAIN] > _MOST_GAIN / 2 or odds[point] > _SURE_OF_A_BUILDING
+            is_overruled = labels[point] == LOW_NOISE or (ground[point, GROWN] > 0.3 and may_grow)
             near = _ON_THE_GROUND * (1 if is_overruled else 0.4 * (labels[point] == UNCLASSIFIED))
             is_ground[point] = labels[point] != FOREIGN and (
                 odds[point] + gain > 0 or abs(heights[point]) < near

@@ -1,4 +1,4 @@
-"""What the ground is found from: a few of the lowest points in each cell.
+"""Chooses the candidates for the ground, which are a few of the lowest points in each cell.
 
 Classes are the LAS standard's codes. A point's odds are the network's log-odds of the ground,
 water included, against the best other class. They are infinite where the file itself decides.
@@ -32,7 +32,10 @@ _LEAST_ODDS = -1.0
 
 
 def summarize(points: Array, labels: Array, odds: Array, side: float) -> Array:
-    """In each cell: the lowest ground, and the lowest noise and other point if they lie lower.
+    """Returns the candidates of each cell.
+
+    They are its lowest ground point, and its lowest noise and lowest other point if those lie
+    lower.
 
     Points with the label 0 are left out. The summaries of a survey's parts, put together, give
     the same `lowest` as the summary of the whole.
@@ -46,13 +49,16 @@ def summarize(points: Array, labels: Array, odds: Array, side: float) -> Array:
 
 
 def lowest(cells: Cells, points: Array, chosen: Array) -> Array:
-    """The row of each cell's lowest chosen point, for the cells that have one."""
+    """Returns the row of each cell's lowest chosen point, for the cells that have one."""
     return _lowest(cells.of_point, len(cells.places), points, chosen)
 
 
 @borrowing
 def _is_lower(points: Array, point: int, other: int) -> bool:
-    """Heights are often equal, and the choice must not depend on the order of the points."""
+    """Compares two points by height.
+
+    Ties are settled by x and y, so that the order of the points does not matter.
+    """
     if other < 0:
         return True
     if points[point, 2] != points[other, 2]:

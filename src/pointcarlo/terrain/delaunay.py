@@ -45,22 +45,22 @@ class Mesh:
         self.has_duplicates = len(self.corners) < 6 * self.count + 6
 
     def triangles(self) -> Array:
-        """The vertices [T, 3] of the triangles between the points."""
+        """Returns the vertices [T, 3] of the triangles between the points."""
         triangles = self.corners.reshape(-1, 3)
         return triangles[(triangles < self.count).all(axis=1)]
 
     def edges(self) -> Array:
-        """The two vertices [E, 2] of each edge between the points."""
+        """Returns the two vertices [E, 2] of each edge between the points."""
         return _edges(self.corners, self._twins, self.count)
 
     def on_hull(self) -> Array:
-        """Which points lie on the hull."""
+        """Returns which points lie on the hull."""
         found = np.zeros(self.count + 4, bool)
         found[self.corners.reshape(-1, 3)[np.flatnonzero(self.corners >= self.count) // 3]] = True
         return found[: self.count]
 
     def locate(self, points: Array) -> Array:
-        """The vertices [N, 3] of the triangle that holds each point.
+        """Returns the vertices [N, 3] of the triangle that holds each point.
 
         Outside the hull, at least one is a vertex of the frame, and so `count` or more.
         """
@@ -69,13 +69,16 @@ class Mesh:
         return found
 
     def interpolate(self, values: Array, points: Array) -> Array:
-        """[N, C]: the vertices' values [count, C], linear in each triangle and NaN outside."""
+        """Interpolates the vertices' values [count, C] at the points.
+
+        The result [N, C] is linear in each triangle, and NaN outside the hull.
+        """
         found = np.empty((len(points), values.shape[1]))
         self.interpolate_rows(values, *plan_of(points), np.arange(len(points)), found)
         return found
 
     def interpolate_rows(self, values: Array, x: Array, y: Array, rows: Array, out: Array) -> None:
-        """As `interpolate`, for some rows of the points and of `out`."""
+        """Interpolates at some rows of the points, and writes to the same rows of `out`."""
         values = np.require(values, np.float64, ["C", "W"])
         run(_interpolate, even_chunks(len(rows), _GRAIN), self._arrays(), x, y, rows, values, out)
 
@@ -84,7 +87,7 @@ class Mesh:
 
     @cached_property
     def _starts(self) -> tuple[Array, int]:
-        """A grid with about one vertex to a cell, which tells where to start a walk."""
+        """Returns a grid with about one vertex to a cell, which tells where to start a walk."""
         shift = int(self._width / max(self.count, 1) ** 0.5).bit_length()
         return _start_grid(self._plan, self.corners, (self._width >> shift) + 1, shift), shift
 
@@ -124,14 +127,17 @@ def _following(edge: int) -> int:
 
 @borrowing
 def _side(plan: Array, start: int, end: int, x: int, y: int) -> int:
-    """Twice the area of the triangle: positive if x, y lies left of the line from start to end."""
+    """Returns twice the triangle's area.
+
+    It is positive if x, y lies left of the line from start to end.
+    """
     ax, ay = plan[np.uint32(start), 0] - x, plan[np.uint32(start), 1] - y
     return ax * (plan[np.uint32(end), 1] - y) - ay * (plan[np.uint32(end), 0] - x)
 
 
 @borrowing
 def _walk(plan: Array, corners: Array, twins: Array, edge: int, x: int, y: int) -> int:
-    """A half-edge of the triangle that holds x, y, found by walking from that of `edge`."""
+    """Returns a half-edge of the triangle that holds x, y, found by walking from that of `edge`."""
     if _side(plan, corners[edge], corners[_following(edge)], x, y) < 0:
         edge = twins[edge]
     while True:
@@ -153,7 +159,7 @@ def _rank(plan: Array, vertex: int) -> int:
 
 @borrowing
 def _in_circle(plan: Array, a: int, b: int, c: int, d: int) -> bool:
-    """Whether the edge from a to b, with c on its left and d on its right, must be flipped."""
+    """Returns whether to flip the edge from a to b, with c on its left and d on its right."""
     x, y = np.int64(plan[np.uint32(d), 0]), np.int64(plan[np.uint32(d), 1])
     ax, ay = plan[np.uint32(a), 0] - x, plan[np.uint32(a), 1] - y
     bx, by = plan[np.uint32(b), 0] - x, plan[np.uint32(b), 1] - y
@@ -257,7 +263,7 @@ def _start_grid(plan: Array, corners: Array, side: int, shift: int) -> Array:
 
 @borrowing
 def _find(mesh: tuple, x: float, y: float) -> tuple[int, int, int, int, int]:
-    """The point in the mesh's units, and the vertices of its triangle."""
+    """Returns the point in the mesh's units, and the vertices of its triangle."""
     plan, corners, twins, starts, shift, origin = mesh
     u = np.int64(min(max(np.rint(x * UNITS_PER_METRE) - origin[0], 1 - _FRAME), _FRAME - 1))
     v = np.int64(min(max(np.rint(y * UNITS_PER_METRE) - origin[1], 1 - _FRAME), _FRAME - 1))

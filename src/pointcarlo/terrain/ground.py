@@ -1,4 +1,4 @@
-"""Finding the ground among the candidates.
+"""Finds the ground among the candidates.
 
 The network's ground is the start. Large roofs, floating patches and pits are taken from it, and
 what it runs onto is added.
@@ -31,10 +31,15 @@ _LARGEST_FLOATING_PATCH, _LARGEST_DOUBTFUL_PATCH, _LARGEST_PIT = 60, 1000, 3
 # A cell's lowest point may still become ground if its odds are above this.
 _LEAST_SPARE_ODDS = -3.0
 _SURE_ODDS = 2.5
+# The network doubts a building whose odds of being ground are above this.
+_DOUBTFUL_BUILDING_ODDS = -4.5
 
 
 def find_ground(candidates: Table, side: float, far: Table | None = None) -> Surface:
-    """The ground, from candidates in cells of `side` metres. The `far` ones only show roofs."""
+    """Finds the ground among candidates in cells of `side` metres.
+
+    The `far` candidates, from adjacent files, serve only to find roofs.
+    """
     thinned = Table(CANDIDATE)
     for table in (candidates, far) if far else (candidates,):
         table.map(roofs.thin, _TILE, 0, thinned)
@@ -50,7 +55,7 @@ def find_ground(candidates: Table, side: float, far: Table | None = None) -> Sur
 
 
 def _solve(candidates: Array, side: float, roof_points: Array) -> Array:
-    """The nodes [N, 2 + COLUMNS] of one window."""
+    """Returns the nodes [N, 2 + COLUMNS] of one window."""
     points, kinds = np.ascontiguousarray(candidates["point"]), candidates["kind"].copy()
     odds, cells = candidates["odds"], find_cells(points, side)
     is_barred = roofs.on_roofs(points, roof_points) & np.isfinite(odds)
@@ -62,7 +67,9 @@ def _solve(candidates: Array, side: float, roof_points: Array) -> Array:
     )
     noise = lowest(cells, points, kinds == LOW_NOISE)
     is_barred |= (kinds == BRIDGE) | (odds == -np.inf)
-    grown = floor[_run_onto(points.take(floor, axis=0), kinds[floor], is_barred[floor])]
+    grown = floor[
+        _run_onto(points.take(floor, axis=0), kinds[floor], odds[floor], is_barred[floor])
+    ]
     is_ground, is_grown = np.zeros((2, len(points)), bool)
     is_ground[called] = is_ground[grown] = is_grown[grown] = True
     spare = np.r_[floor[odds[floor] > _LEAST_SPARE_ODDS], noise]
@@ -77,7 +84,9 @@ def _solve(candidates: Array, side: float, roof_points: Array) -> Array:
             break
         is_wrong = _stand_apart(nodes, edges, odds[rows], mesh.on_hull())
         is_wrong |= _is_aloft(nodes, edges, odds[rows])
-        is_added = _lie_on(mesh, nodes, is_wrong, points[spare], kinds[spare] == LOW_NOISE)
+        is_sound = ~(is_wrong[edges[:, 0]] | is_wrong[edges[:, 1]])
+        ruggedness = _ruggedness(nodes, edges.compress(is_sound, axis=0))
+        is_added = _lie_on(mesh, nodes, is_wrong, ruggedness, candidates.take(spare))
         if not is_wrong.any() and not is_added.any():
             break
         is_ground[rows[is_wrong]], is_ground[spare[is_added]] = False, True
@@ -85,8 +94,8 @@ def _solve(candidates: Array, side: float, roof_points: Array) -> Array:
     return describe(candidates, cells, rows, edges, is_grown[rows])
 
 
-def _run_onto(nodes: Array, kinds: Array, is_barred: Array) -> Array:
-    """Which of the cells' lowest points the ground runs onto, though they are called otherwise."""
+def _run_onto(nodes: Array, kinds: Array, odds: Array, is_barred: Array) -> Array:
+    """Returns which nodes of other classes the ground runs onto without a wall."""
     groups = np.where(np.isin(kinds, (BUILDING, UNCLASSIFIED)) & ~is_barred, kinds, 0)
     if not groups.any():
         return groups > 0
@@ -101,13 +110,15 @@ def _run_onto(nodes: Array, kinds: Array, is_barred: Array) -> Array:
     whole = Patches(nodes, edges, is_ground | (groups == BUILDING), _PAVED)
     is_grown = (share > 0.6) | ((share > 0.15) & (whole.mean(is_ground) > 0.4))
     is_ground = is_ground | is_grown
-    # A building has walls, and a mound has none.
+    # A building has walls, and a mound has none. A rampart has a wall on one side. Even a doubtful
+    # one must meet the ground along more than a quarter of its border, as a house on a hill does.
     mounds = Patches(nodes, edges, (groups == BUILDING) & ~is_grown, _STEEP)
-    return is_grown | (share_level_with_ground(mounds, _STEEP) > 0.45)
+    is_doubtful = mounds.mean(odds.clip(-12, 12)) > _DOUBTFUL_BUILDING_ODDS
+    return is_grown | (share_level_with_ground(mounds, _STEEP) > np.where(is_doubtful, 0.3, 0.45))
 
 
 def _stand_apart(nodes: Array, edges: Array, odds: Array, on_hull: Array) -> Array:
-    """Which nodes are in a patch that floats over its surroundings, or in a narrow pit."""
+    """Returns which nodes are in a patch that floats over its surroundings, or in a narrow pit."""
     patches = Patches(nodes, edges, np.ones(len(nodes)), _NATURAL)
     sizes, rises, lengths = patches.sizes, patches.rises, patches.lengths
     weights = 1 / (1 + lengths / 5)
@@ -129,7 +140,7 @@ def _stand_apart(nodes: Array, edges: Array, odds: Array, on_hull: Array) -> Arr
 
 
 def _is_aloft(nodes: Array, edges: Array, odds: Array) -> Array:
-    """Which nodes are in a doubtful clump far above the rest, such as a cloud, however rough."""
+    """Returns which nodes are in a doubtful clump far above the rest, such as a cloud."""
     clumps = Patches(nodes, edges, np.ones(len(nodes)), _RUGGED)
     sizes = clumps.sizes
     is_larger = sizes[clumps.outer] > sizes[clumps.inner]
@@ -138,17 +149,31 @@ def _is_aloft(nodes: Array, edges: Array, odds: Array) -> Array:
     return is_above & is_doubtful & np.isfinite(odds)
 
 
-def _lie_on(mesh: Mesh, nodes: Array, is_wrong: Array, points: Array, is_noise: Array) -> Array:
-    """Which points are ground after all: they lie a little under it, or are noise in a gap of it.
+def _ruggedness(nodes: Array, edges: Array) -> Array:
+    """Returns the mean slope of each node's edges. The shortest are damped, for their noise."""
+    x, y, z = (axis[edges[:, 0]] - axis[edges[:, 1]] for axis in np.ascontiguousarray(nodes.T))
+    slopes, ends = np.abs(z) / np.sqrt(x * x + y * y + 1), edges.ravel()
+    counts = np.bincount(ends, minlength=len(nodes))
+    return np.bincount(ends, slopes.repeat(2), len(nodes)) / np.maximum(counts, 1)
 
-    A triangle with a wrong node is judged in the next round.
+
+def _lie_on(mesh: Mesh, nodes: Array, is_wrong: Array, ruggedness: Array, spare: Array) -> Array:
+    """Returns which spare candidates are ground after all, because they lie near enough to it.
+
+    A candidate in a triangle that has a wrong node is judged in the next round.
     """
-    triangles = mesh.locate(points)
+    triangles = mesh.locate(spare["point"])
     is_usable = ~np.r_[is_wrong, np.ones(4, bool)][triangles].any(axis=1)
-    rows = np.flatnonzero(is_usable)
-    points, corners = points[rows], nodes[triangles[rows]]
+    spare, triangles = spare.compress(is_usable), triangles[is_usable]
+    points = np.ascontiguousarray(spare["point"])
     heights = points[:, 2] - mesh.interpolate(nodes[:, 2:], points)[:, 0]
-    gaps = np.linalg.norm(corners[:, :, :2] - points[:, None, :2], axis=2).min(axis=1)
+    gaps = np.linalg.norm(nodes[triangles, :2] - points[:, None, :2], axis=2).min(axis=1)
+    # Noise joins only where it fills a gap.
     fills = (gaps > 1) & (heights < 0.25) & (heights > -0.25 - np.minimum(gaps - 1, 8) / 2)
-    is_usable[rows] = np.where(is_noise[rows], fills, (heights < 0) & (heights > -0.5 - gaps))
+    # In rugged land, a triangle that spans a gap may cut through a ridge. So a point may lie
+    # higher over it, the wider the gap and the better the point's odds are.
+    trust = ((spare["odds"] - _LEAST_SPARE_ODDS) / 2).clip(0, 1)
+    highest = trust * np.minimum(gaps, 8) * (0.1 + 3 * ruggedness[triangles].mean(axis=1))
+    is_near = (heights < highest) & (heights > -0.5 - gaps)
+    is_usable[is_usable] = np.where(spare["kind"] == LOW_NOISE, fills, is_near)
     return is_usable

@@ -10,7 +10,7 @@ from pointcarlo.terrain.delaunay import UNITS_PER_METRE
 
 
 def cell_sums(points: Array, side: float) -> Array:
-    """[cells, 4]: the sums of x, y and z over the points [N, 3] in each cell, and their number.
+    """Returns [cells, 4]: the sums of x, y and z over each cell's points, and their number.
 
     Coordinates are first rounded down to about a millimetre. That makes the sums exact, and so
     independent of how the points are ordered or cut into parts.
@@ -21,7 +21,7 @@ def cell_sums(points: Array, side: float) -> Array:
 
 
 def mean_nodes(parts: Iterable[Array], side: float) -> Array:
-    """[cells, 3]: the nodes, from the `cell_sums` of a survey's parts, which may share cells."""
+    """Returns the nodes [cells, 3] from the `cell_sums` of parts that may share cells."""
     sums = np.concatenate([np.empty((0, 4)), *parts])
     cells = find_cells(sums[:, :2] / sums[:, 3:], side)
     merged = np.stack([*map(cells.sums, sums.T)], axis=1)

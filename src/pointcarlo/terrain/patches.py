@@ -19,7 +19,7 @@ class Smoothness(NamedTuple):
     longest: float
 
     def holds(self, rises: Array, lengths: Array) -> Array:
-        """Whether edges rise little enough, however long they are."""
+        """Returns whether edges rise little enough, however long they are."""
         return np.abs(rises) < self.step + self.slope * np.minimum(lengths, self.run)
 
 
@@ -44,14 +44,14 @@ class Patches:
         self._of_edge = self.of_node[self.inner]
 
     def total(self, values: Array | None) -> Array:
-        """The sum of the nodes' values."""
+        """Returns the sum of the nodes' values."""
         return np.bincount(self.of_node, values, len(self.of_node))[self.of_node]
 
     def mean(self, values: Array) -> Array:
         return self.total(values) / self.sizes
 
     def border_share(self, chosen: Array, weights: Array | None = None) -> Array:
-        """The share of the border's edges that are chosen; 0 for a patch that has no border."""
+        """Returns the share of the border's edges that are chosen, or 0 if there are none."""
         weights = np.ones(len(chosen)) if weights is None else weights
         part, whole = (
             np.bincount(self._of_edge, each, len(self.of_node))
@@ -70,7 +70,7 @@ def _root(parents: Array, node: int) -> int:
 
 @kernel
 def components(pairs: Array, count: int) -> Array:
-    """For each of `count` items, the first of those that the pairs [P, 2] connect it with."""
+    """Returns for each of `count` items the first one that the pairs [P, 2] connect it with."""
     parents = np.empty(count, np.int32)
     for item in range(count):
         parents[item] = item

@@ -1,4 +1,4 @@
-"""Roofs that are too wide for a network to see across, and whose middle it takes for ground.
+"""Finds roofs that are too wide for a network to see across, whose middle it takes for ground.
 
 This looks at the lowest point of each 4 m cell. Those are few enough to see hundreds of metres,
 and they need no labels, so the far part of an adjacent file need not go through the network.
@@ -24,7 +24,7 @@ _FEWEST_NODES = 8
 
 
 def unlabelled(points: Array) -> Array:
-    """The candidates among points that the network has not seen."""
+    """Returns the candidates among points that the network has not seen."""
     points = points[lowest(find_cells(points, CELL), points, np.ones(len(points), bool))]
     found = np.zeros(len(points), CANDIDATE)
     found["point"], found["kind"] = points, UNLABELLED
@@ -32,7 +32,7 @@ def unlabelled(points: Array) -> Array:
 
 
 def thin(candidates: Array) -> Array:
-    """The lowest candidate of each cell that is no noise: a labelled one, if there is one."""
+    """Returns each cell's lowest candidate that is not noise, and prefers a labelled one."""
     points = np.ascontiguousarray(candidates["point"])
     cells, kinds = find_cells(points, CELL), candidates["kind"]
     is_labelled = kinds != UNLABELLED
@@ -41,7 +41,7 @@ def thin(candidates: Array) -> Array:
 
 
 def find_roofs(candidates: Array) -> Array:
-    """The thinned candidates in smooth patches that stand above all their surroundings."""
+    """Returns the thinned candidates in smooth patches that stand above all their surroundings."""
     candidates = thin(candidates)
     nodes, kinds = np.ascontiguousarray(candidates["point"]), candidates["kind"]
     mesh = Mesh(nodes)
@@ -65,7 +65,7 @@ def find_roofs(candidates: Array) -> Array:
 
 
 def on_roofs(points: Array, roofs: Array) -> Array:
-    """Which points lie on the roofs, given as [R, 3], or in the cells next to them and as high."""
+    """Returns which points lie on the roofs [R, 3], or as high in the cells next to them."""
     if not len(roofs):
         return np.zeros(len(points), bool)
     steps = CELL * np.array([(x, y, 0) for x in (-1, 0, 1) for y in (-1, 0, 1)])

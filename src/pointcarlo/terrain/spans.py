@@ -1,4 +1,4 @@
-"""Tracing spans of wire: each is straight in plan, and a parabola in height.
+"""Traces spans of wire, each of which is straight in plan and a parabola in height.
 
 A free point that has others in line with it starts a span. The span is fitted to its points,
 collects those along its extension, and is fitted again, until it grows no more.
@@ -23,7 +23,9 @@ _STEEPEST, _MOST_SAG = 0.7, 0.006
 
 
 def trace(points: Array, is_free: Array) -> tuple[Array, Array]:
-    """The spans [S, 10] among points [N, 3] that lie within a kilometre or so, and each one's span.
+    """Returns the spans [S, 10] among the points [N, 3], and the span of each point.
+
+    The points must lie within about a kilometre of each other.
 
     Points that are not free, as within a tree's crown, belong to none, which is shown by -1.
     """
@@ -40,14 +42,14 @@ def trace(points: Array, is_free: Array) -> tuple[Array, Array]:
 
 
 def along(span: Array, t: Array) -> Array:
-    """[T, 3]: the span's points at the distances t."""
+    """Returns the span's points [T, 3] at the distances t."""
     z = span[Z] + t * (span[SLOPE] + t * span[SAG])
     return np.stack([span[X] + t * span[EAST], span[Y] + t * span[NORTH], z], axis=1)
 
 
 @borrowing
 def _rows_in(grid: tuple, column: int, bottom: float, top: float) -> tuple[int, int]:
-    """The range of the sorted points in one column of cells, between two values of y."""
+    """Returns the range of the sorted points in one column of cells, between two values of y."""
     starts, columns, rows = grid
     if not 0 <= column < columns:
         return 0, 0
@@ -86,7 +88,7 @@ def _start(points: Array, is_open: Array, grid: tuple, seed: int, near: Array, s
 
 @borrowing
 def _offsets(points: Array, point: int, span: Array) -> tuple[float, float, float]:
-    """How far a point lies along the span, beside it and above it."""
+    """Returns how far a point lies along the span, beside it and above it."""
     u, v = points[point, 0] - span[X], points[point, 1] - span[Y]
     t = u * span[EAST] + v * span[NORTH]
     above = points[point, 2] - span[Z] - t * (span[SLOPE] + t * span[SAG])

@@ -34,7 +34,7 @@ _KEPT_TILES = 24
 
 
 def node_table(columns: int = 1) -> Table:
-    """An empty table for nodes whose "point" has x, y and this many values."""
+    """Returns an empty table for nodes whose "point" has x, y and this many values."""
     return Table([("point", "f8", 2 + columns)])
 
 
@@ -57,11 +57,14 @@ class Surface:
         self._lock = threading.Lock()
 
     def at(self, points: Array) -> Array:
-        """float64 [N]: its height at the x and y of points [N, 2 or more]; NaN out of reach."""
+        """Returns its float64 height under each of the points [N, 2 or more].
+
+        The height is NaN where no node is in reach.
+        """
         return self.sample(points)[:, 0]
 
     def sample(self, points: Array) -> Array:
-        """As `at`, with the nodes' further columns after the height."""
+        """Returns the height under each point, followed by the nodes' further columns."""
         found = np.empty((len(points), self._width - 2))
         x, y = plan_of(points)
         tiles = find_cells(points, _TILE)
@@ -97,7 +100,7 @@ class Surface:
         return mesh, np.ascontiguousarray(nodes[:, 2:])
 
     def _lattice(self, lower: Array, upper: Array) -> Array:
-        """The lattice points in a box that have no node in the four cells around them."""
+        """Returns the lattice points in a box that have no node in the four cells around them."""
         rings = round((REACH - _MARGIN) / _LATTICE)
         first, stop = (lower / _LATTICE).astype(int) - rings, (upper / _LATTICE).astype(int) + rings
         nodes = self._corners.within(first * _LATTICE, stop * _LATTICE)["point"]
@@ -130,14 +133,14 @@ class Surface:
 
 
 def _index(nodes: Array, first: Array, stop: Array) -> tuple[Array, Array]:
-    """A table of the lattice's cells, with -1 for empty ones, and their `_outermost` nodes."""
+    """Returns a grid of the cells' numbers, or -1 where empty, and their outermost nodes."""
     cells, table = find_cells(nodes, _LATTICE), np.full(stop - first, -1)
     table[*(cells.places - first).T] = np.arange(len(cells.places))
     return table, _outermost(nodes, cells.of_point, len(cells.places))
 
 
 def _at_cell_corners(records: Array) -> Array:
-    """The few nodes that outlines are made of."""
+    """Returns the few nodes that outlines are made of."""
     cells = find_cells(records["point"], _LATTICE)
     is_kept = np.zeros(len(records), bool)
     is_kept[_outermost(records["point"], cells.of_point, len(cells.places))] = True
@@ -145,7 +148,7 @@ def _at_cell_corners(records: Array) -> Array:
 
 
 def _diameters(triangles: Array) -> Array:
-    """Of the circles through triangles [T, 3, 2]."""
+    """Returns the diameters of the circles through the corners of triangles [T, 3, 2]."""
     sides = triangles - np.roll(triangles, 1, axis=1)
     doubled_areas = np.abs(sides[:, 0, 0] * sides[:, 1, 1] - sides[:, 0, 1] * sides[:, 1, 0])
     return np.linalg.norm(sides, axis=2).prod(axis=1) / np.maximum(doubled_areas, 1e-12)
@@ -153,7 +156,7 @@ def _diameters(triangles: Array) -> Array:
 
 @kernel
 def _outermost(nodes: Array, cells: Array, count: int) -> Array:
-    """[cells, 4]: the node of each cell that lies farthest towards each of its corners."""
+    """Returns the four nodes of each cell that lie farthest towards its four corners."""
     best, farthest = np.zeros((count, 4), np.int64), np.empty((count, 4))
     farthest[:] = -np.inf
     for node in range(len(nodes)):

@@ -15,7 +15,7 @@ _SIDE = 64.0
 
 
 class Table:
-    """Its dtype has a field "point", which starts with x and y. Threads may share it.
+    """A table of records, whose field "point" starts with x and y. Threads may share it.
 
     All but a small table lies in a temporary file, so memory does not grow with the survey.
     """
@@ -40,7 +40,7 @@ class Table:
                 self._spans[tuple(place)].append((starts[number], starts[number + 1]))
 
     def within(self, lower: Array, upper: Array) -> Array:
-        """The records from `lower` up to, but not on, `upper` in plan."""
+        """Returns the records from `lower` up to, but not on, `upper` in plan."""
         first, stop = np.floor(lower / _SIDE).astype(int), np.ceil(upper / _SIDE).astype(int)
         if np.prod(stop - first, dtype=float) <= len(self._spans) + 1024:
             records = self._read(product(*map(range, first, stop)))
@@ -52,12 +52,12 @@ class Table:
         return records.compress(in_box(records["point"], lower, upper))
 
     def tiles(self, side: float) -> Array:
-        """The lower corners [T, 2] of the occupied tiles. `side` is a multiple of 64 m."""
+        """Returns the lower corners [T, 2] of the occupied tiles. `side` is a multiple of 64 m."""
         places = np.array(list(self._spans), np.float64).reshape(-1, 2)
         return find_cells(places, side / _SIDE).places * side
 
     def around(self, points: Array, margin: float = 0.0) -> Array:
-        """At least the records within `margin` of any of the points, which is at most 64 m."""
+        """Returns the records within `margin` of the points, up to 64 m, and some more."""
         places = find_cells(points, _SIDE).places
         if margin:
             steps = np.array([*product((-1, 0, 1), repeat=2)])

@@ -1,4 +1,4 @@
-"""Towers: what stands where the spans of a high line end, from its top down to the plants."""
+"""Finds towers, which stand where the spans of a high line end."""
 
 from typing import Any
 
@@ -21,7 +21,7 @@ _PLAN = np.array([1.0, 1.0, 0.0])
 
 
 def find_towers(spans: Array, wires: Array, voxels: Occupancy, ground: Surface) -> Array:
-    """The centres [V, 3] of the towers' voxels, given the spans and points along them."""
+    """Returns the centres [V, 3] of the towers' voxels, given the spans and points on them."""
     ends, directions = _rising_ends(spans)
     is_high = ends[:, 2] - ground.at(ends) > _LOWEST_END
     ends, directions = ends[is_high], directions[is_high]
@@ -40,7 +40,7 @@ def find_towers(spans: Array, wires: Array, voxels: Occupancy, ground: Surface) 
 
 
 def _rising_ends(spans: Array) -> tuple[Array, Array]:
-    """The ends [E, 3] towards which a long span curves upwards, and its directions [E, 2]."""
+    """Returns the ends [E, 3] towards which long spans curve up, and their directions [E, 2]."""
     ends, directions = [np.empty((0, 3))], [np.empty((0, 2))]
     for span in spans[spans[:, LAST] - spans[:, FIRST] > _SHORTEST_SPAN]:
         t = span[[FIRST, LAST]]
@@ -52,7 +52,7 @@ def _rising_ends(spans: Array) -> tuple[Array, Array]:
 
 
 def _in_frame(steps: Array, line: Array) -> Array:
-    """Steps in plan, as distances along and across a line."""
+    """Turns steps in plan into distances along and across a line."""
     x, y, east, north = steps[..., 0], steps[..., 1], line[..., 0], line[..., 1]
     return np.stack([x * east + y * north, y * east - x * north], axis=-1)
 

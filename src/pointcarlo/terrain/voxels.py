@@ -15,7 +15,10 @@ COLUMN = np.dtype([("point", "f8", 2), ("bits", "i8")])
 
 
 def occupied_columns(points: Array) -> Array:
-    """The columns of a part of a survey. Those of several parts may simply be put together."""
+    """Returns the columns of a part of a survey.
+
+    Those of several parts may simply be put together.
+    """
     cells = find_cells(points, 1.0)
     found = np.empty(len(cells.places), COLUMN)
     found["point"] = cells.places + 0.5
@@ -33,7 +36,7 @@ class Occupancy:
         self._bits = _combine(slots, bits, int(np.prod(self._shape))).reshape(self._shape)
 
     def crowding(self, points: Array) -> Array:
-        """How many voxels are occupied of the 3 × 3 × 3 around each point."""
+        """Returns how many voxels are occupied of the 3 × 3 × 3 around each point."""
         (columns, rows), layers = self._places(points), _layers(points)
         masks = (1 << (layers - 1 & 63)) | (1 << (layers & 63)) | (1 << (layers + 1 & 63))
         counts = np.zeros(len(points), np.uint8)
@@ -45,7 +48,7 @@ class Occupancy:
         return counts
 
     def centres(self, lower: Array, upper: Array) -> Array:
-        """[V, 3]: those of the occupied voxels between two corners."""
+        """Returns the centres [V, 3] of the occupied voxels between two corners."""
         first, stop = (
             np.maximum(np.floor(c[:2]) - self._lower, 0).astype(int) for c in (lower, upper)
         )
@@ -59,7 +62,10 @@ class Occupancy:
 
 
 def nearest(points: Array, others: Array) -> tuple[Array, Array]:
-    """The row of the nearest other point, and the distance to it: infinite if there is none."""
+    """Returns the row of the nearest other point, and the distance to it.
+
+    The distance is infinite if there are no others.
+    """
     if not len(points) or not len(others):
         return np.zeros(len(points), int), np.full(len(points), np.inf)
     source, query = (torch.from_numpy(np.array(each)) for each in (others, points))

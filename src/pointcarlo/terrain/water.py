@@ -1,4 +1,4 @@
-"""Water: bare, level ground that lies at the bottom of its surroundings and loses echoes.
+"""Finds water, which is bare and level, lies at the bottom of its surroundings and loses echoes.
 
 Each calm patch of cells is flooded to its own level. It is water if the flood stays in, meets a
 shore, and has far fewer echoes than that shore, or is called water by the network. Far from any
@@ -30,7 +30,7 @@ BAND = np.dtype([("point", "f8", 2), ("bottom", "f8"), ("top", "f8"), ("is_edge"
 
 
 def summarize(points: Array, labels: Array) -> Array:
-    """Each cell's centre, its numbers of points, and the sums of its ground's z and z².
+    """Returns each cell's centre, its numbers of points, and the sums of its ground's z and z².
 
     Points with the label 0 are left out.
     """
@@ -47,19 +47,22 @@ def summarize(points: Array, labels: Array) -> Array:
 
 
 def unlabelled(points: Array) -> Array:
-    """The sums of points that the network has not seen. They all count as ground."""
+    """Returns the sums of points that the network has not seen. They all count as ground."""
     found = summarize(points, np.full(len(points), GROUND, np.uint8))
     found["is_guess"] = True
     return found
 
 
 def find_water(sums: Table) -> Table:
-    """The cells that have water, each with the band of heights in which it lies."""
+    """Returns the cells that have water, each with the band of heights in which it lies."""
     return sums.map(_solve, _TILE, _MARGIN, Table(BAND))
 
 
 def in_water(bands: Table, points: Array, is_called: Array) -> Array:
-    """Which points lie in the band of their cell. At an edge, they must be called water too."""
+    """Returns which points lie in the band of their cell.
+
+    At an edge, they must be called water too.
+    """
     if not len(bands) or not len(points):
         return np.zeros(len(points), bool)
     near = bands.around(points)
@@ -105,14 +108,18 @@ class _Land:
         self._is_flooded = np.zeros(mesh.count, bool)
 
     def calm_patches(self) -> list[Array]:
-        """The cells of each, the largest first."""
+        """Returns the cells of each bare and level patch, with the largest patch first."""
         patches = Patches(self.nodes, self._edges, self._is_bare & (self._scatter < 0.25), _CALM)
         members, starts = sort_by_key(patches.of_node, len(self.nodes))
         large = np.flatnonzero(np.diff(starts) >= _FEWEST_CELLS)
         return sorted((members[starts[n] : starts[n + 1]] for n in large), key=len, reverse=True)
 
     def flood(self, seeds: Array) -> tuple[Array, Array, float, float] | None:
-        """The cells of the water that the patch belongs to, if any, its edge, and its band."""
+        """Floods the land to a patch's level, and returns None if the result is not water.
+
+        Otherwise it returns the water's cells, those along its edge, and the lowest and the highest
+        height of its points.
+        """
         z = self._z
         low, level = np.sort(z[seeds])[[len(seeds) // 10, len(seeds) // 2]]
         openness = min(len(seeds) / _OPEN_WATER_CELLS, 1)
@@ -159,7 +166,7 @@ class _Land:
 
 
 def _loses_echoes(counts: Array, usual: float, is_still: bool) -> bool:
-    """Judges by the numbers of points in the water's cells, and the usual one on its shore."""
+    """Returns whether the water's cells have far fewer points than is usual on its shore."""
     if len(counts) < _FEWEST_CELLS / 2:
         return False
     # Chance matters more in a small pond, and in a sparse survey. A field has half the echoes of
@@ -189,9 +196,9 @@ def _add_up(cells: Array, points: Array, labels: Array, sums: Array) -> None:
 def _spread(
     neighbours: Array, starts: Array, z: Array, seeds: Array, bottom: float, top: float, steps: int
 ) -> tuple[Array, Array]:
-    """The nodes that the seeds reach within a band of heights, and those `steps` farther out.
+    """Spreads from the seeds within a band of heights, and then `steps` nodes farther.
 
-    Returns them, and how many steps out each is.
+    Returns the nodes that it reaches, and how many steps out each is.
     """
     rings = np.zeros(len(starts) - 1, np.int8)
     found, count = np.empty(len(rings), np.int64), 0

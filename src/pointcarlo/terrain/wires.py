@@ -1,4 +1,4 @@
-"""Wires, and the towers that carry them. Both are found as balls that hold their points."""
+"""Finds wires and the towers that carry them, and describes both by balls round their points."""
 
 import numpy as np
 
@@ -20,18 +20,22 @@ _LOWEST_WIRE, _CLEARANCE = 3.5, 2.5
 _TILE, _MARGIN = 512.0, 128.0
 _VOXEL = 0.25
 _BALL_SPACING, _PAST_THE_END = 0.15, 1.0
+_LONGEST_BRANCH = 20.0
 _MOST_CROWDED = 10
 
 
 def suspects(points: Array, chances: Array) -> Array:
-    """Records of points that may be wires, by the network's chances, thinned to small voxels."""
+    """Returns the records of points that may be wires, thinned to one in each small voxel."""
     found = np.empty(len(points), SUSPECT)
     found["point"], found["chance"] = points, chances
     return _thin(found)
 
 
 def find_wires(suspects: Table, columns: Table, ground: Surface) -> Table:
-    """The balls, from the suspects and the voxels of all that is no ground."""
+    """Returns the balls that hold the wires and towers.
+
+    The columns are the voxels of all that is not ground.
+    """
 
     def solve(window: Array) -> Array:
         window = _thin(window[window["point"][:, 2] - ground.at(window["point"]) > _LOWEST_WIRE])
@@ -59,7 +63,7 @@ def find_wires(suspects: Table, columns: Table, ground: Surface) -> Table:
 
 
 def label_wires(balls: Table, points: Array) -> Array:
-    """uint8 [N]: WIRE or TOWER for the points in such a ball, and 0 for the rest."""
+    """Returns WIRE or TOWER for the points in such a ball, and 0 for the rest."""
     labels = np.zeros(len(points), np.uint8)
     near = balls.around(points, margin=1)
     if not len(near):
@@ -77,6 +81,12 @@ def label_wires(balls: Table, points: Array) -> Array:
     return labels
 
 
+def far_from_lines(balls: Table, points: Array) -> Array:
+    """Returns which points are too far from any span or tower to be a wire that branches off."""
+    near = balls.around(points, margin=_LONGEST_BRANCH)["point"]
+    return nearest(points, near)[1] > _LONGEST_BRANCH
+
+
 def _balls(centres: Array, radius: float, label: int) -> Array:
     balls = np.empty(len(centres), BALL)
     balls["point"], balls["radius"], balls["label"] = centres, radius, label
@@ -84,7 +94,7 @@ def _balls(centres: Array, radius: float, label: int) -> Array:
 
 
 def _thin(records: Array) -> Array:
-    """One record for each voxel, sorted. Which one does not depend on their order."""
+    """Returns one record for each voxel, sorted. Which one does not depend on their order."""
     points = records["point"]
     voxels = np.floor(points / _VOXEL)
     order = np.lexsort([*points.T, *voxels.T])

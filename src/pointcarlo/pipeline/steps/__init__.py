@@ -4,6 +4,7 @@ Their modules import torch only inside functions, since `--help` reads their opt
 """
 
 from pointcarlo.pipeline.steps.base import Step
+from pointcarlo.pipeline.steps.bridges import Bridges
 from pointcarlo.pipeline.steps.decode import Decode
 from pointcarlo.pipeline.steps.heights import Heights
 from pointcarlo.pipeline.steps.keep import Keep
@@ -26,6 +27,7 @@ STEPS: tuple[type[Step], ...] = (
     Keep,
     Terrain,
     Water,
+    Bridges,
     Wires,
     Noise,
     Heights,

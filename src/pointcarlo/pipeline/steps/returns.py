@@ -21,7 +21,7 @@ _FEWEST_POINTS, _POINTS_EXAMINED = 100, 20_000
 
 @dataclass
 class ReturnCheck(Step):
-    """It serves a shipped model, which has also learnt from scans without return numbers."""
+    """Only a shipped model gets this step, since it has learnt to do without return numbers."""
 
     scope = SCENES
 

@@ -114,7 +114,7 @@ class Terrain(WholeFileStep):
         self._cells_with_ground.append(cells)
 
     def wanted_from(self, other: StoredScene) -> np.ndarray:
-        """As many cells as it takes to span a gap in the file's ground."""
+        """Asks for as many cells as it takes to span a gap in the file's ground."""
         from scipy.spatial import KDTree
 
         own = self._site.own.cell_counts()[0]

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from pointcarlo.classes import BRIDGE, LOW_NOISE, TOWER, UNCLASSIFIED, WIRE
+from pointcarlo.classes import BRIDGE, LOW_NOISE, TOWER, UNCLASSIFIED, VEGETATION, WIRE
 from pointcarlo.pipeline.steps.relabelling import DeliveryStep, relabel
 from pointcarlo.pipeline.steps.surroundings import cells_near
 
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 # What a network takes a wire for, and how far each class speaks for one.
 _WEIGHTS = {WIRE: 1.0, UNCLASSIFIED: 1.0, LOW_NOISE: 1.0, TOWER: 0.5, BRIDGE: 0.3}
-_LEAST_CHANCE = 0.02
+_LEAST_CHANCE, _SURE_CHANCE = 0.02, 0.75
 # In metres. A high line is followed this far into an adjacent file, to see its next tower.
 _HIGH_LINE, _FOLLOWED = 12.0, 60.0
 _LOWEST = 2.0
@@ -47,7 +47,7 @@ class Wires(DeliveryStep):
         from pointcarlo.terrain.wires import suspects
 
         is_object = ~self._is_ground(block) & (self._seen(block) > 0)
-        objects, chances = block.points[is_object], block.columns.pop("wire_chance")[is_object]
+        objects, chances = block.points[is_object], block["wire_chance"][is_object]
         is_suspect = chances > _LEAST_CHANCE
         found = suspects(objects[is_suspect], chances[is_suspect])
 
@@ -75,8 +75,13 @@ class Wires(DeliveryStep):
         del self._suspects, self._columns
 
     def on_host(self, block: Block) -> None:
-        from pointcarlo.terrain.wires import label_wires
+        from pointcarlo.terrain.wires import far_from_lines, label_wires
 
+        # A twig that sticks out of a crown looks like a piece of wire.
+        is_twig = (block["label"] == WIRE) & (block["wire_chance"] < _SURE_CHANCE)
+        if is_twig.any() and VEGETATION in self._plan.codes:
+            is_twig[is_twig] = far_from_lines(self._balls, block.points[is_twig])
+            relabel(block, is_twig, VEGETATION)
         if len(self._balls):
             found, rows = np.zeros(block.own, np.uint8), np.flatnonzero(block["height"] > _LOWEST)
             found[rows] = label_wires(self._balls, block.points[rows])
