@@ -3,13 +3,14 @@ import os
 import socket
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 import torch
 
 import pointcarlo as pc
 from pointcarlo.training.job import default_workers
-from pointcarlo.training.world import World
+from pointcarlo.training.world import World, interface_for_gloo
 from tests import figures, village
 
 # A user's own network, and then the real command, which also leaves each process's weights and
@@ -41,6 +42,11 @@ class Own(torch.nn.Module):
 run_folder.draw_curves = run_folder.draw_confusion = lambda *_: None
 torch.distributed.init_process_group("gloo")
 pc.train("normals", "data", out="own", network="Own", steps=2, batch_points=500, device="cpu")
+try:
+    other = sorted(pathlib.Path("data").rglob("*.*"))[int(os.environ["RANK"]) :]
+    pc.train("normals", other, out="unequal", network="Own", device="cpu")
+except ValueError as error:
+    pathlib.Path(f"refusal{os.environ['RANK']}").write_text(str(error))
 loop.train_step = step
 main()
 """
@@ -70,6 +76,9 @@ def test_two_processes_train_one_model_on_clouds_of_unequal_size(tmp_path):
     assert json.loads(result.stdout)["model"].endswith("model.safetensors")
     assert result.stderr.count("device: cpu") == 1
     assert json.loads((tmp_path / "own/run.json").read_text())["history"][-1]["points"] > 1000
+    for rank in (0, 1):
+        assert "do not have the same data" in (tmp_path / f"refusal{rank}").read_text()
+    assert not (tmp_path / "unequal").exists()
 
     (sizes, weights), (other_sizes, other_weights) = (
         zip(*json.loads((tmp_path / f"rank{rank}.json").read_text()), strict=True)
@@ -89,6 +98,22 @@ def test_loaders_follow_the_cores_that_this_node_allows(monkeypatch, cores, here
     monkeypatch.setenv("LOCAL_WORLD_SIZE", str(here))
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(cores)), raising=False)
     assert default_workers(World(torch.device("cuda"), 0, size)) == expected
+
+
+@pytest.mark.parametrize(
+    ("here", "own_address", "expected"),
+    [(1, "127.0.1.1", "eth0"), (1, "192.0.2.9", None), (2, "127.0.1.1", None)],
+)
+def test_gloo_does_not_listen_on_loopback_for_other_machines(
+    monkeypatch, here, own_address, expected
+):
+    addresses = {"lo": "127.0.0.1", "eth0": "192.0.2.1", "eth1": "192.0.2.9"}
+    found = {k: [SimpleNamespace(family=socket.AF_INET, address=v)] for k, v in addresses.items()}
+    monkeypatch.setattr("psutil.net_if_addrs", lambda: found)
+    monkeypatch.setattr(socket, "gethostbyname", lambda _: own_address)
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    monkeypatch.setenv("LOCAL_WORLD_SIZE", str(here))
+    assert interface_for_gloo() == expected
 
 
 def test_a_script_without_a_guard_trains_with_spawned_loaders(tmp_path):

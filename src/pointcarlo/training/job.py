@@ -56,10 +56,11 @@ class TrainingJob:
 
     def complete(self, paths: Paths, given: Mapping[str, Any]) -> TrainingData:
         """Train to the end. Nothing is written or removed until the data has proved usable."""
-        run, device = self.run, self.world.device
+        run, world, device = self.run, self.world, self.world.device
         self._check_folder()
-        resumes = self.resume and run.checkpoint.exists()
+        resumes = any(world.gathered(world.is_main and self.resume and run.checkpoint.exists()))
         if resumes:
+            self._check_folder_is_shared()
             given = run.resumed_options(given)
         files = entries_to_train_on(paths, given.get("validation"))
         request = DataRequest(
@@ -67,6 +68,10 @@ class TrainingJob:
         )
         start = None if resumes else self._model_to_start_from(request.options.start_from)
         facts = _facts(self.task, *files)
+        world.check_same(
+            digest(*facts),
+            "the processes do not have the same data; give each of them all the files",
+        )
         if resumes:
             request = replace(request, start=self._stored_config(request, facts), is_resumed=True)
         elif start:
@@ -88,6 +93,7 @@ class TrainingJob:
                 run.resume(state)
             elif self.world.is_main:
                 run.begin(saved_options(self.task, data.options))
+            self._check_folder_is_shared()
             if start:
                 self._pause(state, data, validates=True)
             workers = default_workers(self.world) if self.workers is None else self.workers
@@ -101,6 +107,14 @@ class TrainingJob:
     def _check_folder(self) -> None:
         if self.world.is_main:
             self.run.check_usable(resume=self.resume, overwrite=self.overwrite)
+
+    def _check_folder_is_shared(self) -> None:
+        self.world.wait()  # for the main process to write the record
+        self.world.check_same(
+            bool(self.run.record()),
+            f"{self.run.folder}: not every machine sees it; --out must be a folder that all of "
+            "them share",
+        )
 
     def _model_to_start_from(self, name: str | None) -> Model | None:
         if name is None:
