@@ -48,9 +48,10 @@ def _pointcarlo(
     if version or context.invoked_subcommand is None:
         print(f"pointcarlo {__version__}" if version else context.get_help())
         raise typer.Exit
-    if context.invoked_subcommand in _PIPELINE_COMMANDS and "torch" not in sys.modules:
-        # torch's idle threads would else spin, on the cores that our kernels need.
+    if "torch" not in sys.modules:
+        # torch's idle threads would otherwise spin, on the cores that our kernels need.
         os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+    if context.invoked_subcommand in _PIPELINE_COMMANDS and "torch" not in sys.modules:
         # Full collections find nothing among the imports, and take half a second in all.
         gc.set_threshold(*gc.get_threshold()[:2], 1000)
         reuse_freed_memory()
