@@ -73,7 +73,7 @@ def _check_one_cloud(neighbors: Neighbors) -> None:
     sources, queries = neighbors.source.points, neighbors.query.points
     if queries is sources:
         return
-    problem = "neighbors must have the same points as sources and as queries, but"
+    problem = "neighbors must have the same points as sources and as queries, from one cloud, but"
     if len(queries) != len(sources):
         raise ValueError(f"{problem} it has {len(queries)} queries and {len(sources)} sources")
     problem += " their coordinates differ"
