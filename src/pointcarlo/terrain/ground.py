@@ -28,6 +28,7 @@ _RUGGED = Smoothness(step=3.0, slope=1.0, run=12, longest=24)
 _ROUNDS = 3
 # In nodes.
 _LARGEST_FLOATING_PATCH, _LARGEST_DOUBTFUL_PATCH, _LARGEST_PIT = 60, 1000, 3
+_SMALLEST_MOUND = 16
 # A cell's lowest point may still become ground if its odds are above this.
 _LEAST_SPARE_ODDS = -3.0
 _SURE_ODDS = 2.5
@@ -114,7 +115,8 @@ def _run_onto(nodes: Array, kinds: Array, odds: Array, is_barred: Array) -> Arra
     # one must meet the ground along more than a quarter of its border, as a house on a hill does.
     mounds = Patches(nodes, edges, (groups == BUILDING) & ~is_grown, _STEEP)
     is_doubtful = mounds.mean(odds.clip(-12, 12)) > _DOUBTFUL_BUILDING_ODDS
-    return is_grown | (share_level_with_ground(mounds, _STEEP) > np.where(is_doubtful, 0.3, 0.45))
+    is_mound = share_level_with_ground(mounds, _STEEP) > np.where(is_doubtful, 0.3, 0.45)
+    return is_grown | (is_mound & (mounds.sizes >= _SMALLEST_MOUND))
 
 
 def _stand_apart(nodes: Array, edges: Array, odds: Array, on_hull: Array) -> Array:
