@@ -29,7 +29,7 @@ _MARGIN = 40
 
 
 def new_config(task: Task, options: Options) -> Config:
-    """It still lacks the classes and input fields, which the data decides."""
+    """Returns a config without the classes and the input fields, which the data decides."""
     spacing, levels = options.spacing, options.levels or _LEVELS
     if levels != _LEVELS and "spacings" not in parameters_of(options.network):
         raise ValueError(
@@ -79,7 +79,7 @@ def with_reach_of(network: nn.Module, config: Config) -> Config:
 
 
 def is_deep(config: Config) -> bool:
-    """Whether the network has more levels than the default, and so needs wider crops."""
+    """Returns whether the network has more levels than the default, and so needs wider crops."""
     return len(config.arguments.get("spacings", ())) > _LEVELS
 
 

@@ -1,4 +1,4 @@
-"""Named kinds of random change to a crop, which leave its labels true.
+"""Augmentation makes random changes to a crop that leave its labels true. Each kind has a name.
 
 A step takes a crop in float32 round its centre, with z up, and may change its arrays.
 """
@@ -59,7 +59,7 @@ _STEPS = (
     _Step(("quarries",), 0.09, quarries.add, moves_land=True),
     _Step(("bridges",), 0.08, bridges.add, moves_land=True),
     _Step(("halls",), 0.12, halls.add, moves_land=True),
-    # The land has its shape now, so that water and new roofs stay level.
+    # Water and new roofs must stay level, so they come after the kinds that shape the land.
     _Step(("water",), 0.13, water.add, moves_land=True),
     _Step(("houses",), 0.6, houses.add),
     _Step(("steep-roofs",), 0.25, roofs.steepen),
@@ -89,7 +89,7 @@ _CLOSE_RANGE_STEPS = (
     _Step(("narrow",), 0.15, narrow.cut),
     _Step(("wrong-returns",), 0.05, returns.spoil),
 )
-# A crop with this many points of water keeps its shape.
+# The land of a crop with this many points of water is not reshaped.
 _SMALLEST_LAKE = 50
 
 # Crops are thinned while they are read.
@@ -112,7 +112,8 @@ KINDS = (
 )
 # The defects of a raw survey, which a network of any depth can learn to bear.
 DEFECT_KINDS = ("strips", "rough", "noise")
-DEEP_KINDS = tuple(kind for kind in ALL_KINDS if kind != "strays")  # `noise` has those
+# A deep network gets its stray echoes from `noise`.
+DEEP_KINDS = tuple(kind for kind in ALL_KINDS if kind != "strays")
 
 
 def augment(crop: Scene, context: AugmentContext, rng: np.random.Generator) -> Scene:

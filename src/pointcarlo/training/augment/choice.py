@@ -1,4 +1,4 @@
-"""Choosing the kinds of augmentation that suit the data."""
+"""Chooses the kinds of augmentation that suit the data."""
 
 from collections.abc import Sequence
 
@@ -8,7 +8,7 @@ from pointcarlo.tasks.scenes import TrainingLabels
 from pointcarlo.training.augment import DEEP_KINDS, DEFECT_KINDS, KINDS, OWN_CLASSES, SIMULATIONS
 
 _OUTDOOR_KINDS = ("terrain", "sensors", "canopy", "strips", "rough", "strays", *SIMULATIONS)
-# The others change lengths, the terrain or what the sensor saw, on which a value may depend.
+# Other kinds change lengths, the terrain or what the sensor saw, and a value may depend on those.
 _KINDS_FOR_VALUES = ("thinning", "turn", "jitter", "missing-fields")
 
 
@@ -20,7 +20,7 @@ def choose_kinds(
     is_deep: bool,
     indoors: bool,
 ) -> list[str]:
-    """Returns the kinds that were asked for, or else those that the data bears out."""
+    """Returns the kinds that were asked for, or else those that suit the data and the model."""
     if not config.codes:
         if simulated := [kind for kind in asked or () if kind in SIMULATIONS]:
             raise ValueError(
@@ -43,9 +43,9 @@ def choose_kinds(
     if not labels.evidence.has_houses:
         unfit.update(kind for kind, codes in SIMULATIONS.items() if BUILDING in codes)
         unfit.update(() if config.has_standard_codes else SIMULATIONS)
-    # These teach little but their own class.
+    # Some kinds are of little use to a model that lacks the class which they simulate.
     taught = {*config.codes, *dict(config.relabelling.merge)}
     unfit.update(kind for kind, code in OWN_CLASSES.items() if code not in taught)
-    # A model whose inputs one low echo spoils would learn little from spoiled crops.
+    # If one low echo spoils a model's inputs, it would learn little from crops with defects.
     shallow = KINDS + DEFECT_KINDS * config.inputs.skips_strays
     return [kind for kind in (DEEP_KINDS if is_deep else shallow) if kind not in unfit]

@@ -20,7 +20,7 @@ GABLED, HIPPED, LEANING, FLAT = range(4)
 
 
 class Returns(NamedTuple):
-    """The columns of a crop's values, where the model takes these fields."""
+    """The columns of a crop's values that hold the return numbers, if the model takes them."""
 
     number: int | None
     total: int | None
@@ -37,13 +37,13 @@ class Returns(NamedTuple):
                 values[:, column][rows] = value
 
     def make_single(self, values: np.ndarray, rows: np.ndarray) -> None:
-        """Return 1 of 1, but still 0 in a file that has no return numbers."""
+        """Marks the rows as return 1 of 1, unless their file has no return numbers."""
         for column in (self.number, self.total):
             if column is not None:
                 values[:, column][rows] = np.minimum(values[:, column][rows], 1)
 
     def is_first(self, values: np.ndarray) -> np.ndarray:
-        """One point for each pulse, as far as the model's inputs tell."""
+        """Selects one point for each pulse, as far as the model's inputs tell."""
         return np.ones(len(values), bool) if self.number is None else values[:, self.number] <= 1
 
 
@@ -102,7 +102,7 @@ class PlanView:
     def within(
         self, frame: Frame, half_length: float, half_width: float
     ) -> tuple[np.ndarray, np.ndarray]:
-        """The rows round the frame's centre, and their places [2, rows] along and across it.
+        """Returns the rows near the frame's centre, and their places [2, rows] in the frame.
 
         The next call overwrites both.
         """
@@ -118,12 +118,12 @@ def along(x: np.ndarray, y: np.ndarray, heading: float) -> np.ndarray:
 
 
 def uniform(rng: np.random.Generator, low: float, high: float) -> float:
-    """What `rng.uniform` gives, in a quarter of its time."""
+    """Returns the same as `rng.uniform`, in a quarter of the time."""
     return low + (high - low) * rng.random()
 
 
 def pick(rng: np.random.Generator, shares: Sequence[float]) -> int:
-    """What `rng.choice(len(shares), p=shares)` gives, in a tenth of its time."""
+    """Returns the same as `rng.choice(len(shares), p=shares)`, in a tenth of the time."""
     return min(bisect(list(accumulate(shares)), rng.random()), len(shares) - 1)
 
 
@@ -132,7 +132,7 @@ def log_uniform(rng: np.random.Generator, low: float, high: float) -> float:
 
 
 def normals(shape: int | tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
-    """Standard normal float32 numbers, read-only. A random slice of a table costs nothing."""
+    """Returns read-only standard normal float32 numbers, as a random slice of a table."""
     count, table = int(np.prod(shape)), _normal_table()
     if 2 * count > len(table):
         return rng.standard_normal(shape, dtype=np.float32)
@@ -140,7 +140,7 @@ def normals(shape: int | tuple[int, ...], rng: np.random.Generator) -> np.ndarra
 
 
 def patches(points: np.ndarray, size: float, rng: np.random.Generator) -> np.ndarray:
-    """For each point, a random number from 0 to 1 that changes smoothly over `size` in plan."""
+    """Returns for each point a random number from 0 to 1, which varies over `size` in plan."""
     from pointcarlo.training.augment.cpu import smooth_noise
 
     heading, found = uniform(rng, 0, 2 * math.pi), np.empty(len(points), np.float32)
@@ -157,7 +157,7 @@ def _normal_table() -> np.ndarray:
 
 
 def highest_nearby(points: np.ndarray, cell: float) -> np.ndarray:
-    """For each point, the greatest height in its cell of a grid in plan."""
+    """Returns for each point the greatest height in its cell of a grid in plan."""
     column, row = (((axis - axis.min()) / cell).astype(np.intp) for axis in points.T[:2])
     cells = column * (row.max() + 1) + row
     highest = np.full(cells.max() + 1, -np.inf, np.float32)
@@ -166,7 +166,7 @@ def highest_nearby(points: np.ndarray, cell: float) -> np.ndarray:
 
 
 def only(crop: Scene, stays: np.ndarray) -> Scene:
-    """A copy of the points in the mask."""
+    """Returns a copy of the points in the mask."""
     from pointcarlo.training.augment.cpu import compress
 
     count = np.count_nonzero(stays)
@@ -180,6 +180,6 @@ def joined(*parts: Scene) -> Scene:
 
 
 def echoes(crop: Scene, rows: np.ndarray, points: np.ndarray, code: int) -> Scene:
-    """New points of one class, with the fields of the crop's `rows`."""
+    """Returns new points of one class, with the fields of the crop's `rows`."""
     targets = np.full(len(rows), code, crop.targets.dtype)
     return Scene(points.astype(np.float32), crop.values.take(rows, axis=0), targets)

@@ -9,7 +9,10 @@ from pointcarlo.training.augment.context import GABLED, HIPPED
 
 @kernel
 def turn(points: Array, factors: Array, out: Array) -> None:
-    """`factors` has the east and north parts of each new axis in plan, and the three scales."""
+    """Turns and scales the points.
+
+    `factors` has the east and north parts of each new axis in plan, and then the three scales.
+    """
     a, b, c, d = factors[0], factors[1], factors[2], factors[3]
     for row in range(len(points)):
         east, north = points[row, 0], points[row, 1]
@@ -80,7 +83,7 @@ def roof_height(wing: tuple[float, ...], along: float, across: float) -> float:
 
 @kernel
 def roofs(wings: Array, places: Array, heights: Array, depths: Array) -> None:
-    """The highest of the wings' roofs, and the greatest distance within one's outline."""
+    """Returns the highest of the wings' roofs, and the greatest distance within one's outline."""
     for place in range(len(heights)):
         heights[place] = depths[place] = -np.inf
     for number in range(len(wings)):
@@ -104,7 +107,7 @@ def total_in_cells(plan: Array, points: Array, rows: Array, sums: Array, counts:
 
 @kernel
 def interpolate(grid: Array, plan: Array, out: Array) -> None:
-    """Bilinear, at the places [2, N]."""
+    """Interpolates the grid bilinearly at the places [2, N]."""
     one = np.float32(1)
     for place in range(len(out)):
         column, row = np.uint32(plan[0, place]), np.uint32(plan[1, place])

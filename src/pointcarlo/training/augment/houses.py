@@ -56,7 +56,7 @@ class Wing(NamedTuple):
 
 
 def roofs(wings: list[Wing], places: Sequence[np.ndarray] | np.ndarray) -> np.ndarray:
-    """Two numbers [2, N] for the places [2, N] along and across a house.
+    """Returns two numbers [2, N] for the places [2, N] along and across a house.
 
     They are the roof's height above the floor, which is -inf outside, and the distance within the
     outline, which is negative there.
@@ -69,7 +69,7 @@ def roofs(wings: list[Wing], places: Sequence[np.ndarray] | np.ndarray) -> np.nd
 
 
 def add(crop: Scene, context: AugmentContext, rng: np.random.Generator) -> Scene:
-    """Changes the crop's arrays, and returns the points that can still be seen, and walls."""
+    """Changes the crop's arrays, and returns the points that are still seen, with the walls."""
     # Where vegetation is classed by its height, a hedge would belong to several classes.
     can_plant = {3, 4, VEGETATION}.intersection(context.codes) == {VEGETATION}
     visible, walls = np.ones(len(crop.points), np.bool_), []
@@ -182,7 +182,7 @@ def _plant(
 
 
 def _design(rng: np.random.Generator) -> list[Wing]:
-    """A main wing, annexes at its edges, and chimneys or dormers on it."""
+    """Designs a house with a main wing, annexes at its edges, and chimneys or dormers."""
     from pointcarlo.training.augment.cpu import roof_height
 
     half_width = uniform(rng, *_HALF_WIDTHS[pick(rng, _SHARES)])
@@ -216,7 +216,7 @@ def _roof_style(pitch: float, rng: np.random.Generator) -> tuple[float, int]:
 def wall_echoes(
     wings: list[Wing], floor: np.ndarray, density: float, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Slanting pulses reach the walls that face the aircraft, which stand back from the eaves."""
+    """Returns echoes on the walls that face the aircraft, which stand back from the eaves."""
     slants, overhang = rng.normal(0, 0.15, 2).tolist(), uniform(rng, 0.05, 0.5)
     draws, walls = [], []
     for wing in wings:

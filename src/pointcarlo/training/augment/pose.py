@@ -9,7 +9,7 @@ from pointcarlo.training.augment.context import AugmentContext
 
 
 def turn_and_stretch(crop: Scene, context: AugmentContext, rng: np.random.Generator) -> Scene:
-    """One linear map: any turn about z, perhaps mirrored, and a scale for each axis."""
+    """Turns the crop about z, perhaps mirrors it, and scales each axis, in one linear map."""
     from pointcarlo.training.augment.cpu import turn
 
     angle, size = rng.uniform(0, 2 * math.pi), rng.uniform(0.7, 1.25)

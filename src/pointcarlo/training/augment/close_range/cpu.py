@@ -87,7 +87,7 @@ def _sizes(part: Array) -> Six:
 
 @borrowing
 def _distances(part: Array, stretch: float) -> tuple[float, float]:
-    """The part's least and usual distance from the scene's centre, in plan."""
+    """Returns the part's least and its usual distance from the scene's centre, in plan."""
     a, b = _sizes(part)[:2]
     x, y = part[ORIGIN], part[ORIGIN + 1]
     if part[SHAPE] == RING:
@@ -100,7 +100,7 @@ def _distances(part: Array, stretch: float) -> tuple[float, float]:
 
 @helper
 def _faces(sizes: Six) -> Three:
-    """The areas of a block's two ends, its two sides and its lid."""
+    """Returns the areas of a block's two ends, its two sides and its lid."""
     length, width, top_length, top_width, height, _ = sizes
     ends = 2 * (width + top_width) * math.sqrt(height**2 + (length - top_length) ** 2)
     sides = 2 * (length + top_length) * math.sqrt(height**2 + (width - top_width) ** 2)
@@ -122,7 +122,7 @@ def _area(part: Array) -> float:
 
 @borrowing
 def _place(part: Array, u: float, v: float, w: float) -> Six:
-    """A point from the part's origin and its normal, from three uniform draws."""
+    """Turns three uniform draws into a point, relative to the part's origin, and its normal."""
     a, b, c, d, e, _ = sizes = _sizes(part)
     if part[SHAPE] == BLOCK:
         return _on_block(sizes, u, v, w)
@@ -180,13 +180,16 @@ def _on_block(sizes: Six, u: float, v: float, w: float) -> Six:
 
 @borrowing
 def _is_window(part: Array, along: float, z: float) -> bool:
-    """A building has rows of windows. A raised block, such as a car's cabin, is all glass."""
+    """Returns whether a place is glass.
+
+    A building has rows of windows, and a raised block, such as a car's cabin, is all glass.
+    """
     return part[ORIGIN + 2] > 0 or (along / _BAY % 1 < 0.5 and 0.3 < z / _STOREY % 1 < 0.8)
 
 
 @borrowing
 def _transmittance(solids: Array, point: Three, ray: Three, length: float) -> float:
-    """The share of the pulses that get from `point + ray` to `point`."""
+    """Returns the share of the pulses that get from `point + ray` to `point`."""
     depth, plan = 0.0, ray[0] ** 2 + ray[1] ** 2
     for row in range(len(solids)):
         x, y, z = point[0] - solids[row, 0], point[1] - solids[row, 1], point[2] - solids[row, 2]

@@ -19,7 +19,7 @@ class Parts:
         self._solids: list[tuple[float, ...]] = []
 
     def ring(self, code: int, inner: float, outer: float, stretch: float) -> None:
-        """Level ground between two radii, stretched along x."""
+        """Adds level ground between two radii, stretched along x."""
         self._rows.append((RING, code, 0, 0, 0, 0, 0, inner, outer, stretch, 0, 0, 0))
 
     def block(
@@ -33,7 +33,7 @@ class Parts:
         scatter: float = 0.0,
         glass: float = 0.0,
     ) -> None:
-        """Four sides and a lid, from the half sides of its base and top. It may be a roof."""
+        """Adds four sides and a lid, from the half sides of its base and top. It may be a roof."""
         sizes = *base, *(top or base), height, heading
         self._rows.append((BLOCK, code, scatter, glass, *foot, *sizes))
         if top is None and not scatter and min(base) > 0.3:
@@ -41,13 +41,13 @@ class Parts:
             self.solid(centre, (base[0] - 0.2, base[1] - 0.2, height / 2), heading)
 
     def tubes(self, code: int, members: np.ndarray, first: object, last: object) -> None:
-        """Cones with the ends [N, 2, 3], and the radii at those ends."""
+        """Adds cones, given their ends [N, 2, 3] and the radii at those ends."""
         table = self._table(TUBE, code, members[:, 0])
         table[:, SIZES : SIZES + 3] = members[:, 1] - members[:, 0]
         table[:, SIZES + 3], table[:, SIZES + 4] = first, last
 
     def tufts(self, code: int, centres: np.ndarray, radii: np.ndarray, depth: float) -> None:
-        """Ellipsoids of leaves. Their echoes come from up to `depth` radii within."""
+        """Adds ellipsoids of leaves, whose echoes come from up to `depth` radii within."""
         table = self._table(TUFT, code, centres)
         table[:, SCATTER], table[:, SIZES : SIZES + 3] = depth, radii
 
@@ -58,13 +58,13 @@ class Parts:
         heading: float = 0.0,
         extinction: float = 0.0,
     ) -> None:
-        """An opaque box, or an ellipsoid that stops this share of the pulses in each metre."""
+        """Adds an opaque box, or an ellipsoid that stops this share of the pulses in each metre."""
         self._solids.append(
             (*centre, *half_sides, math.cos(heading), math.sin(heading), extinction)
         )
 
     def arrays(self) -> tuple[np.ndarray, np.ndarray]:
-        """The parts [N, COLUMNS] and the solids [M, 9]."""
+        """Returns the parts [N, COLUMNS] and the solids [M, 9]."""
         parts = np.concatenate([np.array(self._rows).reshape(-1, COLUMNS), *self._tables])
         return parts, np.array(self._solids, np.float64).reshape(-1, 9)
 

@@ -1,4 +1,4 @@
-"""Streets, yards and woods, as parts. A road or a path runs along the x axis."""
+"""Builds streets, yards and woods from parts. A road or a path runs along the x axis."""
 
 import math
 from typing import NamedTuple
@@ -21,7 +21,7 @@ class Site(NamedTuple):
     """The share of the pulses that each metre of a crown stops."""
 
     def place(self, clearance: float, rng: np.random.Generator) -> tuple[float, float]:
-        """A place beside the road, more often near the sensor."""
+        """Returns a place beside the road, more often near the sensor."""
         x = self.half_length * uniform(rng, -1, 1) * rng.random() ** 0.5
         y = (
             self.half_road
@@ -133,7 +133,7 @@ def _tree(
     has_leaves: bool,
     rng: np.random.Generator,
 ) -> None:
-    """A stem, bare for a share of its height, with branches that end in tufts."""
+    """Adds a stem that is bare for a share of its height, with branches that end in tufts."""
     code, girth = context.vegetation, height * log_uniform(rng, 0.006, 0.025)
     spread = height**0.7 * (uniform(rng, 0.2, 0.45) if is_conifer else uniform(rng, 0.35, 0.8))
     foot, axis = np.array([*place, 0]), np.array([*rng.normal(0, 0.04, 2), 0.95]) * height
@@ -196,7 +196,7 @@ def _car(
 def _boundary(
     parts: Parts, site: Site, context: AugmentContext, heading: float, rng: np.random.Generator
 ) -> None:
-    """A hedge, a wall, or a fence of posts and rails."""
+    """Adds a hedge, a wall, or a fence of posts and rails."""
     length, height = uniform(rng, 2, 14), uniform(rng, 0.7, 2.1)
     x, y = site.place(0.5 + abs(math.sin(heading)) * length, rng)
     form = pick(rng, (0.4, 0.3, 0.3))
@@ -222,7 +222,7 @@ def _boundary(
 
 
 def _furniture(parts: Parts, site: Site, context: AugmentContext, rng: np.random.Generator) -> None:
-    """A pole with a lamp or a sign, or a bin, a bollard or a person."""
+    """Adds a pole with a lamp or a sign, or a bin, a bollard or a person."""
     x, y = site.place(0, rng)
     y = math.copysign(site.half_road + rng.random(), y) if rng.random() < 0.6 else y
     if rng.random() < 0.35:

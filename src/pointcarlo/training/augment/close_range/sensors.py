@@ -21,12 +21,12 @@ _SENSOR_SHARES = 0.16, 0.26, 0.16, 0.3, 0.12
 _WOOD_SHARES = 0.5, 0.12, 0.75, 0.15, 0.6
 # The places that are tried for echoes, and the most that stay.
 _CANDIDATES, _MOST_POINTS = 70_000, 32_000
-# So near the ground, the foot of a stem or a wall is neither one thing nor the other.
+# Below this height, the foot of a stem or a wall may as well be ground, and gets no label.
 _DOUBTFUL_HEIGHT = 0.12
 
 
 def scan(crop: Scene, context: AugmentContext, rng: np.random.Generator) -> Scene:
-    """A new scene with the fields of `crop`, on level ground."""
+    """Returns a new scene with the fields of `crop`, on level ground."""
     from pointcarlo.training.augment.close_range import cpu
 
     sensor = pick(rng, _SENSOR_SHARES)
@@ -61,7 +61,10 @@ def scan(crop: Scene, context: AugmentContext, rng: np.random.Generator) -> Scen
 
 
 def _eyes(sensor: int, site: scenery.Site, core: float, rng: np.random.Generator) -> np.ndarray:
-    """The places [N, 3] from which the scene is seen. A vehicle's move along x with each echo."""
+    """Returns the places [N, 3] from which the scene is seen.
+
+    Those of a vehicle move along x with each echo.
+    """
     if sensor in (CAMERA, DRONE):
         slant = uniform(rng, 0.15, 0.9 if sensor == CAMERA else 0.5)
         return 300 * np.c_[rng.normal(0, slant, (8, 2)), np.ones(8)]

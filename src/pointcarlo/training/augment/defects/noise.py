@@ -18,7 +18,8 @@ from pointcarlo.training.augment.context import (
     log_uniform,
 )
 
-# Under the ground, and over the highest point nearby. Closer, an echo could be a true one.
+# Strays lie this far under the ground, or over the highest point nearby. Any closer, an echo
+# could be a true one.
 _DEPTHS, _CLEARANCES = (0.8, 80), (6, 200)
 _CELL = 10
 _EVEN_SHARE, _LEVEL_SHARE = 0.5, 0.35
@@ -52,7 +53,7 @@ def add(crop: Scene, context: AugmentContext, rng: np.random.Generator) -> Scene
 def _scatter(
     sources: np.ndarray, count: int, limits: tuple[float, float], rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The rows that strays start from, and how far they lie from them. z is within `limits`."""
+    """Returns the rows that strays start from, and their offsets, with z within `limits`."""
     least, most = limits
     near = log_uniform(rng, least, 4 * least)
     far = 2 * near * (most / 2 / near) ** math.sqrt(rng.random())

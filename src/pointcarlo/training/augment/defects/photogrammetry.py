@@ -34,7 +34,7 @@ def match(crop: Scene, context: AugmentContext, rng: np.random.Generator) -> Sce
 
 
 def warp(points: np.ndarray, rng: np.random.Generator) -> None:
-    """The errors of image matching are smooth: they bend a surface, and do not thicken it."""
+    """Adds the errors of image matching, which bend a surface and do not thicken it."""
     slanted = points + points[:, 2:] * rng.normal(0, 0.7, 3).astype(np.float32)
     size, error = log_uniform(rng, 0.4, 2.5), log_uniform(rng, 0.03, 0.25)
     for axis in range(3):

@@ -16,11 +16,12 @@ def add(crop: Scene, context: AugmentContext, rng: np.random.Generator) -> Scene
     face, tread = surface.face_width(height, rng), log_uniform(rng, 3, 20)
     is_straight = rng.random() < 0.3
     bends = surface.winding(log_uniform(rng, 25, 150), rng, straight_share=is_straight)
-    if is_straight and not is_terraced:  # else it would be a building at the edge of a scan
+    # A straight and upright face would look like a building at the edge of a scan.
+    if is_straight and not is_terraced:
         face = max(face, height / 4)
     half_floor = rng.uniform(3, 40) if rng.random() < 0.3 else None
     if half_floor and rng.random() < 0.4:
-        # A ridge. One with upright sides and a level top would be a building.
+        # This is a ridge. Its sides must slope, or it would look like a building.
         height, face = -height, max(face, height * rng.uniform(0.5, 1.5))
     east, north, _ = frame.centre.tolist()
 

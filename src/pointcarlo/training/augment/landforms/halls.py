@@ -12,7 +12,7 @@ from pointcarlo.training.augment.houses import Wing, roofs, wall_echoes
 from pointcarlo.training.augment.landforms import surface
 
 _HALF_WIDTHS = 10, 80
-# Of the crop. A roof with no ground in sight cannot be told from ground.
+# A hall takes at most this share of the crop. With no ground in sight, a roof looks like ground.
 _WIDEST_SHARE = 0.7
 _WALL_CELL = 4
 # A vast hall reaches far beyond the crop, which holds one edge or corner of it.
@@ -82,7 +82,7 @@ def _roof(
     depth: np.ndarray,
     rng: np.random.Generator,
 ) -> np.ndarray:
-    """The bare roof's heights, with what stands on it."""
+    """Returns the heights of the roof and of what stands on it."""
     if rng.random() < 0.35:  # a parapet
         roof += (depth < rng.uniform(0.3, 0.7)) * rng.uniform(0.2, 1.2)
     if rng.random() < 0.25:  # bays, or a sawtooth

@@ -17,7 +17,7 @@ from pointcarlo.training.augment.context import (
     only,
 )
 
-# A number for each place in plan.
+# A function that gives a number for each place in plan.
 Field = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 _FEWEST_ON_GROUND = 30
@@ -26,7 +26,7 @@ _MOST_BUILDING_POINTS_CUT = 20
 
 
 def site(crop: Scene, rng: np.random.Generator) -> Frame | None:
-    """A place on the ground, and a heading. None where there is hardly any ground."""
+    """Returns a place on the ground and a heading, or None where there is hardly any ground."""
     if len(ground := np.flatnonzero(crop.targets == GROUND)) < _FEWEST_ON_GROUND:
         return None
     return Frame(crop.points[rng.choice(ground)].copy(), rng.uniform(0, 2 * math.pi))
@@ -37,13 +37,13 @@ def half_extent(crop: Scene) -> float:
 
 
 def ground_heights(crop: Scene) -> np.ndarray:
-    """The height of the ground under each point, from a grid. The crop must have ground."""
+    """Returns the height of the ground under each point, from a grid. The crop must have ground."""
     cell = max(2 * half_extent(crop) / _CELLS_ACROSS, 1.5)
     return mean_heights(crop.points, np.flatnonzero(crop.targets == GROUND), cell)
 
 
 def mean_heights(points: np.ndarray, rows: np.ndarray, cell: float) -> np.ndarray:
-    """At each point, the height of a smooth surface through the `rows`, of which there is one."""
+    """Returns the height at each point of a smooth surface through one or more `rows`."""
     from pointcarlo.training.augment.cpu import interpolate, total_in_cells
 
     plan = np.ascontiguousarray(points.T[:2])
@@ -57,7 +57,7 @@ def mean_heights(points: np.ndarray, rows: np.ndarray, cell: float) -> np.ndarra
 
 
 def _means(sums: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    """An empty cell takes the mean of a grid half as fine."""
+    """Returns each cell's mean height. An empty cell takes that of a grid half as fine."""
     if counts.all():
         return sums / counts
     columns, rows = (np.arange(0, side, 2) for side in sums.shape)
@@ -67,14 +67,14 @@ def _means(sums: np.ndarray, counts: np.ndarray) -> np.ndarray:
 
 
 def roughness(count: int, rng: np.random.Generator) -> np.ndarray:
-    """The scatter of echoes from a hard surface."""
+    """Returns the scatter of echoes from a hard surface."""
     return rng.uniform(0, 0.045) * normals(count, rng)
 
 
 def cover(
     crop: Scene, context: AugmentContext, where: np.ndarray, heights: np.ndarray, code: int
 ) -> Scene:
-    """Within the mask, each pulse ends on a new surface. `heights` has a value for each point."""
+    """Ends each pulse in the mask on a new surface. `heights` has a value for every point."""
     rows = np.flatnonzero(where)
     hidden = where & ~context.returns.is_first(crop.values)
     crop.points[:, 2][rows], crop.targets[rows] = heights[rows], code
@@ -83,7 +83,7 @@ def cover(
 
 
 def winding(size: float, rng: np.random.Generator, straight_share: float = 0.3) -> Field:
-    """Smooth random offsets, in bends that are about `size` metres long and shorter."""
+    """Returns smooth random offsets, in bends that are up to about `size` metres long."""
     lengths = size * rng.uniform(0.5, 1.5, 3) * (1, 0.35, 0.12)
     amplitudes = lengths * rng.uniform(0, 0.12, 3) * (rng.random() > straight_share)
     waves = np.c_[amplitudes, 2 * math.pi / lengths, rng.uniform(0, 2 * math.pi, (3, 2))].tolist()
@@ -95,7 +95,7 @@ def winding(size: float, rng: np.random.Generator, straight_share: float = 0.3) 
 def outside_box(
     along: np.ndarray, across: np.ndarray, half_length: float, half_width: float, rounding: float
 ) -> np.ndarray:
-    """The distance to a rectangle with rounded corners. With no rounding, it is mitred."""
+    """Returns the distance to a rectangle, whose corners are rounded or else mitred."""
     first = np.maximum(np.abs(along) - half_length + rounding, 0)
     second = np.maximum(np.abs(across) - half_width + rounding, 0)
     return np.sqrt(first**2 + second**2) - rounding if rounding else np.maximum(first, second)
@@ -111,7 +111,7 @@ def _is_on_face(climbed: np.ndarray) -> np.ndarray:
 
 
 def stairs(place: np.ndarray, count: int, face: float | np.ndarray, tread: float) -> np.ndarray:
-    """How many steps lie before each place: whole on a tread, and a fraction on a face."""
+    """Counts the steps before each place: a whole number on a tread, and a fraction on a face."""
     passed = np.clip(np.floor(place / (face + tread)), 0, count - 1)
     return passed + np.clip((place - passed * (face + tread)) / face, 0, 1)
 

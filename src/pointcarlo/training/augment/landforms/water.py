@@ -81,7 +81,10 @@ def _dig(
 
 
 def _echo_chances(crop: Scene, rng: np.random.Generator) -> np.ndarray:
-    """Water gives most echoes straight under the aircraft, and where the wind ruffles it."""
+    """Returns each pulse's chance of an echo.
+
+    Water gives most echoes straight under the aircraft, and where the wind ruffles it.
+    """
     x, y, _ = crop.points.T
     chances = np.full(len(x), min(1, log_uniform(rng, 0.08, 2.5)), np.float32)
     if rng.random() < 0.5:

@@ -38,7 +38,7 @@ def add(crop: Scene, context: AugmentContext, rng: np.random.Generator) -> Scene
 def _park(
     crop: Scene, context: AugmentContext, plan: PlanView, frame: Frame, rng: np.random.Generator
 ) -> list[Scene]:
-    """Vehicles along a kerb or in the bays of a car park. They take the pulses under them."""
+    """Adds vehicles along a kerb or in a car park. They stop the pulses that would pass them."""
     are_lorries = rng.random() < 0.06
     length, width, height = (uniform(rng, 7, 15), 2.5, 3.4) if are_lorries else (4.4, 1.8, 1.5)
     bays = np.array([length * uniform(rng, 1.2, 1.9), width * uniform(rng, 1.3, 1.8)])
@@ -68,7 +68,7 @@ def _park(
 def _fence(
     crop: Scene, context: AugmentContext, plan: PlanView, frame: Frame, rng: np.random.Generator
 ) -> list[Scene]:
-    """A straight fence or wall, or one round a plot."""
+    """Adds a straight fence or wall, or one round a plot."""
     half_length = uniform(rng, 4, 25)
     half_width = uniform(rng, 3, 15) * (rng.random() < 0.5)
     thickness, height = log_uniform(rng, 0.05, 0.22), uniform(rng, 0.8, 2.3)

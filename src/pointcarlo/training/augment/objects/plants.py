@@ -19,7 +19,7 @@ _HIGHEST_GROUND, _LOWEST_PLANT = 0.07, 0.2
 
 
 def add_undergrowth(crop: Scene, context: AugmentContext, rng: np.random.Generator) -> Scene:
-    """Grass, ferns, scrub or a farm's crop, from 0.25 to 3.5 m high."""
+    """Adds grass, ferns, scrub or a farm's crop, from 0.25 to 3.5 m high."""
     if not len(rows := _plot(crop, rng)):
         return crop
     points, height = crop.points[rows], log_uniform(rng, 0.3, 3.5)
@@ -39,7 +39,7 @@ def add_undergrowth(crop: Scene, context: AugmentContext, rng: np.random.Generat
 
 
 def add_forest(crop: Scene, context: AugmentContext, rng: np.random.Generator) -> Scene:
-    """A closed canopy, whose floor gets 0.3% to 10% of the echoes."""
+    """Adds a closed canopy, whose floor gets 0.3% to 10% of the echoes."""
     if BUILDING in crop.targets or not len(rows := _plot(crop, rng, whole_share=0.7)):
         return crop
     points, count, height = crop.points[rows], len(rows), log_uniform(rng, 6, 45)
@@ -69,7 +69,7 @@ def add_forest(crop: Scene, context: AugmentContext, rng: np.random.Generator) -
 
 
 def _plot(crop: Scene, rng: np.random.Generator, whole_share: float = 0.4) -> np.ndarray:
-    """The ground's rows in the whole crop, in patches of it, or in a field with straight edges."""
+    """Returns the ground's rows in the whole crop, in patches, or in a straight-edged field."""
     rows = np.flatnonzero(crop.targets == GROUND)
     if not (frame := surface.site(crop, rng)):
         return rows[:0]

@@ -28,7 +28,7 @@ class Support(NamedTuple):
 
 
 def pole(rng: np.random.Generator) -> Support:
-    """A pole of a distribution line, with crossarms or with wires one above another."""
+    """Returns a pole of a distribution line, with crossarms or with wires one above another."""
     height, arm = uniform(rng, 6.5, 15), uniform(rng, 0.3, 1.4)
     members, hangers, z = [[(0.0, 0.0, 0.0), (0.0, 0.0, height)]], [], height
     for _ in range(pick(rng, (0.25, 0.5, 0.25))):
@@ -43,7 +43,7 @@ def pole(rng: np.random.Generator) -> Support:
 
 
 def tower(rng: np.random.Generator) -> Support:
-    """A transmission tower, with its insulators, bundled conductors and earth wires."""
+    """Returns a transmission tower, with its insulators, bundled conductors and earth wires."""
     height = uniform(rng, 18, 60)
     form = pick(rng, (0.42, 0.3, 0.14, 0.14))
     if form >= 2:
@@ -63,7 +63,7 @@ def tower(rng: np.random.Generator) -> Support:
 
 
 def mast(rng: np.random.Generator) -> Support:
-    """A lattice mast that holds no wires."""
+    """Returns a lattice mast that holds no wires."""
     height = uniform(rng, 18, 60)
     members = _truss((0, 0, 0), (0, 0, height), height * uniform(rng, 0.02, 0.08), 0.5, 12)
     return Support(members, np.empty((0, 2)), 1000, 0, is_lattice=True)
@@ -76,7 +76,10 @@ def string(
     ground_at: Callable[[np.ndarray], np.ndarray],
     rng: np.random.Generator,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The members of the supports and of the wires, up to `reach`. One support is at `first`."""
+    """Returns the members of the supports and the wires, up to `reach`.
+
+    One support stands at `first`.
+    """
     count = math.ceil((reach + abs(first)) / support.span)
     places = first + support.span * np.arange(-count, count + 1)
     feet = np.stack([places, np.zeros_like(places), ground_at(places)], axis=1)
@@ -98,7 +101,7 @@ _Design = tuple[list[np.ndarray], list[tuple[float, float]], list[tuple[float, f
 
 
 def _lattice(height: float, rng: np.random.Generator) -> _Design:
-    """One tapering body, with one to three pairs of arms."""
+    """Returns one tapering body, with one to three pairs of arms."""
     levels, gap = 1 + pick(rng, (0.15, 0.35, 0.5)), height * uniform(rng, 0.11, 0.17)
     lowest, neck = height - (levels - 0.3) * gap, height * uniform(rng, 0.018, 0.04)
     members = [
@@ -115,7 +118,10 @@ def _lattice(height: float, rng: np.random.Generator) -> _Design:
 
 
 def _waisted(height: float, rng: np.random.Generator) -> _Design:
-    """A fork that carries a beam. It stands on a body, or on one point between guy wires."""
+    """Returns a fork that carries a beam.
+
+    It stands on a body, or on one point between guy wires.
+    """
     beam, arm = 0.9 * height, height * uniform(rng, 0.2, 0.42)
     fork, thickness = arm * uniform(rng, 0.4, 0.6), height * uniform(rng, 0.012, 0.028)
     members = [_truss((0, -arm, beam), (0, arm, beam), thickness, thickness, 10)]
@@ -142,7 +148,7 @@ def _monopole(height: float, rng: np.random.Generator) -> _Design:
 
 
 def _portal(height: float, rng: np.random.Generator) -> _Design:
-    """Two legs and a crossbeam."""
+    """Returns a tower of two legs and a crossbeam."""
     arm, beam = uniform(rng, 3, 8), height * uniform(rng, 0.85, 0.97)
     legs = [[(0, y, 0), (0, y, height)] for y in (-arm / 2, arm / 2)]
     members = np.array([*legs, [(0, -arm, beam), (0, arm, beam)]])
@@ -152,7 +158,10 @@ def _portal(height: float, rng: np.random.Generator) -> _Design:
 def _truss(
     start: tuple[float, ...], end: tuple[float, ...], first: float, last: float, bays: int
 ) -> np.ndarray:
-    """Four chords with cross braces, in the plane x = 0. `first` and `last` are half widths."""
+    """Returns four chords with cross braces, in the plane x = 0.
+
+    `first` and `last` are the half widths at its ends.
+    """
     axis = np.subtract(end, start)
     sides = np.array([(1, 0, 0), (0, axis[2], -axis[1])]) / [[1], [math.hypot(*axis)]]
     shares = np.linspace(0, 1, bays + 1)[:, None, None]
@@ -165,7 +174,7 @@ def _truss(
 
 
 def street_pole(rng: np.random.Generator) -> np.ndarray:
-    """The members of a lamp post, a traffic light or a sign post."""
+    """Returns the members of a lamp post, a traffic light or a sign post."""
     height = log_uniform(rng, 2.5, 14)
     arm = height * uniform(rng, 0.05, 0.5) * (rng.random() < 0.7)
     corners = [(0, 0, 0), (0, 0, height), (0, arm, height + uniform(rng, 0, 0.25) * arm + 0.1)]

@@ -26,7 +26,7 @@ from pointcarlo.training.augment.objects import power_lines
 _TRANSMISSION_SHARE, _MAST_SHARE = 0.45, 0.05
 # The length of the stretches in which the ground's height and the pulses' density are measured.
 _STRETCH = 6.0
-# In echoes per metre. Fewer do not show a line, and cannot be told from noise.
+# With fewer echoes to the metre than this, a line cannot be told from noise.
 _FEWEST_ECHOES = 0.12
 _LOWEST_WIRE, _LOWEST_LABEL = 2.5, 0.25
 _MOST_ECHOES = 12_000
@@ -56,7 +56,7 @@ def add(crop: Scene, context: AugmentContext, rng: np.random.Generator) -> Scene
 
 
 def scatter(members: np.ndarray, rates: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Points on the members [N, 2, 3], at `rates` [N] to the metre.
+    """Returns points on the members [N, 2, 3], with `rates` [N] of them to the metre.
 
     Scan lines cross a member at even steps, so the points are spread more evenly than by chance.
     """
@@ -81,7 +81,7 @@ def _line(
     code: int,
     rng: np.random.Generator,
 ) -> Scene:
-    """The echoes of one line. It may cut back the crop's trees."""
+    """Returns the echoes of one line. It may cut back the crop's trees."""
     along, across = frame.into(crop.points)
     half_width = float(np.abs(support.members[:, :, 1]).max()) + 3
     if code == TOWER and rng.random() < 0.85:
@@ -112,7 +112,8 @@ def _line(
     parts = []
     for members, width, label in ((supports, stoutness, code), (wires, footprint, WIRE)):
         rates = width * density_at(members[:, :, 0].mean(axis=1))
-        rates *= np.exp(uniform(rng, 0, 0.5) * np.sin(members[:, 0, 1] * 40))  # each wire differs
+        # Some wires give more echoes than others.
+        rates *= np.exp(uniform(rng, 0, 0.5) * np.sin(members[:, 0, 1] * 40))
         points = scatter(members, rates, rng)
         points = points[rng.random(len(points)) * max(len(points), _MOST_ECHOES) < _MOST_ECHOES]
         spread = np.array([footprint / 4, footprint / 4, uniform(rng, 0.01, 0.06)])
