@@ -38,9 +38,9 @@ def _spconv(
     spconv: ModuleType, layer: pc.nn.SparseConv, indices: Tensor, with_map: bool
 ) -> Convolve:
     shape, maps = (indices[:, 1:].amax(0) + 1).tolist(), {}
-    theirs = spconv.SubMConv3d(
-        layer.in_channels, layer.out_channels, layer.kernel_size, indice_key="a"
-    )
+    algo = spconv.ConvAlgo.Native if indices.is_cpu else None  # its CUDA builds must be told
+    sizes = layer.in_channels, layer.out_channels, layer.kernel_size
+    theirs = spconv.SubMConv3d(*sizes, indice_key="a", algo=algo)
     theirs.weight, theirs.bias = layer.weight, layer.bias
     theirs.train(layer.weight.requires_grad or indices.is_cpu)  # on a CPU, `eval()` takes no bias
     if indices.is_cpu and hasattr(spconv.ops, "get_current_stream"):

@@ -30,7 +30,6 @@ from pointcarlo.ops.runtime.simd import (
     prefetch,
     repeated,
     store,
-    store_all,
 )
 from pointcarlo.ops.sparseconv.reference import list_tiles
 from pointcarlo.ops.sparseconv.table import TapTable
@@ -208,7 +207,7 @@ def _add_products(
     depth, width = features.shape[1], grad_out.shape[1]
     # [pairs, in] and [out / 16, pairs, 16]. The last group of inputs may read past the row.
     inputs, grads = aligned_zeros(_RUN * depth + ROWS), aligned_zeros(_RUN * width)
-    products, blocks = aligned_zeros(STEP), -(-(stop - first) // _BLOCK)
+    blocks = -(-(stop - first) // _BLOCK)
     splits, columns, rows = lists = _empty_lists(len(sums))
     for block in range(blocks):
         top, bottom = _part(first, stop, blocks, block)
@@ -226,16 +225,15 @@ def _add_products(
                         store(grads, channel * _RUN + slot * WIDE, values)
                 for group in range(len(of_tap)):
                     # The next run's rows are fetched a few at a time, between the products.
-                    ahead = _part(end, end + _RUN, len(of_tap), group)
-                    for later in range(ahead[0], ahead[1]):
+                    for later in range(end + group, 2 * end - start, len(of_tap)):
                         _prefetch_row(features, rows[later])
                         _prefetch_row(grad_out, order[min(top + columns[later], bottom - 1)])
-                    _add_group(inputs, depth, grads, end - start, group, products, of_tap)
+                    _add_group(inputs, depth, grads, end - start, group, of_tap)
 
 
 @borrowing
 def _add_group(
-    inputs: Array, depth: int, grads: Array, pairs: int, group: int, products: Array, sums: Array
+    inputs: Array, depth: int, grads: Array, pairs: int, group: int, sums: Array
 ) -> None:
     """Adds the products of ROWS inputs with all outputs, over one run of pairs."""
     for panel in range(sums.shape[1]):
@@ -243,10 +241,9 @@ def _add_group(
         for slot in range(pairs):
             factors = (load_wide(grads, (panel * _RUN + slot) * WIDE),)
             block = add_multiples(inputs, slot * depth + group * ROWS, 1, factors, block)
-        store_all(products, 0, WIDE, block)
-        for place in range(0, STEP, WIDE):
-            total = load_wide(sums, (group, panel, place)) + load_wide(products, place)
-            store(sums, (group, panel, place), total)
+        for row in range(ROWS):
+            place = group, panel, row * WIDE
+            store(sums, place, load_wide(sums, place) + block[row])
 
 
 @borrowing
