@@ -15,6 +15,7 @@ from pointcarlo.ops.conv.checks import packed, padded
 from pointcarlo.ops.runtime.cpu import (
     Array,
     aligned_zeros,
+    as_array,
     borrowing,
     empty,
     even_chunks,
@@ -39,7 +40,7 @@ __all__ = ["convolve", "list_tiles", "parameter_gradients"]
 _BLOCK = 512  # outputs
 _RUN = 64  # pairs that the weights' gradient multiplies at once
 _GRAIN = 2**24  # multiply-adds, if every tap had a pair
-_COPY_GRAIN = 2**16  # weights
+_COPY_GRAIN = 2**16  # weights, or entries of a table
 _PARTIAL_VALUES = 2**23  # in the partial sums of the weights' gradient
 _ZEROS = np.zeros(WIDE, np.float32)
 
@@ -54,8 +55,9 @@ def convolve(table: TapTable, features: Tensor, weight: Tensor, bias: Tensor | N
     run(_fill_panels, _chunks_of_taps(weight), weight.float(), table.is_mirrored, panels)
     bias = panels.new_zeros(outputs) if bias is None else bias
     out = empty((count, width), torch.float32)
+    lists = _lists(table)
     run(
-        _convolve, even_chunks(count, max(_GRAIN // panels.numel(), _BLOCK // 2)), table.sources,
+        _convolve, even_chunks(len(lists[0]), max(_GRAIN // panels.numel() // _BLOCK, 1)), lists,
         table.order, packed(features, torch.float32), panels,
         padded(bias[None], torch.float32, WIDE)[0], out,
     )  # fmt: skip
@@ -88,23 +90,53 @@ def _cut(matrix: Tensor, columns: int, dtype: torch.dtype) -> Tensor:
     return matrix[:, :columns].to(dtype, copy=True, memory_format=torch.contiguous_format)
 
 
-@helper
-def _empty_lists(taps: int) -> Lists:
-    room = taps * _BLOCK + _RUN + ROWS  # what is fetched ahead may lie past the last pair
-    return np.zeros(taps + 1, np.int64), np.zeros(room, np.int32), np.zeros(room, np.int32)
+def _lists(table: TapTable) -> tuple[Tensor, ...]:
+    """The pairs, block by block and then tap by tap. All layers on a map share them.
+
+    Returns:
+        `splits` [blocks, K + 1], and for each pair its column within the block and its source.
+    """
+    if not table.pairs:
+        taps, count = table.sources.shape
+        splits = empty((-(-count // _BLOCK), taps + 1), torch.int64)
+        chunks = even_chunks(len(splits), max(_COPY_GRAIN // taps // _BLOCK, 1))
+        run(_count_pairs, chunks, table.sources, splits)
+        ends = as_array(splits).reshape(-1)
+        total = int(ends.cumsum(out=ends)[-1])
+        # What is fetched ahead may lie past the last pair.
+        columns, rows = (empty(total + _RUN + 2 * ROWS, torch.int32) for _ in range(2))
+        as_array(columns)[total:] = as_array(rows)[total:] = 0
+        run(_list_pairs, chunks, table.sources, splits, columns, rows)
+        table.pairs[:] = splits, columns, rows
+    return tuple(table.pairs)
 
 
-@borrowing
-def _list_pairs(sources: Array, top: int, bottom: int, lists: Lists) -> None:
-    """Fills in the taps' splits, and each pair's column within the block and its source."""
-    splits, columns, rows = lists
-    count = np.uint64(0)
-    for tap in range(len(sources)):
-        for column in range(top, bottom):
-            source = sources[np.uint64(tap), np.uint64(column)]
-            columns[count], rows[count] = column - top, source
-            count += np.uint64(source >= 0)
-        splits[tap + 1] = count
+@kernel
+def _count_pairs(sources: Array, counts: Array, first: int, stop: int) -> None:
+    """Every block but the first starts with a spare place, which the block before it may write."""
+    for block in range(first, stop):
+        top, bottom = _part(0, sources.shape[1], len(counts), block)
+        counts[block, 0] = min(block, 1)
+        for tap in range(len(sources)):
+            of_tap, count = sources[tap, top:bottom], 0
+            for column in range(len(of_tap)):
+                count += of_tap[column] >= 0
+            counts[block, tap + 1] = count
+
+
+@kernel
+def _list_pairs(
+    sources: Array, splits: Array, columns: Array, rows: Array, first: int, stop: int
+) -> None:
+    for block in range(first, stop):
+        top, bottom = _part(0, sources.shape[1], len(splits), block)
+        place = np.uint64(splits[block, 0])
+        for tap in range(len(sources)):
+            for column in range(top, bottom):  # writes every entry, so that it needs no branch
+                source = sources[np.uint64(tap), np.uint64(column)]
+                columns[place], rows[place] = column - top, source
+                place += np.uint64(source >= 0)
+        columns[place] = rows[place] = 0
 
 
 @helper
@@ -115,19 +147,17 @@ def _part(first: int, stop: int, parts: int, number: int) -> tuple[int, int]:
 
 @kernel
 def _convolve(
-    sources: Array, order: Array, features: Array, panels: Array, bias: Array, out: Array,
+    lists: Lists, order: Array, features: Array, panels: Array, bias: Array, out: Array,
     first: int, stop: int,
 ) -> None:  # fmt: skip
     """Multiplies ROWS pairs by 16 output channels at a time, with the sums in registers."""
-    taps, width = len(sources), out.shape[1]
+    width, splits = out.shape[1], lists[0]
     sums = aligned_zeros((_BLOCK + 1) * width).reshape(-1, width)  # the last row takes the spare
-    splits, columns, rows = lists = _empty_lists(taps)
-    blocks = -(-(stop - first) // _BLOCK)
-    for block in range(blocks):
-        top, bottom = _part(first, stop, blocks, block)
-        _list_pairs(sources, top, bottom, lists)
-        for tap in range(taps):
-            _add_tap(features, panels[tap], rows, columns, splits[tap], splits[tap + 1], sums)
+    for block in range(first, stop):
+        top, bottom = _part(0, len(order), len(splits), block)
+        for tap in range(len(panels)):
+            start, end = splits[block, tap], splits[block, tap + 1]
+            _add_tap(features, panels[tap], lists[2], lists[1], start, end, sums)
         for column in range(bottom - top):
             row = order[top + column]
             _prefetch_row(out, order[min(top + column + 8, bottom - 1)])
@@ -169,7 +199,7 @@ def parameter_gradients(
     shares = min(
         -(-4 * torch.get_num_threads() // spans), size * count // spans // _GRAIN + 1, taps
     )
-    arguments = table.sources, table.order, features, grad_out, partial, shares
+    arguments = _lists(table), table.order, features, grad_out, partial, shares
     run(_add_products, range(spans * shares + 1), *arguments)
     grad = empty((outputs, taps, inputs), torch.float32)
     run(_add_spans, _chunks_of_taps(grad), partial, table.is_mirrored, grad)
@@ -196,22 +226,21 @@ def _add_spans(partial: Array, is_mirrored: bool, grad: Array, first: int, stop:
 
 @kernel
 def _add_products(
-    sources: Array, order: Array, features: Array, grad_out: Array, partial: Array, shares: int,
+    lists: Lists, order: Array, features: Array, grad_out: Array, partial: Array, shares: int,
     task: int, _: int,
 ) -> None:  # fmt: skip
     """Fills a share of the taps of one span in `partial` [spans, K, in / ROWS, out / 16, STEP]."""
-    first, stop = _part(0, sources.shape[1], len(partial), task // shares)
-    first_tap, stop_tap = _part(0, len(sources), shares, task % shares)
+    all_splits, columns, rows = lists
+    first, stop = _part(0, len(all_splits), len(partial), task // shares)
+    first_tap, stop_tap = _part(0, partial.shape[1], shares, task % shares)
     sums = partial[task // shares, first_tap:stop_tap]
     sums[:] = 0
     depth, width = features.shape[1], grad_out.shape[1]
     # [pairs, in] and [out / 16, pairs, 16]. The last group of inputs may read past the row.
     inputs, grads = aligned_zeros(_RUN * depth + ROWS), aligned_zeros(_RUN * width)
-    blocks = -(-(stop - first) // _BLOCK)
-    splits, columns, rows = lists = _empty_lists(len(sums))
-    for block in range(blocks):
-        top, bottom = _part(first, stop, blocks, block)
-        _list_pairs(sources[first_tap:stop_tap], top, bottom, lists)
+    for block in range(first, stop):
+        top, bottom = _part(0, len(order), len(all_splits), block)
+        splits = all_splits[block, first_tap:]
         for tap in range(len(sums)):
             of_tap, runs = sums[tap], -(-(splits[tap + 1] - splits[tap]) // _RUN)
             for number in range(runs):

@@ -20,7 +20,7 @@ class TapTable(NamedTuple):
     is_mirrored: bool  # whether tap k takes the weights of tap K - 1 - k
     is_symmetric: bool  # whether tap K - 1 - k has the pairs of tap k, with their ends swapped
     tiles: list[Tensor]  # what the back end's `list_tiles` gives
-    pairs: list[Tensor]  # the same of `list_pairs`, once it is needed
+    pairs: list[Tensor]  # the back end's lists of each tap's pairs, once they are needed
 
 
 def listed_taps(taps: int, is_symmetric: bool) -> int:
