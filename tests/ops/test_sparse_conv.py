@@ -452,10 +452,11 @@ def test_a_map_pickles_under_public_names_alone():
     assert torch.equal(layer(features, pickle.loads(stored)), layer(features, kernel_map))
 
 
-def test_the_registered_operators_pass_the_lists_of_each_back_end(kernel_device, monkeypatch):
-    voxels = random_voxels(20, (3, 3, 3), kernel_device)
-    layer = pc.nn.SparseConv(2, 3, (1, 1, 2)).to(kernel_device)
-    arguments = layer, torch.randn(20, 2).to(kernel_device), pc.ops.strided_map(voxels, (1, 1, 2))
-    expected = output_and_gradients(*arguments)
-    monkeypatch.setattr(torch.compiler, "is_compiling", lambda: True)
-    assert_same_bits(output_and_gradients(*arguments), expected)
+def test_a_compiled_layer_passes_on_the_lists_of_the_triton_kernels():
+    with using("gpu") as device:
+        kernel_map = pc.ops.strided_map(random_voxels(20, (3, 3, 3), device), (1, 1, 2))
+        layer = pc.nn.SparseConv(2, 3, (1, 1, 2)).to(device)
+        compiled = torch.compile(layer, fullgraph=True, backend="aot_eager")
+        inputs = torch.randn(20, 2).to(device), kernel_map
+        expected = output_and_gradients(layer, *inputs)
+        assert_same_bits(output_and_gradients(compiled, *inputs), expected)
