@@ -265,6 +265,7 @@ def calls_of_all(points):
         "aggregate": lambda x: ops.aggregate(x, near, "max"),
         "attend": lambda x: ops.attend(*[x[:, None]] * 3, near),
         "bounding_boxes": lambda x: ops.bounding_boxes(x)[1],
+        "chamfer_distance": lambda x: ops.chamfer_distance(x, points / 2),
         "farthest_sample": lambda x: ops.farthest_sample(x, 3),
         "grid_pool": lambda x: ops.grid_pool(x, 0.5).query.points,
         "grid_sort": lambda x: ops.grid_sort(x, 0.5, relative=True).order,

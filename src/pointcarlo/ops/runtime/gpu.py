@@ -109,7 +109,8 @@ def shared_memory(device: torch.device) -> int:
     """The bytes that one program can have. Triton's interpreter gets as many as an H200 has."""
     if device.type == "cpu":
         return 227 * 1024
-    return torch.cuda.get_device_properties(device).shared_memory_per_block_optin
+    properties: Any = torch.cuda.get_device_properties(device)  # torch's stubs lack this one
+    return properties.shared_memory_per_block_optin
 
 
 @helper
