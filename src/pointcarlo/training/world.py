@@ -1,5 +1,6 @@
 """The processes that train one model together. There is one, unless `torchrun` started more."""
 
+import importlib
 import os
 import socket
 from collections.abc import Iterator
@@ -81,6 +82,9 @@ def joined_world(device: torch.device) -> Iterator[World]:
         torch.cuda.set_device(device)
     is_ours = not distributed.is_initialized()
     if is_ours:
+        # The optimiser imports this later. Its default arguments would then keep the process group
+        # alive, and the group's threads can abort a process that is exiting.
+        importlib.import_module("torch.distributed.nn")
         if device.type == "cpu" and (interface := interface_for_gloo()):
             os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
         distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
