@@ -82,7 +82,8 @@ JOBS: dict[str, Callable[[], Rates]] = {"operators": operators, "train": train}
 
 
 def start_child(jobs: Sequence[str], cores: Sequence[int]) -> subprocess.Popen[bytes]:
-    environment = os.environ | {"OMP_NUM_THREADS": str(len(cores))}
+    # The commands keep torch's idle threads from spinning in the same way.
+    environment = {"OMP_WAIT_POLICY": "PASSIVE", **os.environ, "OMP_NUM_THREADS": str(len(cores))}
     pinned = ["taskset", "--cpu-list", ",".join(map(str, cores))]
     command = [*pinned, sys.executable, "-m", "benchmarks.cores", "--child", "--jobs", *jobs]
     return subprocess.Popen(command, env=environment, stdout=subprocess.PIPE)
