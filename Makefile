@@ -7,7 +7,7 @@ INSTALL := $(BIN)/pip install -q --no-compile
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto --maxprocesses 8 --dist worksteal
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-quick test-lowest lint pytest docs bench
+.PHONY: demo test test-quick test-lowest test-cluster lint pytest docs bench
 
 demo: .venv/.core
 	$(BIN)/pointcarlo demo
@@ -28,6 +28,10 @@ test-lowest: | $(BIN)/python
 	sed -nE 's/.*"([a-z0-9-]+)(\[[a-z]+\])?>=([0-9.]+)".*/\1==\3/p' pyproject.toml > .venv/lowest.txt
 	$(INSTALL) --constraint .venv/lowest.txt -e ".[dev]"
 	$(PYTEST)
+
+# This needs Linux and root. It runs Ray and torchrun on test hosts in namespaces of their own.
+test-cluster: .venv/.dev
+	POINTCARLO_TEST_CLUSTER=1 OMP_NUM_THREADS=1 $(BIN)/pytest -q tests/cluster
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
