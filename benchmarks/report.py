@@ -1,4 +1,4 @@
-"""Makes the tables and the chart of docs/performance.md from the results."""
+"""Makes the tables and the chart of docs/performance.md and docs/sparse.md from the results."""
 
 import argparse
 import re
@@ -12,6 +12,7 @@ from benchmarks.measure import OURS
 from pointcarlo.io.atomic import replacing
 
 PAGE = Path(__file__).parents[1] / "docs" / "performance.md"
+SPARSE_PAGE = PAGE.with_name("sparse.md")
 
 
 def number(value: float | None) -> str:
@@ -61,7 +62,15 @@ def setup_text(setup: dict[str, Any]) -> str:
     )
 
 
-def section(results: records.Results) -> str:
+def shown_on(page: Path, results: records.Results) -> records.Results:
+    """The sparse convolution's cases stand on its own page, and all else on the other."""
+    is_sparse = page == SPARSE_PAGE
+    cases = [row for row in results["cases"] if row["group"].startswith("Sparse") == is_sparse]
+    shown = results | {"cases": cases, "profiles": [] if is_sparse else results["profiles"]}
+    return records.merged(results | {"cases": [], "profiles": []}, shown)  # drops unused setups
+
+
+def section(results: records.Results, heading: str = "###") -> str:
     """With several setups, each row names its own."""
     setups = list(map(setup_text, results["setups"]))
     letters = ascii_uppercase if len(setups) > 1 else [""]
@@ -70,14 +79,18 @@ def section(results: records.Results) -> str:
     for group, rows in groupby(results["cases"], key=lambda row: row["group"]):
         literal = re.sub(r"([\\`*_<>\[\]|])", r"\\\1", group)  # it may hold a file's name
         table = [table_row(row) | {"Setup": letters[row["setup"]]} for row in rows]
-        parts += [f"### {literal}", markdown_table(table)]
+        parts += [f"{heading} {literal}", markdown_table(table)]
     for profile in results["profiles"]:
         table = [
             {"Figure": name, "Value": number(value), "Setup": letters[profile["setup"]]}
             for name, value in profile["figures"].items()
         ]
-        parts += [f"### {profile['name']}", markdown_table(table)]
+        parts += [f"{heading} {profile['name']}", markdown_table(table)]
     return "\n\n".join(parts)
+
+
+def tables(page: Path, results: records.Results) -> str:
+    return section(shown_on(page, results), "####" if page == SPARSE_PAGE else "###")
 
 
 def draw(all_results: list[records.Results], path: Path) -> None:
@@ -120,13 +133,16 @@ def main() -> None:
     for path in parser.parse_args().files:
         records.record(records.read(path))
     by_device = {path.stem: records.read(path) for path in sorted(records.FOLDER.glob("*.json"))}
-    text = PAGE.read_text(encoding="utf-8")
-    for device, results in by_device.items():
-        start, end = f"<!-- {device} -->", f"<!-- end {device} -->"
-        text = f"{text.split(start)[0]}{start}\n{section(results)}\n{end}{text.split(end)[1]}"
-    with replacing(PAGE) as temporary:
-        temporary.write_text(text, encoding="utf-8")
-    draw(list(by_device.values())[::-1], PAGE.parent / "images" / "performance.png")
+    for page in (PAGE, SPARSE_PAGE):
+        text = page.read_text(encoding="utf-8")
+        for device, results in by_device.items():
+            start, end = f"<!-- {device} -->", f"<!-- end {device} -->"
+            before, after = text.split(start)[0], text.split(end)[1]
+            text = f"{before}{start}\n{tables(page, results)}\n{end}{after}"
+        with replacing(page) as temporary:
+            temporary.write_text(text, encoding="utf-8")
+    charted = [shown_on(PAGE, results) for results in by_device.values()]
+    draw(charted[::-1], PAGE.parent / "images" / "performance.png")
 
 
 if __name__ == "__main__":

@@ -45,7 +45,8 @@ def test_a_setup_is_shared_only_at_the_same_speed_and_goes_with_its_last_row():
     assert records.merged(faster, whole) == whole
 
 
-def test_the_page_shows_the_recorded_results():
-    page = report.PAGE.read_text(encoding="utf-8")
-    for kind in ("cpu", "cuda"):
-        assert report.section(records.read(records.FOLDER / f"{kind}.json")) in page
+def test_the_pages_show_the_recorded_results():
+    for page in (report.PAGE, report.SPARSE_PAGE):
+        for kind in ("cpu", "cuda"):
+            results = records.read(records.FOLDER / f"{kind}.json")
+            assert report.tables(page, results) in page.read_text(encoding="utf-8")
