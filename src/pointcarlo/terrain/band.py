@@ -22,8 +22,8 @@ LEVEL, LIMIT, RATE, GAIN, CEILING, FLOOR, GROWN = range(7)
 COLUMNS = 7
 
 # Lengths are in metres.
-_TOLERANCE, _TOLERANCE_PER_SCATTER = 0.205, 0.6
-_RATE_UNDER_PLANTS, _RATE_ON_BARE_GROUND = 100.0, 8.0
+_TOLERANCE, _TOLERANCE_PER_SCATTER = 0.195, 0.8
+_RATE_UNDER_PLANTS, _RATE_ON_BARE_GROUND = 80.0, 8.0
 _MOST_GAIN = 3.7
 # At this roughness, the surface counts half, and at the second it is a cliff.
 _ROUGH, _CLIFF = 1.5, 3.0
@@ -87,7 +87,7 @@ def describe(candidates: Array, cells: Cells, rows: Array, edges: Array, is_grow
     roughness, top, bottom, around = _survey_neighbours(
         nodes, edges, planes, np.stack([scatter, bareness], axis=1)
     )
-    scatter, bareness = around[:, 0], around[:, 1] ** 2
+    scatter, bareness = around[:, 0], around[:, 1]
 
     tolerances = _TOLERANCE + _TOLERANCE_PER_SCATTER * scatter * bareness
     rates = _RATE_UNDER_PLANTS + (_RATE_ON_BARE_GROUND - _RATE_UNDER_PLANTS) * bareness
