@@ -90,8 +90,8 @@ for result in pc.predict_files("in", out="out", device="cpu"):
 def test_the_file_after_one_that_ran_out_of_memory_is_labelled(tmp_path):
     points = np.random.default_rng(0).random((600_000, 3)) * [400, 400, 1]
     village.write(tmp_path / "in/a.las", pc.io.Scan(points.round(2)))
-    near = points[:500] / [40, 40, 1]
-    village.write(tmp_path / "in/b.las", pc.io.Scan(near.round(2) + [5000, 0, 0]))
+    near = np.add(points[:500] / [40, 40, 1], [5000, 0, 0])
+    village.write(tmp_path / "in/b.las", pc.io.Scan(near.round(2)))
     done = subprocess.run(
         [sys.executable, "-c", CAPPED], cwd=tmp_path, capture_output=True, text=True, check=True
     )

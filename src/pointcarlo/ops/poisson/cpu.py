@@ -41,7 +41,7 @@ def _hash(coordinates: Array, seed: int, priority: Array, first: int, stop: int)
 def sample(points: SortedPoints, priority: Tensor) -> Tensor:
     cell_splits, runs = nearby_runs(points, points)
     count = len(priority)
-    cell_of = np.repeat(np.arange(len(runs), dtype=np.int32), np.diff(cell_splits))
+    cell_of = torch.repeat_interleave(torch.from_numpy(np.diff(cell_splits)), output_size=count)
     radii = points.layout.radii.to(points.coordinates.dtype)
     reach = points.keys, sum(points.layout.bits), radii * radii
     states, kept = np.zeros(count, np.uint8), np.zeros(count, np.bool_)

@@ -73,7 +73,7 @@ def run(function: Callable[..., Any], bounds: Sequence[int], *arguments: Any) ->
 def as_array(argument: Any) -> Any:
     if isinstance(argument, Tensor):
         try:
-            return argument.detach().numpy()
+            return (argument.detach() if argument.requires_grad else argument).numpy()
         except RuntimeError:  # a wrapper of torch.func's
             with transforms.suspended():
                 return transforms.unwrapped(argument).detach().numpy()

@@ -20,7 +20,7 @@ _TILE_POINTS = {"cpu": 1_250_000, "cuda": 2_000_000}
 # On a GPU with this much memory, the U-Net gets tiles of twice as many points.
 _LARGE_GPU_BYTES = 30 << 30
 # On the CPU, the features of this many points stay in the cache and in memory that is reused.
-_PART_POINTS = {"cpu": 65_536, "cuda": 1_000_000}
+_PART_POINTS = {"cpu": 131_072, "cuda": 1_000_000}
 # In spacings: about as wide as a training crop.
 _LOCAL_TILE = 80
 # A deep network's tiles take this many margins, where their block holds that much. Small tiles,
