@@ -60,7 +60,7 @@ class TiledNetwork:
                 self.tile_points *= 2 if memory >= _LARGE_GPU_BYTES else 1
         self.tile_bytes = None
         if self._unet and device.type == "cpu" and _is_stateless(network) and not embeddings:
-            width = max(self._unet.widths[0], 32)
+            width = max(self._config.arguments.get("width", 0), 32)
             self.tile_bytes = self.tile_points * width * _BYTES_PER_CHANNEL
         self._margin = setup.margin * (_DEEP_MARGIN if self.voxel else 1)
         self._max_side = tile_size or (_LOCAL_TILE * setup.spacing if self._is_local else math.inf)
