@@ -3,6 +3,7 @@ import os
 import socket
 import subprocess
 import sys
+import weakref
 from types import SimpleNamespace
 
 import pytest
@@ -10,7 +11,7 @@ import torch
 
 import pointcarlo as pc
 from pointcarlo.training.job import default_workers
-from pointcarlo.training.world import World, interface_for_gloo
+from pointcarlo.training.world import World, interface_for_gloo, joined_world
 from tests import figures, village
 
 # A user's own network, and then the real command, which also leaves each process's weights and
@@ -114,6 +115,25 @@ def test_gloo_does_not_listen_on_loopback_for_other_machines(
     monkeypatch.setenv("WORLD_SIZE", "2")
     monkeypatch.setenv("LOCAL_WORLD_SIZE", str(here))
     assert interface_for_gloo() == expected
+
+
+def test_a_lost_process_is_named_and_the_network_is_freed_before_the_group(monkeypatch):
+    for name, value in {"MASTER_ADDR": "127.0.0.1", "WORLD_SIZE": "2"}.items():
+        monkeypatch.setenv(name, value)
+    for name in ("init_process_group", "get_rank", "get_world_size"):
+        monkeypatch.setattr(torch.distributed, name, lambda *_: 0)
+    networks, left = weakref.WeakSet(), []
+    monkeypatch.setattr(
+        torch.distributed, "destroy_process_group", lambda: left.append(len(networks))
+    )
+
+    def step(network):
+        networks.add(network)
+        raise RuntimeError("[gloo/transport/tcp/pair.cc:547] Connection closed by peer")
+
+    with pytest.raises(ConnectionError, match="--resume"), joined_world(torch.device("cpu")):
+        step(torch.nn.Identity())
+    assert left == [0]
 
 
 def test_a_script_without_a_guard_trains_with_spawned_loaders(tmp_path):

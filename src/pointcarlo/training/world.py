@@ -1,8 +1,11 @@
 """The processes that train one model together. There is one, unless `torchrun` started more."""
 
+import gc
 import importlib
 import os
 import socket
+import sys
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -101,7 +104,20 @@ def joined_world(device: torch.device) -> Iterator[World]:
         ) from error
     finally:
         if is_ours:
-            distributed.destroy_process_group()
+            _leave_group(sys.exception())
+
+
+def _leave_group(error: BaseException | None) -> None:
+    """Frees the wrapped network first, which the frames of an error may still refer to.
+
+    If that network outlived the group, it would wait for Gloo's threads while it holds the GIL,
+    and they would wait for the GIL.
+    """
+    while error:
+        traceback.clear_frames(error.__traceback__)
+        error = error.__context__
+    gc.collect()
+    distributed.destroy_process_group()
 
 
 def interface_for_gloo() -> str | None:
