@@ -221,7 +221,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         tile = options.tile or simulated_tile(Path(folder, "tile.laz"))
         write_survey(tile, Path(folder, "survey"), 1, 1)
-        for job in options.jobs:  # compiles the kernels
+        for job in set(options.jobs):  # compiles the kernels
             if job in JOBS:
                 run(commands_of(job, folder, for_model)[job])
         for survey in surveys:
