@@ -28,6 +28,8 @@ class Reruns:
 
     def __init__(self, plan: Plan, skips: bool = True) -> None:
         self._skips = skips
+        # A small file has hundreds of others around it, so each is looked at only once.
+        self._stamps: dict[Path, list[int]] = {}
         weights = safetensors.torch.save(unshared(plan.model._weights()))
         model = {"weights": hashlib.sha256(weights).hexdigest(), "config": plan.config.as_dict()}
         if code := source_digest(plan.model._plain()):
@@ -35,10 +37,10 @@ class Reruns:
         self._work = {"model": model, "options": json.loads(json.dumps(plan.options))}
 
     def of(self, file: Path, output: Path, around: Sequence[Path]) -> "Rerun":
-        stamps = []
-        for other in around:
+        for other in set(around) - self._stamps.keys():
             with suppress(FileNotFoundError):
-                stamps.append(stamp(other))
+                self._stamps[other] = stamp(other)
+        stamps = [found for other in around if (found := self._stamps.get(other))]
         work = self._work | {"input": [file.name, stamp(file)]}
         if prj := find_prj(file):
             work["prj"] = hashlib.sha256(prj.read_bytes()).hexdigest()

@@ -1,7 +1,6 @@
 """Which of a survey's files belong together, and so give each other a margin."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import combinations
 from pathlib import Path
 from typing import Any
 
@@ -78,15 +77,19 @@ class Adjacency:
         self, file: Path, own: StoredScene, near: Mapping[Path, StoredScene]
     ) -> dict[Path, StoredScene]:
         """Returns those of the files `near` this one that belong with it."""
-        scenes = {**near, file: own}
-        kept = {other: near[other] for other in near if not self._differ(file, other, scenes)}
-        # Of two flights beside the file, it takes the one that it runs on into.
-        boxes = self._boxes[[self._numbers[other] for other in kept]]
-        overlaps = _overlap(boxes[:, None], boxes) > self._spacing
-        for (first, one), (second, other) in combinations(enumerate([*kept]), 2):
-            is_open = overlaps[first, second] and one in kept and other in kept
-            if is_open and self._differ(one, other, scenes):
-                del kept[max(one, other, key=lambda each: step_between(own, near[each]))]
+        files, scenes, kept = [file, *near], {**near, file: own}, dict(near)
+        boxes = (
+            self._boxes[[self._numbers[each] for each in files]] if near else np.empty((0, 2, 2))
+        )
+        # The pairs come in order, so those with the file itself are first.
+        for first, second in np.argwhere(
+            np.triu(_overlap(boxes[:, None], boxes) > self._spacing, 1)
+        ):
+            one, other = files[first], files[second]
+            if (one in kept or not first) and other in kept and self._differ(one, other, scenes):
+                # Of two flights beside the file, it takes the one that it runs on into.
+                rivals = (one, other) if first else ()
+                del kept[max(rivals, key=lambda each: step_between(own, near[each]), default=other)]
         return kept
 
     def has_wrong_bounds(self, file: Path, site: Site) -> bool:
@@ -96,8 +99,6 @@ class Adjacency:
         return bool(max((stated[0] - box[0]).max(), (box[1] - stated[1]).max()) > self._spacing)
 
     def _differ(self, one: Path, other: Path, scenes: Mapping[Path, StoredScene]) -> bool:
-        if _overlap(*(self._boxes[self._numbers[file]] for file in (one, other))) <= self._spacing:
-            return False
         if (pair := tuple(sorted([one, other]))) not in self._verdicts:
             self._verdicts[pair] = show_one_scene(scenes[pair[0]], scenes[pair[1]])
         return not self._verdicts[pair]
@@ -105,8 +106,12 @@ class Adjacency:
 
 def _overlap(boxes: np.ndarray, others: np.ndarray) -> np.ndarray:
     """Returns how deep boxes [..., 2, 2] reach into each other. A gap is negative."""
-    uppers = np.minimum(boxes[..., 1, :], others[..., 1, :])
-    return (uppers - np.maximum(boxes[..., 0, :], others[..., 0, :])).min(axis=-1)
+    depths = (
+        np.minimum(boxes[..., 1, axis], others[..., 1, axis])
+        - np.maximum(boxes[..., 0, axis], others[..., 0, axis])
+        for axis in (0, 1)
+    )
+    return np.minimum(*depths)
 
 
 def _box_of(site: Site) -> np.ndarray:

@@ -43,15 +43,22 @@ class SiteCache:
         return site
 
     def read_around(
-        self, file: Path, site: Site, adjacency: Adjacency
+        self,
+        file: Path,
+        site: Site,
+        adjacency: Adjacency,
+        known: Mapping[Path, StoredScene] | None = None,
     ) -> tuple[dict[Path, StoredScene], int, dict[Path, str]]:
-        """Reads the files near one.
+        """Reads the files near one. Those that are `known` at its scale are not looked at again.
 
         Returns:
             Those that belong with it, how many others do not, and the errors of the rest.
         """
         near, apart = adjacency.near(file, site)
-        scenes, errors = self._read_at(near, site.scale)
+        known = known or {}
+        read, errors = self._read_at([each for each in near if each not in known], site.scale)
+        found = {**known, **read}
+        scenes = {each: found[each] for each in near if each in found}
         around = adjacency.of_one_scene(file, site.own, scenes)
         return around, apart + len(scenes) - len(around), errors
 

@@ -59,8 +59,10 @@ class Group:
         for file in files:
             with suppress(FileError, FileNotFoundError):  # it is named when its own turn comes
                 key, site = (file, *stamp(file)), cache.read(file)
-                adjacent, apart, errors = cache.read_around(file, site, adjacency)
-                if site.scale == scale and adjacent and not apart:
+                if site.scale != scale:
+                    continue
+                adjacent, apart, errors = cache.read_around(file, site, adjacency, near)
+                if adjacent and not apart:
                     self.members[key], count = (site, count), count + site.count
                     inside.append(file)
                     near |= adjacent
