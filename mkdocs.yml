@@ -61,6 +61,7 @@ nav:
       - docs/cluster.md
       - docs/recipes.md
       - docs/accuracy.md
+      - docs/speed.md
   - Training:
       - docs/training.md
       - docs/scenes.md
