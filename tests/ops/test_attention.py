@@ -123,7 +123,7 @@ def test_autocast(real_device):
     ("change", "error", "words"),
     [
         ({"queries": torch.ones(5, 6)}, ValueError, r"queries must have shape \[5, H, D\]"),
-        ({"queries": torch.ones(5, 2, 0)}, ValueError, "of 1 to 1,024 channels, but it has 2 heads of 0"),
+        ({"queries": torch.ones(5, 2, 0)}, ValueError, "but it has 2 heads of 0 channels"),
         ({"queries": torch.ones(5, 1, 1025)}, ValueError, "of 1 to 1,024 channels"),
         ({"keys": torch.ones(5, 2, 3)}, ValueError, r"keys must have shape \[7, 2, 3\]"),
         ({"values": torch.ones(7, 2, 3).half()}, TypeError, "values is torch.float16, but queries"),
