@@ -111,7 +111,7 @@ def test_bad_arguments():
     with pytest.raises(ValueError, match="heads must be at least 1"):
         pc.nn.NeighborAttention(6, heads=0)
     points = torch.rand(9, 3)
-    with pytest.raises(ValueError, match="as queries, but it has 4 queries and 9 sources"):
+    with pytest.raises(ValueError, match="one cloud, but it has 4 queries and 9 sources"):
         pc.nn.NeighborAttention(4)(torch.ones(9, 4), pc.ops.knn_search(points, 3, points[:4]))
 
 
