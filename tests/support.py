@@ -14,6 +14,9 @@ from tests.interpreter import adjust_interpreter
 
 BACKENDS = ["reference", "cpu", "gpu"]
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+needs_torchscript = pytest.mark.skipif(
+    not hasattr(torch.jit, "trace"), reason="this release of torch has no TorchScript"
+)
 
 
 @contextmanager

@@ -11,7 +11,14 @@ from torch.utils.checkpoint import checkpoint
 from torch.utils.data import DataLoader
 
 import pointcarlo as pc
-from tests.support import assert_near, needs_gpu, output_and_gradients, random_clouds, random_voxels
+from tests.support import (
+    assert_near,
+    needs_gpu,
+    needs_torchscript,
+    output_and_gradients,
+    random_clouds,
+    random_voxels,
+)
 
 OPERATORS = [
     "aggregate",
@@ -297,6 +304,7 @@ def calls_of_all(points):
 
 
 @pytest.mark.filterwarnings("ignore")
+@needs_torchscript
 def test_tracing_is_refused_by_every_operator(real_device):
     points = torch.rand(12, 3, device=real_device)
     for call in calls_of_all(points).values():

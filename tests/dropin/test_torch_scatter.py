@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from tests.support import assert_near
+from tests.support import assert_near, needs_torchscript
 
 BY_TORCH = {"sum": torch.sum, "mean": torch.mean, "min": torch.amin, "max": torch.amax}
 
@@ -105,6 +105,7 @@ def test_no_items(scatter, real_device, reduce):
     assert scatter.segment_csr(src, index.new_zeros(2), reduce=reduce).tolist() == [[0] * 4]
 
 
+@needs_torchscript
 @pytest.mark.filterwarnings("ignore:.*torch.jit.script")
 @pytest.mark.parametrize("reduce", ["mean", "max"])
 def test_what_pygs_layers_call_can_be_scripted(scatter, reduce):

@@ -13,7 +13,14 @@ from torch.utils.data import DataLoader
 import pointcarlo as pc
 from pointcarlo.ops.runtime import slabs
 from tests.ops.rows import leaves, random_lists, with_gradients
-from tests.support import assert_near, assert_same_bits, needs_gpu, random_clouds, using
+from tests.support import (
+    assert_near,
+    assert_same_bits,
+    needs_gpu,
+    needs_torchscript,
+    random_clouds,
+    using,
+)
 from tests.test_pytorch import Recorder
 
 
@@ -98,7 +105,7 @@ def test_func_grad_and_vjp_with_neighbors_made_inside(real_device, name):
 
 
 @each_call
-@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::torch.jit.TracerWarning")
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
 def test_other_transforms_raise(name):
     _, function, inputs = problem(name, "cpu")
     plain = tuple(x.detach() for x in inputs)
@@ -108,6 +115,14 @@ def test_other_transforms_raise(name):
         torch.func.jvp(function, plain, plain)
     with torch.autograd.forward_ad.dual_level(), pytest.raises(NotImplementedError, match="jvp"):
         function(torch.autograd.forward_ad.make_dual(plain[0], plain[0]), *plain[1:])
+
+
+@needs_torchscript
+@pytest.mark.filterwarnings("ignore:.*torch.jit", "ignore::torch.jit.TracerWarning")
+@each_call
+def test_tracing_raises(name):
+    _, function, inputs = problem(name, "cpu")
+    plain = tuple(x.detach() for x in inputs)
     with pytest.raises(RuntimeError, match="trace"):
         torch.jit.trace(lambda *inputs: function(*inputs), plain)
 
