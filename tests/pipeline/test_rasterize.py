@@ -14,7 +14,7 @@ from scipy.interpolate import LinearNDInterpolator
 
 import pointcarlo as pc
 from pointcarlo.cli import main
-from pointcarlo.io.crs import Parts, Unit, height_crs
+from pointcarlo.io.crs import CrsParts, Unit, height_crs
 from tests import village
 
 ORIGIN = np.array([700_000.0, 6_600_000.0, 0.0])
@@ -253,8 +253,8 @@ def test_the_rasters_have_the_files_units(make, crs, lengths, unit):
 @pytest.mark.parametrize(
     ("crs", "unit"),
     [
-        (Parts(CRS(2154), height_crs(Unit("foot", 0.3048))).joined(), "foot"),
-        (Parts(CRS(2154), height_crs(Unit("metre", 1))).joined(), "metre"),
+        (CrsParts(CRS(2154), height_crs(Unit("foot", 0.3048))).joined(), "foot"),
+        (CrsParts(CRS(2154), height_crs(Unit("metre", 1))).joined(), "metre"),
         (CRS(2154).to_3d(), "metre"),
     ],
 )

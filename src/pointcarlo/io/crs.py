@@ -37,14 +37,14 @@ class Unit(NamedTuple):
         return f'UNIT["{self.name}",{self.metres!r}]'
 
 
-class Parts(NamedTuple):
+class CrsParts(NamedTuple):
     """The two parts of a CRS. A horizontal part with three axes includes the heights."""
 
     horizontal: CRS | None = None
     vertical: CRS | None = None
 
     @classmethod
-    def of(cls, crs: CRS | None) -> Parts:
+    def of(cls, crs: CRS | None) -> CrsParts:
         if crs is not None and len(crs.sub_crs_list or ()) >= 2:
             return cls(*crs.sub_crs_list[:2])
         return cls(None, crs) if crs is not None and len(crs.axis_info) == 1 else cls(crs)
@@ -91,7 +91,7 @@ def _same_definition(*definitions: str) -> bool:
         if not _has_unit(first, axis, Unit("", second.axis_info[axis].unit_conversion_factor)):
             return False
     (map_a, heights_a), (map_b, heights_b) = (
-        [part.source_crs if part and part.is_bound else part for part in Parts.of(crs)]
+        [part.source_crs if part and part.is_bound else part for part in CrsParts.of(crs)]
         for crs in (first, second)
     )
     if heights_a and heights_b and not _same_datum(heights_a, heights_b):
@@ -134,7 +134,7 @@ def crs_from_text(text: str) -> CRS | None:
     bracket. So the units of WKT 1 are also read from the text, and they take precedence.
     """
     crs = _parsed(text.strip("\ufeff \t\r\n"))
-    horizontal, vertical = parts = Parts.of(crs)
+    horizontal, vertical = parts = CrsParts.of(crs)
     nodes = list(_wkt_nodes(text))
 
     def find(keywords: tuple[str, ...]) -> tuple[str, Unit | None]:
@@ -153,7 +153,7 @@ def crs_from_text(text: str) -> CRS | None:
         if vertical is None or len(vertical.axis_info) != 1 or not _has_unit(vertical, 0, unit):
             vertical = height_crs(unit, down=bool(_WKT_DEPTH.search(node)))
     unchanged = horizontal is parts.horizontal and vertical is parts.vertical
-    return crs if unchanged else Parts(horizontal, vertical).joined()
+    return crs if unchanged else CrsParts(horizontal, vertical).joined()
 
 
 def local_crs(unit: Unit) -> CRS:

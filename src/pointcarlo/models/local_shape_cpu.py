@@ -1,4 +1,4 @@
-"""The features of `_local_shape.py`, in one pass over the pairs."""
+"""The features of `local_shape.py`, in one pass over the pairs."""
 
 import numpy as np
 import torch

@@ -18,7 +18,7 @@ from pointcarlo.pipeline.paths import claimed
 from pointcarlo.progress import Progress, silent
 from pointcarlo.rasters import fields_among
 from pointcarlo.rasters.geotiff import import_rasterio
-from pointcarlo.rasters.grid import Grid
+from pointcarlo.rasters.grid import RasterGrid
 from pointcarlo.rasters.headers import read_headers
 from pointcarlo.survey.reader import Reading
 from pointcarlo.survey.site import Tiling
@@ -47,7 +47,7 @@ def rasterize(
 
 def make_rasters(
     inputs: Paths, folder: Path, options: Mapping[str, Any], progress: Progress
-) -> tuple[dict[str, Path], Grid]:
+) -> tuple[dict[str, Path], RasterGrid]:
     given = checked(RASTERIZE, options)
     rasters, chosen = configured(Rasters, given), configured(InputOptions, given)
     import_rasterio()

@@ -12,7 +12,7 @@ import numpy as np
 from pointcarlo.kernels.cpu import Array
 from pointcarlo.rasters import CANOPY, DENSITY, SURFACE, TERRAIN, fields_among
 from pointcarlo.rasters.filters import closed, enclosed, fill_gaps
-from pointcarlo.rasters.grid import Grid
+from pointcarlo.rasters.grid import RasterGrid
 from pointcarlo.rasters.summary import Images, Summary
 
 WINDOW = 512
@@ -30,7 +30,7 @@ _MOST_PARTS_A_SIDE = 1024
 class Drawing:
     """Threads may share it."""
 
-    def __init__(self, summary: Summary, grid: Grid, kinds: Sequence[str]) -> None:
+    def __init__(self, summary: Summary, grid: RasterGrid, kinds: Sequence[str]) -> None:
         self._summary, self._grid, self._kinds = summary, grid, kinds
         self._spacing = spacing = summary.spacing
         self._terrain = summary.terrain()
@@ -41,7 +41,7 @@ class Drawing:
         self._pit = max(1, spacing.cells(_PIT)) if spacing.side <= _COARSEST_WITH_PITS else 0
         self._margin = 3 * self._gap + 2 * self._pit + 3
 
-    def windows(self) -> list[Grid]:
+    def windows(self) -> list[RasterGrid]:
         """Those that may have data. They start at the north-west corner, as a file's tiles do."""
         grid, summary = self._grid, self._summary
         side = min(WINDOW, _MOST_PARTS_A_SIDE // summary.parts_a_side)
@@ -60,9 +60,9 @@ class Drawing:
         ordered = sorted(places, key=lambda place: (place[0] // strip, -place[1], place[0]))
         starts = corner + side * np.array(ordered)
         firsts, stops = np.maximum(starts, grid.first), np.minimum(starts + side, grid.stop)
-        return [Grid(grid.spacing, *ends) for ends in zip(firsts, stops, strict=True)]
+        return [RasterGrid(grid.spacing, *ends) for ends in zip(firsts, stops, strict=True)]
 
-    def draw(self, window: Grid) -> list[Array]:
+    def draw(self, window: RasterGrid) -> list[Array]:
         """An image [rows, columns] of each kind, with NaN for no data. Its rows run north."""
         kinds, metres, margin = self._kinds, self._spacing.metres, self._margin
         inner, is_inside = (slice(margin, -margin),) * 2, self._inside(window, self._overhang)
@@ -87,7 +87,7 @@ class Drawing:
             found[SURFACE] = images.tops[inner] * math.copysign(1, metres[2])
         return [np.where(is_inside, found[kind], np.nan).astype(np.float32) for kind in kinds]
 
-    def _inside(self, window: Grid, overhang: int) -> Array:
+    def _inside(self, window: RasterGrid, overhang: int) -> Array:
         """The cells that lie among the survey's points, or up to this many patches beyond."""
         patch, margin = self._summary.patch, 2 * self._enclosed + 1
         first, stop = window.first // patch - margin, (window.stop - 1) // patch + 1 + margin
@@ -99,7 +99,7 @@ class Drawing:
         )
         return mask.take(rows, axis=0).take(columns, axis=1)
 
-    def _terrain_of(self, window: Grid, is_inside: Array) -> Array:
+    def _terrain_of(self, window: RasterGrid, is_inside: Array) -> Array:
         assert self._terrain
         resolution, metres = self._spacing
         centres = np.empty((2, np.count_nonzero(is_inside)))

@@ -15,11 +15,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from pointcarlo.io import FileError
-from pointcarlo.io.crs import Parts
+from pointcarlo.io.crs import CrsParts
 from pointcarlo.io.errors import wrap_errors
 from pointcarlo.kernels.cpu import Array
 from pointcarlo.rasters.drawing import WINDOW
-from pointcarlo.rasters.grid import Grid
+from pointcarlo.rasters.grid import RasterGrid
 from pointcarlo.threads import usable_cores
 
 if TYPE_CHECKING:
@@ -54,13 +54,13 @@ def _storable(crs: "CRS | None") -> str | None:
     GDAL would read back a vertical system without an EPSG code as another one, in metres, and a
     projected one with three axes as none.
     """
-    horizontal, vertical = Parts.of(crs)
+    horizontal, vertical = CrsParts.of(crs)
     if horizontal is None:
         return None
     horizontal = horizontal if len(horizontal.axis_info) == 2 else horizontal.to_2d()
     vertical = vertical.source_crs if vertical and vertical.is_bound else vertical
     code = vertical.to_epsg() if vertical else None
-    joined = Parts(horizontal, horizontal.from_epsg(code) if code else None).joined()
+    joined = CrsParts(horizontal, horizontal.from_epsg(code) if code else None).joined()
     return (joined or horizontal).to_wkt()
 
 
@@ -73,7 +73,7 @@ class GeoTiff:
     """One float32 band for `path`. It is put together in `draft`."""
 
     def __init__(
-        self, path: Path, draft: Path, grid: Grid, crs: "CRS | None", kind: str, unit: str
+        self, path: Path, draft: Path, grid: RasterGrid, crs: "CRS | None", kind: str, unit: str
     ) -> None:
         self._rasterio = import_rasterio()
         self._path, self._draft, self._grid = path, draft, grid
@@ -84,7 +84,7 @@ class GeoTiff:
             self._file = self._create(draft, grid.shape, _storable(crs))
             self._file.descriptions, self._file.units = [kind], [unit]
 
-    def write(self, window: Grid, image: Array) -> None:
+    def write(self, window: RasterGrid, image: Array) -> None:
         """The image's rows run north, and it has NaN for no data."""
         if (is_empty := np.isnan(image)).all():
             return

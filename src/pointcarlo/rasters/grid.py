@@ -43,7 +43,7 @@ class Spacing(NamedTuple):
         return math.ceil(metres / self.side - 0.05)
 
 
-class Grid(NamedTuple):
+class RasterGrid(NamedTuple):
     """The cells from `first` up to `stop`, which are each a column and a row."""
 
     spacing: Spacing
@@ -61,8 +61,8 @@ class Grid(NamedTuple):
         edges = np.r_[self.first, self.stop] * self.spacing.resolution
         return [float(f"{edge:.15g}") for edge in edges]
 
-    def widened(self, cells: int) -> "Grid":
-        return Grid(self.spacing, self.first - cells, self.stop + cells)
+    def widened(self, cells: int) -> "RasterGrid":
+        return RasterGrid(self.spacing, self.first - cells, self.stop + cells)
 
 
 def default_resolution(density: float, metres: Array) -> float:
@@ -111,7 +111,7 @@ class Footprint:
             other_end, other_total = self._squares.get(square, (end, 0))
             self._squares[square] = np.minimum(end, other_end), total + other_total
 
-    def grid(self) -> tuple[Grid | None, int]:
+    def grid(self) -> tuple[RasterGrid | None, int]:
         """The smallest grid that holds all but the strays, and the number of points outside it."""
         if not self._squares:
             return None, 0
@@ -120,7 +120,7 @@ class Footprint:
         is_kept = np.array([sum(self._areas_around(square)) >= least for square in self._squares])
         end = ends[is_kept if is_kept.any() else slice(None)].min(axis=0)
         outside = int(sums[(ends < end).any(axis=1), 1].sum())
-        return Grid(self._spacing, end[:2], 1 - end[2:]), outside
+        return RasterGrid(self._spacing, end[:2], 1 - end[2:]), outside
 
     def _areas_around(self, square: tuple[int, ...]) -> Iterator[float]:
         for other in product(*((along - 1, along, along + 1) for along in square)):

@@ -12,7 +12,7 @@ import numpy as np
 
 from pointcarlo.classes import BRIDGE, BUILDING, GROUND, HIGH_NOISE, LOW_NOISE, VEGETATION, WATER
 from pointcarlo.kernels.cpu import Array, borrowing, even_chunks, kernel, run
-from pointcarlo.rasters.grid import Footprint, Grid, Spacing
+from pointcarlo.rasters.grid import Footprint, RasterGrid, Spacing
 from pointcarlo.survey.cells import find_cells
 from pointcarlo.terrain.nodes import cell_sums, mean_nodes
 from pointcarlo.terrain.surface import Surface, node_table
@@ -125,7 +125,7 @@ class Summary:
         mask[places[:, 1], places[:, 0]] = True
         return mask
 
-    def images(self, window: Grid) -> Images:
+    def images(self, window: RasterGrid) -> Images:
         shape, parts = window.shape, self.parts_a_side
         records = self._parts.within(window.first * parts, window.stop * parts)
         places = records["point"].astype(np.int64) - window.first * parts

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from pointcarlo.training.augment.close_range import cpu, sensors
-from pointcarlo.training.augment.close_range.parts import Parts
+from pointcarlo.training.augment.close_range.parts import Solids
 from tests.training.augment.woods import BUILDING, GROUND, made
 
 OVERHEAD = 0, 0, 1e6
@@ -18,7 +18,7 @@ def scanned(parts, eye):
 
 
 def lawn():
-    parts = Parts()
+    parts = Solids()
     parts.ring(GROUND, 0, 20, 1)
     return parts
 
@@ -35,7 +35,7 @@ def test_a_block_shows_the_wall_that_faces_the_scanner_and_casts_a_shadow():
 
 
 def test_a_hipped_roof_is_evenly_covered_from_above():
-    (parts := Parts()).block(BUILDING, (0, 0, 3), 0, 2, (6, 4), (2, 0))
+    (parts := Solids()).block(BUILDING, (0, 0, 3), 0, 2, (6, 4), (2, 0))
     (x, y, z), _ = scanned(parts, OVERHEAD)
     np.testing.assert_allclose(z, 3 + np.minimum(6 - abs(x), 4 - abs(y)) / 2, atol=1e-4)
     counts = np.histogram2d(x, y, (6, 4))[0]
@@ -43,7 +43,7 @@ def test_a_hipped_roof_is_evenly_covered_from_above():
 
 
 def test_echoes_of_a_leaning_stem_lie_on_its_bark():
-    (parts := Parts()).tubes(5, np.array([[(5, 0, 1), (5, 6, 9)]]), 0.3, 0.3)
+    (parts := Solids()).tubes(5, np.array([[(5, 0, 1), (5, 6, 9)]]), 0.3, 0.3)
     points = scanned(parts, (0, 0, 1.5))[0].T - (5, 0, 1)
     np.testing.assert_allclose(
         np.linalg.norm(np.cross(points, (0, 0.6, 0.8)), axis=1), 0.3, atol=1e-4

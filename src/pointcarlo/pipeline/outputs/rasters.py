@@ -19,7 +19,7 @@ from pointcarlo.rasters import CANOPY, DENSITY, KINDS, SURFACE, TERRAIN, fields_
 
 if TYPE_CHECKING:
     from pointcarlo.pipeline.plan import Plan
-    from pointcarlo.rasters.grid import Grid
+    from pointcarlo.rasters.grid import RasterGrid
     from pointcarlo.rasters.headers import Headers
     from pointcarlo.rasters.summary import Summary
     from pointcarlo.survey.files import Sites
@@ -143,7 +143,7 @@ class Rasters(Output):
         classes = block["file_label"] if self._has_labels else _as_codes(values[:, 1])
         self._summary.add(block.points, classes, values.take(self._columns, axis=1))
 
-    def write(self, paths: dict[str, Path], progress: Progress) -> Grid:
+    def write(self, paths: dict[str, Path], progress: Progress) -> RasterGrid:
         """Draws the rasters once every file has been added. None appears until all are whole."""
         from pointcarlo.io.atomic import check_writable, replacing
         from pointcarlo.rasters.drawing import Drawing
@@ -186,7 +186,7 @@ class Rasters(Output):
         check_size(width, height, resolution)
         return Summary(spacing, len(fields_among(self.kinds)), self._needs_ground)
 
-    def _checked_grid(self, summary: Summary) -> Grid:
+    def _checked_grid(self, summary: Summary) -> RasterGrid:
         from pointcarlo.rasters.grid import check_size
 
         grid, strays = summary.footprint.grid()

@@ -7,7 +7,7 @@ import numpy as np
 from pyproj import CRS
 from pyproj.exceptions import CRSError
 
-from pointcarlo.io.crs import UNREADABLE, Parts, Unit, assumptions, crs_from_text, height_crs
+from pointcarlo.io.crs import UNREADABLE, CrsParts, Unit, assumptions, crs_from_text, height_crs
 from pointcarlo.io.formats.las.geotiff import DIRECTORY, DOUBLES, TEXTS, crs_from_keys
 from pointcarlo.io.formats.las.header import WKT_BIT
 from pointcarlo.io.formats.las.source import LasSource
@@ -62,13 +62,15 @@ def _combine(
     # A real projection says more than a unit alone.
     crs = min(agreeing, key=lambda crs: not crs.geodetic_crs, default=systems[0])
     if with_heights and not (len(crs.axis_info) != 2 and _same_unit(crs, with_heights[0], -1)):
-        crs = Parts(Parts.of(crs).horizontal, _heights(with_heights[0])).joined() or crs
+        crs = CrsParts(CrsParts.of(crs).horizontal, _heights(with_heights[0])).joined() or crs
     return crs, notes + assumptions(crs)
 
 
 def _heights(crs: CRS) -> CRS:
     axis = crs.axis_info[-1]
-    return Parts.of(crs).vertical or height_crs(Unit(axis.unit_name, axis.unit_conversion_factor))
+    return CrsParts.of(crs).vertical or height_crs(
+        Unit(axis.unit_name, axis.unit_conversion_factor)
+    )
 
 
 def _same_unit(first: CRS, second: CRS, axis: int) -> bool:

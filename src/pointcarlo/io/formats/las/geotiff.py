@@ -24,7 +24,7 @@ from pyproj.crs.datum import CustomDatum, CustomEllipsoid
 from pyproj.database import get_units_map
 from pyproj.exceptions import CRSError
 
-from pointcarlo.io.crs import Parts, Unit, crs_from_text, height_crs, in_unit, local_crs
+from pointcarlo.io.crs import CrsParts, Unit, crs_from_text, height_crs, in_unit, local_crs
 
 Keys = dict[int, Any]
 
@@ -72,12 +72,12 @@ def crs_from_keys(directory: bytes, doubles: bytes, texts: bytes) -> CRS | None:
     keys = _read_keys(directory, doubles, texts)
     # ArcGIS and PDAL put whole WKT in a citation, after "ESRI PE String = ".
     strings = (re.search(r"\b[A-Z_]+CR?S\[[^|]*", str(keys.get(key))) for key in _CITATIONS)
-    cited = [Parts.of(crs_from_text(found[0])) for found in strings if found]
-    registered = Parts.of(_registered(keys.get(_PROJECTED)))
+    cited = [CrsParts.of(crs_from_text(found[0])) for found in strings if found]
+    registered = CrsParts.of(_registered(keys.get(_PROJECTED)))
     horizontal, vertical = (
         next(filter(None, parts), None) for parts in zip(registered, *cited, strict=True)
     )
-    return Parts(_horizontal(keys, horizontal), _vertical(keys, vertical)).joined()
+    return CrsParts(_horizontal(keys, horizontal), _vertical(keys, vertical)).joined()
 
 
 def _read_keys(directory: bytes, doubles: bytes, texts: bytes) -> Keys:
@@ -130,7 +130,7 @@ def _vertical(keys: Keys, known: CRS | None) -> CRS | None:
     if registered and registered.is_geographic and len(registered.axis_info) == 3:
         is_ellipsoid_code = 5001 <= keys[_VERTICAL] <= 5033
         unit = unit or (None if is_ellipsoid_code else _units()[_METRE])
-    vertical = Parts.of(registered).vertical or known
+    vertical = CrsParts.of(registered).vertical or known
     if unit is None:
         return vertical
     return in_unit(vertical, unit) if vertical else height_crs(unit)

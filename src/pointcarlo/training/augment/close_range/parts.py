@@ -6,11 +6,11 @@ import numpy as np
 
 RING, BLOCK, TUBE, TUFT = range(4)
 # A part's row has its shape, its class, how far its echoes scatter, the share of its windows'
-# echoes that are lost, its origin, and six numbers that `Parts` describes for each shape.
+# echoes that are lost, its origin, and six numbers that `Solids` describes for each shape.
 SHAPE, CODE, SCATTER, GLASS, ORIGIN, SIZES, COLUMNS = 0, 1, 2, 3, 4, 7, 13
 
 
-class Parts:
+class Solids:
     """Collects the surfaces that give echoes, and the solids that cast shadows."""
 
     def __init__(self) -> None:

@@ -6,12 +6,12 @@ from typing import NamedTuple
 import numpy as np
 
 from pointcarlo.classes import BUILDING
-from pointcarlo.training.augment.close_range.parts import Parts
+from pointcarlo.training.augment.close_range.parts import Solids
 from pointcarlo.training.augment.context import WIRE, AugmentContext, log_uniform, pick, uniform
 from pointcarlo.training.augment.objects import power_lines
 
 
-class Site(NamedTuple):
+class Scenery(NamedTuple):
     half_length: float
     half_width: float
     half_road: float
@@ -31,7 +31,7 @@ class Site(NamedTuple):
         return x, y if rng.random() < 0.5 else -y
 
 
-def wood(parts: Parts, site: Site, context: AugmentContext, rng: np.random.Generator) -> None:
+def wood(parts: Solids, site: Scenery, context: AugmentContext, rng: np.random.Generator) -> None:
     area = 4 * site.half_length * site.half_width
     height, is_conifer = uniform(rng, 8, 32), rng.random() < 0.55
     has_leaves = is_conifer or rng.random() < 0.7
@@ -48,7 +48,9 @@ def wood(parts: Parts, site: Site, context: AugmentContext, rng: np.random.Gener
         parts.tubes(context.vegetation, np.array([[foot, tip]]), radius, radius / 2)
 
 
-def settlement(parts: Parts, site: Site, context: AugmentContext, rng: np.random.Generator) -> None:
+def settlement(
+    parts: Solids, site: Scenery, context: AugmentContext, rng: np.random.Generator
+) -> None:
     heading = 0.0 if rng.random() < 0.6 else uniform(rng, 0, math.pi)
     storeys = 1 + 6 * rng.random() ** 3
     for _ in range(rng.integers(1, 8)):
@@ -78,7 +80,7 @@ def settlement(parts: Parts, site: Site, context: AugmentContext, rng: np.random
 
 
 def _building(
-    parts: Parts, site: Site, heading: float, storeys: float, rng: np.random.Generator
+    parts: Solids, site: Scenery, heading: float, storeys: float, rng: np.random.Generator
 ) -> None:
     length, width = log_uniform(rng, 2, 16), log_uniform(rng, 1.8, 8)
     eaves = 2.3 + (storeys * uniform(rng, 0.2, 3.5) if width > 2.5 else rng.random())
@@ -123,8 +125,8 @@ def _building(
 
 
 def _tree(
-    parts: Parts,
-    site: Site,
+    parts: Solids,
+    site: Scenery,
     context: AugmentContext,
     place: tuple[float, float],
     height: float,
@@ -166,7 +168,7 @@ def _tree(
 
 
 def _bushes(
-    parts: Parts, site: Site, context: AugmentContext, count: int, rng: np.random.Generator
+    parts: Solids, site: Scenery, context: AugmentContext, count: int, rng: np.random.Generator
 ) -> None:
     places = np.array([(*site.place(0.5, rng), 0.0) for _ in range(count)]).reshape(-1, 1, 3)
     sizes = rng.uniform(0.5, 1.15, (count, 1, 1)) ** 2
@@ -176,7 +178,7 @@ def _bushes(
 
 
 def _car(
-    parts: Parts,
+    parts: Solids,
     context: AugmentContext,
     x: float,
     y: float,
@@ -194,7 +196,7 @@ def _car(
 
 
 def _boundary(
-    parts: Parts, site: Site, context: AugmentContext, heading: float, rng: np.random.Generator
+    parts: Solids, site: Scenery, context: AugmentContext, heading: float, rng: np.random.Generator
 ) -> None:
     """Adds a hedge, a wall, or a fence of posts and rails."""
     length, height = uniform(rng, 2, 14), uniform(rng, 0.7, 2.1)
@@ -221,7 +223,9 @@ def _boundary(
         parts.tubes(context.other, np.r_[posts, rails], 0.04, 0.04)
 
 
-def _furniture(parts: Parts, site: Site, context: AugmentContext, rng: np.random.Generator) -> None:
+def _furniture(
+    parts: Solids, site: Scenery, context: AugmentContext, rng: np.random.Generator
+) -> None:
     """Adds a pole with a lamp or a sign, or a bin, a bollard or a person."""
     x, y = site.place(0, rng)
     y = math.copysign(site.half_road + rng.random(), y) if rng.random() < 0.6 else y

@@ -5,7 +5,7 @@ import numpy as np
 from pointcarlo.classes import GROUND
 from pointcarlo.survey.scene import NO_LABEL, Scene
 from pointcarlo.training.augment.close_range import scenery
-from pointcarlo.training.augment.close_range.parts import Parts
+from pointcarlo.training.augment.close_range.parts import Solids
 from pointcarlo.training.augment.context import (
     AugmentContext,
     log_uniform,
@@ -35,14 +35,14 @@ def scan(crop: Scene, context: AugmentContext, rng: np.random.Generator) -> Scen
     core = log_uniform(rng, 3, 11) if is_wood else log_uniform(rng, 4.5, 18)
     reach = core * (uniform(rng, 1, 2.5) if is_wood else uniform(rng, 1.2, 4))
     stretch = uniform(rng, 1, 2.5) if sensor == VEHICLE else 1.0
-    site = scenery.Site(
+    site = scenery.Scenery(
         reach * stretch,
         reach,
         0.5 if is_wood else log_uniform(rng, 1.5, min(core, 9)),
         uniform(rng, 0.03, 0.25) if sensor == CAMERA else uniform(rng, 0.3, 1),
         log_uniform(rng, 0.3, 1.5) if sensor == CAMERA else log_uniform(rng, 0.03, 0.5),
     )
-    parts = Parts()
+    parts = Solids()
     for inner, outer in zip((0, 1, 1.5, 2.5), (1, 1.5, 2.5, 9), strict=True):
         if inner * core < 1.15 * reach:
             parts.ring(GROUND, inner * core, min(outer * core, 1.15 * reach), stretch)
@@ -60,7 +60,7 @@ def scan(crop: Scene, context: AugmentContext, rng: np.random.Generator) -> Scen
     return scene
 
 
-def _eyes(sensor: int, site: scenery.Site, core: float, rng: np.random.Generator) -> np.ndarray:
+def _eyes(sensor: int, site: scenery.Scenery, core: float, rng: np.random.Generator) -> np.ndarray:
     """Returns the places [N, 3] from which the scene is seen.
 
     Those of a vehicle move along x with each echo.

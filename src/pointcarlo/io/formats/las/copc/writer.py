@@ -10,7 +10,7 @@ import laspy
 import lazrs
 import numpy as np
 
-from pointcarlo.io.crs import Parts, crs_from_text, las_wkt
+from pointcarlo.io.crs import CrsParts, crs_from_text, las_wkt
 from pointcarlo.io.formats.las.copc.index import (
     HIERARCHY,
     INFO,
@@ -146,7 +146,7 @@ def _crs_record(source: LasSource, notes: list[str]) -> tuple[list[bytes], tuple
     COPC allows only WKT, and the source may give all or part of its CRS in another way.
     """
     crs = read_crs(source, [])
-    horizontal = Parts.of(crs).horizontal
+    horizontal = CrsParts.of(crs).horizontal
     has_keys = bool(source.payloads(KEY_RECORDS[0]))
     keys: tuple[Key, ...] = KEY_RECORDS
     if has_keys and (horizontal is None or horizontal.is_engineering):
