@@ -1,5 +1,7 @@
 import gc
 import os
+import sys
+from importlib import metadata
 from pathlib import Path
 
 import pytest
@@ -11,6 +13,12 @@ from tests.support import BACKENDS, using
 
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"
+
+# PyTorch Geometric 2.8 needs TorchScript to be imported, so without that its tests are skipped.
+if not hasattr(torch.jit, "script") and any(
+    found.version.startswith("2.8.") for found in metadata.distributions(name="torch-geometric")
+):
+    sys.modules["torch_geometric"] = None
 
 settings.register_profile(
     "seeded",

@@ -59,7 +59,7 @@ def test_the_examples_of_a_page_run_in_order(page, tmp_path, monkeypatch, reques
         try:
             manual.run(example, page, namespace)
         except ModuleNotFoundError as error:
-            if error.name not in OPTIONAL_PEERS:
+            if str(error.name).partition(".")[0] not in OPTIONAL_PEERS:
                 raise
             missing.add(error.name)
     if missing:

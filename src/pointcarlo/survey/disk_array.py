@@ -32,7 +32,8 @@ class DiskArray:
     """The system removes the file with the last process that has it open, however that ends."""
 
     def __init__(self, dtype: np.typing.DTypeLike) -> None:
-        self.dtype, self.length = np.dtype(dtype), 0
+        self.dtype: np.dtype[Any] = np.dtype(dtype)
+        self.length = 0
         self._lock = threading.Lock()
         self._file: IO[bytes] | None = None
         self._bytes: np.ndarray | None = np.empty(0, np.uint8)

@@ -38,7 +38,8 @@ def _looks_like_kitti(rows: np.ndarray) -> bool:
     """The format has no header, so only the values can show that a file holds something else."""
     sizes = np.abs(rows)
     absurd = (sizes > 1e8) | ((sizes > 0) & (sizes < 1e-25))
-    return absurd.mean() < 0.01 and not (rows[:, 3] < 0).any() and not _is_text(rows.tobytes())
+    is_sane = bool(absurd.mean() < 0.01)
+    return is_sane and not (rows[:, 3] < 0).any() and not _is_text(rows.tobytes())
 
 
 def _is_text(data: bytes) -> bool:

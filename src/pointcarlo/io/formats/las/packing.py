@@ -54,7 +54,7 @@ def compress_in_processes(
     output.write(bytes(8))  # The table's offset goes here.
     with nullcontext(shared) if shared else closing(CodecPool()) as processes:
         # Wrap the array itself: Python crashes when it collects a memoryview's PickleBuffer.
-        buffers = (pickle.PickleBuffer(batch.ravel()) for batch in batches)  # type: ignore[arg-type]
+        buffers = (pickle.PickleBuffer(batch.ravel()) for batch in batches)  # type: ignore[arg-type, unused-ignore]
         tasks = (processes.submit(codec.encode, buffer, record) for buffer in buffers)
         # With two tasks for each process, none sits idle while we wait for a slower one.
         for task in ahead(tasks, 2 * processes.count):

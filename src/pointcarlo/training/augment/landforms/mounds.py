@@ -15,7 +15,8 @@ _WALLED_SHARE = 0.3
 def add(crop: Scene, context: AugmentContext, rng: np.random.Generator) -> Scene:
     if not (frame := surface.site(crop, rng)):
         return crop
-    count, height, tread = rng.choice([1, 1, 2, 3]), log_uniform(rng, 1.5, 12), rng.uniform(0, 15)
+    count = int(rng.choice([1, 1, 2, 3]))
+    height, tread = log_uniform(rng, 1.5, 12), rng.uniform(0, 15)
     half_width = min(log_uniform(rng, 3, 45), 0.5 * surface.half_extent(crop) + 1)
     half_length, rounding = half_width * log_uniform(rng, 1, 5), half_width * rng.random() ** 0.5
     run, unevenness = log_uniform(rng, 0.6, 2.5), rng.uniform(0, 2.2)

@@ -42,7 +42,7 @@ def _park(
     are_lorries = rng.random() < 0.06
     length, width, height = (uniform(rng, 7, 15), 2.5, 3.4) if are_lorries else (4.4, 1.8, 1.5)
     bays = np.array([length * uniform(rng, 1.2, 1.9), width * uniform(rng, 1.3, 1.8)])
-    counts = [1 + int(most * rng.random() ** 2) for most in rng.choice([(7, 1), (3, 12)])]
+    counts = [1 + int(most * rng.random() ** 2) for most in rng.choice(np.array([(7, 1), (3, 12)]))]
     half_sides = bays * counts / 2
     near, places = plan.within(frame, *half_sides)
     is_ground = crop.targets[near] == GROUND

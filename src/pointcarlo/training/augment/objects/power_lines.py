@@ -33,7 +33,7 @@ def pole(rng: np.random.Generator) -> Support:
     members, hangers, z = [[(0.0, 0.0, 0.0), (0.0, 0.0, height)]], [], height
     for _ in range(pick(rng, (0.25, 0.5, 0.25))):
         members.append([(0, -arm, z), (0, arm, z)])
-        hangers += [(y, z + 0.2) for y in np.linspace(-arm, arm, rng.integers(2, 5))]
+        hangers += [(y, z + 0.2) for y in np.linspace(-arm, arm, rng.integers(2, 5)).tolist()]
         z -= uniform(rng, 0.7, 1.8)
     for _ in range(rng.integers(0 if hangers else 1, 5)):
         hangers.append((uniform(rng, -0.2, 0.2), max(z, 4.5)))
