@@ -22,7 +22,8 @@ def follow(heading):
 
 def values_at(path, points):
     with rasterio.open(path) as raster:
-        return raster.read(1)[rasterio.transform.rowcol(raster.transform, *points.T[:2])]
+        cells = rasterio.transform.rowcol(raster.transform, *points.T[:2])
+        return raster.read(1)[tuple(np.array(cells, int))]  # rasterio 1.4.0 gives floats
 
 
 @pytest.fixture
