@@ -149,6 +149,15 @@ def _seek(keys: Array, key: int, guess: int) -> int:
         for step in range(4):
             place += keys[guess + step] < key
         return place
+    return lower_bound(keys, key)
+
+
+@helper
+def lower_bound(keys: Array, key: int) -> int:
+    """Returns the first place in the sorted `keys` whose value is at least `key`.
+
+    A kernel that called `np.searchsorted` instead would import SciPy's BLAS whenever it is loaded.
+    """
     low, high = 0, len(keys)
     while low < high:
         middle = (low + high) >> 1

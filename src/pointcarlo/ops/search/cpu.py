@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pointcarlo.ops.grid.cpu import nearby_runs
+from pointcarlo.ops.grid.cpu import lower_bound, nearby_runs
 from pointcarlo.ops.grid.keys import RUNS
 from pointcarlo.ops.runtime.cpu import (
     Array,
@@ -170,12 +170,7 @@ def _search(
 
 @helper
 def _cell_of(cell_splits: Array, place: int) -> int:
-    """A kernel that called `np.searchsorted` would import SciPy's BLAS whenever it is loaded."""
-    low, high = 0, len(cell_splits)
-    while low < high:
-        middle = (low + high) >> 1
-        low, high = (middle + 1, high) if cell_splits[middle] <= place else (low, middle)
-    return low - 1
+    return lower_bound(cell_splits, place + 1) - 1
 
 
 @helper
