@@ -23,7 +23,7 @@ _this_thread = threading.local()
 
 
 def usable_cores() -> int:
-    """Returns how many cores the process may run on, and has the time of."""
+    """Returns how many cores the process may use, within a container's CPU limit."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return math.ceil(min(cores or 1, _core_limit()))
 

@@ -21,8 +21,8 @@ from pointcarlo.threads import share_of_cores, submit, usable_cores
 
 Array = np.ndarray
 
-# Chunks depend on the data alone, never on the thread count, so partial sums add up to the same
-# bits. This many keep dozens of threads evenly busy.
+# Outside a crew, chunks depend on the data alone, so partial sums add up to the same bits on any
+# number of threads. This many keep dozens of threads evenly busy.
 MAX_CHUNKS = 256
 
 _OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True}

@@ -33,7 +33,7 @@ from pointcarlo.pipeline.steps.base import Step, WholeFileStep
 from pointcarlo.pipeline.steps.surroundings import cells_near
 from pointcarlo.pipeline.workers import count_workers, network_cores, side_by_side
 from pointcarlo.progress import Progress, log, share_of, silent
-from pointcarlo.survey.site import BORROWED, Block, Consume, Site
+from pointcarlo.survey.site import ADJACENT_ROW, Block, Consume, Site
 from pointcarlo.survey.sites import MANY_FILES, Sites
 from pointcarlo.tasks import SCENES
 from pointcarlo.threads import Frontier, for_each, map_ahead, usable_cores
@@ -117,8 +117,8 @@ class _Counter:
         self.add(0)
 
     def add(self, count: int) -> None:
-        done, total = min(self._done + count, self._total), self._total
-        self._done = done
+        total = self._total
+        done = self._done = min(self._done + count, total)
         self._progress(done / total if total else 1, f"{self._name}: {done:,} of {total:,} points")
 
     def reach(self, done: int) -> None:
@@ -127,7 +127,7 @@ class _Counter:
 
 
 def _in_parts(blocks: Iterable[Block]) -> Iterator[Block]:
-    """A GPU's blocks are too few and too large to keep the host's cores evenly busy."""
+    """Splits the blocks, since a GPU's are too large to keep the host's cores evenly busy."""
     return (part for block in blocks for part in block.split(_PART_POINTS))
 
 
@@ -277,11 +277,12 @@ class Loop:
     def _process(self, progress: Progress, site: Any, consume: Consume) -> None:
         for step in self._job.steps:
             step.begin(site)
+        counter = _Counter(site, progress)
         if self._gatherers:
-            self._run_two_passes(site, _Counter(site, progress), consume)
+            self._run_two_passes(site, counter, consume)
             return
         reads = self._files.blocks(site, None, self._uses_device)
-        with closing(self._through_device(reads, _Counter(site, progress))) as blocks:
+        with closing(self._through_device(reads, counter)) as blocks:
             for_each(lambda block: consume(self._on_host(block)), blocks)
 
     def _run_two_passes(self, site: Site, counter: _Counter, consume: Consume) -> None:
@@ -294,7 +295,7 @@ class Loop:
         def second_pass(item: tuple[Block, dict[str, np.ndarray]]) -> Block:
             block, columns = item
             block.columns |= columns
-            if not (is_own := block["row"] != BORROWED).all():
+            if not (is_own := block["row"] != ADJACENT_ROW).all():
                 block = block.take(np.flatnonzero(is_own))
             for step in self._second_pass if block.own else ():
                 step.on_host(block)
@@ -347,7 +348,8 @@ class Loop:
 
         def on_device(block: Block, with_margin: Block | None, reports: bool = False) -> Block:
             if with_margin:
-                with_margin.report = counter.add if reports else with_margin.report
+                if reports:
+                    with_margin.report = counter.add
                 self._run_on_device(with_margin, block)
             return block
 
@@ -364,7 +366,7 @@ class Loop:
         done = 0
         with closing(blocks):
             for block in blocks:
-                done += int(np.count_nonzero(block["row"] != BORROWED))
+                done += int(np.count_nonzero(block["row"] != ADJACENT_ROW))
                 counter.reach(done)
                 yield block
 

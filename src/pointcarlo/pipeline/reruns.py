@@ -83,7 +83,8 @@ class Rerun:
         """Writes the record for `written`, which is about to take the output's name."""
         if not (self.skips or counts["kept"] or is_output(self.output)):
             return
-        facts = dict[str, Any](work=self.work, context=self.context, version=pointcarlo.__version__)
+        facts: dict[str, Any] = {"work": self.work, "context": self.context}
+        facts["version"] = pointcarlo.__version__
         write_record(
             self.output,
             CompletionRecord(output=stamp(written), label_field=field, **(counts | facts)),

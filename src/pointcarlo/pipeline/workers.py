@@ -10,20 +10,26 @@ from pointcarlo.threads import Crew, usable_cores
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-# Beyond this many workers, each gets two cores, so that memory grows more slowly than speed.
+# There are no more workers than this until each can have two cores, which bounds the memory.
 _MOST_WITH_ONE_CORE = 10
 # The rest is for the file's results, the next file, and other programs.
 _SHARE_OF_MEMORY = 0.6
 
 
 def count_workers(cores: int, bytes_each: float) -> int:
-    """A process that is given a part of the cores takes the same part of the memory."""
+    """Returns how many workers the cores and the memory allow, if each takes `bytes_each`.
+
+    A process that is given only some of the cores takes the same share of the memory.
+    """
     memory = _SHARE_OF_MEMORY * usable_memory() * min(cores / usable_cores(), 1)
     return max(1, min(cores, max(_MOST_WITH_ONE_CORE, cores // 2), int(memory / bytes_each)))
 
 
 def network_cores() -> int:
-    """Returns how many cores a network may use. Other threads would not share its autocast."""
+    """Returns how many cores the workers that run a network may share.
+
+    Under autocast it is one, because autocast holds only on the thread that turned it on.
+    """
     import torch
 
     return 1 if torch.is_autocast_enabled("cpu") else min(torch.get_num_threads(), usable_cores())

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from pointcarlo.models.voxels import voxel_sample
 from pointcarlo.survey.disk_array import pageable
-from pointcarlo.survey.site import BORROWED, Block, Site, Tiling, Wanted
+from pointcarlo.survey.site import ADJACENT_ROW, Block, Site, Tiling, Wanted
 from pointcarlo.survey.store import StoredScene, cell_keys
 from pointcarlo.survey.tiles import check_tile_points, cut_into_tiles
 
@@ -89,7 +89,7 @@ class BlockReader:
                 others.append(records.compress(~is_wanted))
                 records = records.compress(is_wanted)
             if scene is not site.own:
-                records["row"] = BORROWED
+                records["row"] = ADJACENT_ROW
             chosen += [records] if len(records) else []
         records = _joined(chosen)
         seen = _without(hidden, records)

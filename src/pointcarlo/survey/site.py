@@ -12,7 +12,7 @@ from pointcarlo.survey.reader import Scale
 from pointcarlo.survey.store import StoredScene
 
 # The "row" of an adjacent file's point, in a block that labels some of those too.
-BORROWED = 2**32 - 1
+ADJACENT_ROW = 2**32 - 1
 # For a site's own file and then for each one around it, a mask of its occupied cells.
 Wanted = Sequence[np.ndarray]
 

@@ -106,7 +106,7 @@ class TiledNetwork:
 
 
 def _is_stateless(network: torch.nn.Module) -> bool:
-    """A user's own layers and hooks may keep things between calls, or expect one thread."""
+    """Returns whether threads can share the network. A user's layers and hooks may keep state."""
     return not any(
         not layer.__module__.startswith(("pointcarlo.", "torch.nn."))
         or layer._forward_hooks
