@@ -216,10 +216,12 @@ def cases(device: torch.device, files: Sequence[Path]) -> Iterator[Case]:
         yield _case(group, batch, name, networks.classifier_step, graphed=True)
 
     group, count = "Simulated airborne scans", 200_000 if gpu else 40_000
-    name = f"One UNet training step, {count:,} points, {'bfloat16' if gpu else 'float32'}"
-    yield Case(group, name, partial(networks.unet_step, device, count))
-    if gpu:
-        yield Case(group, f"{name}, `Graphed`", partial(networks.unet_step, device, count, True))
+    for network, can_replay in (("UNet", True), ("KPConvUNet", True), ("AttentionUNet", False)):
+        name = f"One {network} training step, {count:,} points, {'bfloat16' if gpu else 'float32'}"
+        step = partial(networks.unet_step, device, count, network)
+        yield Case(group, name, step)
+        if gpu and can_replay:
+            yield Case(group, f"{name}, `Graphed`", partial(step, graphed=True))
 
     for path in files:
         group, cloud = f"File {path.name}", partial(inputs.from_file, device, path)

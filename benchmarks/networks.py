@@ -1,6 +1,7 @@
 """Whole training steps, as a user's own loop makes them: from bare tensors to the optimiser."""
 
 from functools import cache
+from importlib import import_module
 from itertools import cycle
 
 import torch
@@ -11,6 +12,9 @@ from benchmarks.inputs import Cloud
 from benchmarks.measure import Trial
 from pointcarlo.training.simulate import simulate_scan
 
+_EXAMPLES = {"KPConvUNet": "kpconv_unet", "AttentionUNet": "attention_unet"}
+_SPACINGS = (0.4, 0.8, 1.6, 3.2)
+
 
 def classifier_step(cloud: Cloud, graphed: bool = False) -> Trial:
     network = pc.models.MCClassS(1, 40, width=64)
@@ -20,14 +24,20 @@ def classifier_step(cloud: Cloud, graphed: bool = False) -> Trial:
     )
 
 
-def unet_step(device: torch.device, count: int, graphed: bool = False) -> Trial:
+def unet_step(device: torch.device, count: int, name: str, graphed: bool = False) -> Trial:
     """On squares of four simulated airborne scans in turn, so that the levels' sizes change."""
     batches = []
     for seed in range(4):
         points, labels = _square(seed, count).to(device), torch.randint(8, (count,), device=device)
         batches.append((points[:, 2:] / 10, Cloud(points, 1.0), labels))
     dtype = torch.bfloat16 if device.type == "cuda" else torch.float32
-    return _steps(pc.models.UNet(1, 8), batches, graphed, dtype)
+    return _steps(_unet_named(name)(1, 8, spacings=_SPACINGS), batches, graphed, dtype)
+
+
+def _unet_named(name: str) -> type[nn.Module]:
+    if name not in _EXAMPLES:
+        return getattr(pc.models, name)
+    return getattr(import_module(f"examples.{_EXAMPLES[name]}"), name)
 
 
 @cache

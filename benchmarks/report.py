@@ -13,6 +13,13 @@ from pointcarlo.io.atomic import replacing
 
 PAGE = Path(__file__).parents[1] / "docs" / "performance.md"
 SPARSE_PAGE = PAGE.with_name("sparse.md")
+# The page has every case that has a peer, and those of the others that match this.
+_ALSO_SHOWN = re.compile(
+    r"Scene, .*: (Density|Poisson sampling, with|One whole|.*→64, forward and backward,)"
+    r"|.*: One \w+ training step(?!, on autograd)"
+)
+# These tell a developer how much room there is, and are left out of the pages.
+_DETAILS = ("Work", "× limit")
 
 
 def number(value: float | None) -> str:
@@ -37,8 +44,8 @@ def table_row(row: dict[str, Any]) -> dict[str, str]:
     listed += [f"{name} failed" for name, peer in row["contenders"].items() if "failed" in peer]
     best = min((peer["ms"] for peer in peers.values()), default=None)
     return {
-        "Job": row["name"]
-        + "".join(f" ({value:.3g} {unit})" for unit, value in row["facts"].items()),
+        "Job": row["name"],
+        "Work": ", ".join(f"{value:.3g} {unit}" for unit, value in row["facts"].items()),
         "ms": f"**{number(ours['ms'])}** ± {number(ours['spread_ms'] / 2)}",
         "Peak MB": number(ours["peak_mb"]),
         "× limit": number(ours["ms"] / row["limit_ms"] if row["limit_ms"] else None),
@@ -47,39 +54,45 @@ def table_row(row: dict[str, Any]) -> dict[str, str]:
     }
 
 
-def markdown_table(rows: list[dict[str, str]]) -> str:
-    columns = [name for name in rows[0] if any(row[name] for row in rows)]
+def markdown_table(rows: list[dict[str, str]], hidden: tuple[str, ...] = ()) -> str:
+    columns = [name for name in rows[0] if name not in hidden and any(row[name] for row in rows)]
     lines = [columns, ["---"] * len(columns), *([row[name] for name in columns] for row in rows)]
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
-def setup_text(setup: dict[str, Any]) -> str:
+def setup_text(setup: dict[str, Any], with_ceilings: bool) -> str:
     versions = ", ".join(f"{name} {version}" for name, version in setup["versions"].items())
-    return (
-        f"{setup['device']}; {versions}. Measured ceilings: "
-        f"{number(setup['bytes_per_s'] / 1e9)} GB/s and "
+    ceilings = (
+        f" Measured ceilings: {number(setup['bytes_per_s'] / 1e9)} GB/s and "
         f"{number(setup['multiply_adds_per_s'] / 1e9)} G multiply-adds/s."
     )
+    return f"{setup['device']}; {versions}.{ceilings if with_ceilings else ''}"
+
+
+def is_shown(page: Path, row: dict[str, Any]) -> bool:
+    if row["group"].startswith("Sparse"):
+        return page == SPARSE_PAGE
+    has_peers = len(row["contenders"]) > 1
+    return page == PAGE and (has_peers or bool(_ALSO_SHOWN.match(f"{row['group']}: {row['name']}")))
 
 
 def shown_on(page: Path, results: records.Results) -> records.Results:
-    """The sparse convolution's cases stand on its own page, and all else on the other."""
-    is_sparse = page == SPARSE_PAGE
-    cases = [row for row in results["cases"] if row["group"].startswith("Sparse") == is_sparse]
-    shown = results | {"cases": cases, "profiles": [] if is_sparse else results["profiles"]}
-    return records.merged(results | {"cases": [], "profiles": []}, shown)  # drops unused setups
+    cases = [row for row in results["cases"] if is_shown(page, row)]
+    nothing = results | {"cases": [], "profiles": []}
+    return records.merged(nothing, nothing | {"cases": cases})  # drops unused setups
 
 
-def section(results: records.Results, heading: str = "###") -> str:
+def section(results: records.Results, heading: str = "###", in_full: bool = False) -> str:
     """With several setups, each row names its own."""
-    setups = list(map(setup_text, results["setups"]))
-    letters = ascii_uppercase if len(setups) > 1 else [""]
+    several = len(results["setups"]) > 1
+    setups = [setup_text(setup, in_full or several) for setup in results["setups"]]
+    letters = ascii_uppercase if several else [""]
     listed = (f"- **{letter}**: {text}" for letter, text in zip(letters, setups, strict=False))
-    parts = ["\n".join(listed) if len(setups) > 1 else setups[0]]
+    parts = ["\n".join(listed) if several else setups[0]]
     for group, rows in groupby(results["cases"], key=lambda row: row["group"]):
         literal = re.sub(r"([\\`*_<>\[\]|])", r"\\\1", group)  # it may hold a file's name
         table = [table_row(row) | {"Setup": letters[row["setup"]]} for row in rows]
-        parts += [f"{heading} {literal}", markdown_table(table)]
+        parts += [f"{heading} {literal}", markdown_table(table, () if in_full else _DETAILS)]
     for profile in results["profiles"]:
         table = [
             {"Figure": name, "Value": number(value), "Setup": letters[profile["setup"]]}
@@ -130,9 +143,15 @@ def draw(all_results: list[records.Results], path: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.report", description=__doc__)
     parser.add_argument("files", nargs="*", type=Path, help="results of --out, to record first")
-    for path in parser.parse_args().files:
+    parser.add_argument("--all", action="store_true", help="print every recorded result instead")
+    options = parser.parse_args()
+    for path in options.files:
         records.record(records.read(path))
     by_device = {path.stem: records.read(path) for path in sorted(records.FOLDER.glob("*.json"))}
+    if options.all:
+        for device, results in by_device.items():
+            print(f"## {device}\n\n{section(results, in_full=True)}\n")
+        return
     for page in (PAGE, SPARSE_PAGE):
         text = page.read_text(encoding="utf-8")
         for device, results in by_device.items():
