@@ -57,7 +57,7 @@ class PaddedCall:
         with padded(padding), _SkippingPadding():
             outputs = torch.func.functional_call(self._network, used, inputs)
         if not (isinstance(outputs, Tensor) and outputs.ndim and len(outputs) in self._rows):
-            raise NotReplayableError("its result is no tensor with a row for each point or cloud")
+            raise NotReplayableError("it does not return one row for each point or cloud")
         if replaced := [name for name in state if used[name] is not state[name]]:
             raise NotReplayableError(f"it replaces its {replaced[0]}")
         return outputs, padding

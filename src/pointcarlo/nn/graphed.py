@@ -68,7 +68,7 @@ class Graphed(nn.Module):
         sides = [(features, len(clouds)), *((tensor, clouds.num_clouds) for tensor in per_cloud)]
         for tensor, rows in sides:
             if not isinstance(tensor, Tensor) or tensor.shape[:1] != (rows,):
-                return self._refuse("an input has no row for each point or cloud")
+                return self._refuse("an input lacks one row for each point or cloud")
             if tensor.device != clouds.points.device:
                 return self._refuse("its inputs are on several devices")
             if tensor.requires_grad or clouds.points.requires_grad:
