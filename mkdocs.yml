@@ -58,6 +58,7 @@ nav:
       - docs/terrain.md
       - docs/rasters.md
       - docs/pictures.md
+      - docs/scoring.md
       - docs/cluster.md
       - docs/recipes.md
       - docs/accuracy.md
