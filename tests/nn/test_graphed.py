@@ -225,7 +225,7 @@ def _per_pair(self, out, clouds):
     [
         (lambda self, out, clouds: out - out.mean(0), "outputs change when the points are padded"),
         (lambda self, out, clouds: out * out[0, 0].item(), "waits for the GPU"),
-        (lambda self, out, clouds: out[:5], "no tensor with a row for each point"),
+        (lambda self, out, clouds: out[:5], "does not return one row for each point"),
         (_per_pair, "a value for each pair"),
         (_counting, "changes its own attributes"),
         (None, "has hooks"),
