@@ -43,7 +43,8 @@ pytest: .venv/.dev
 	$(PYTEST)
 
 docs: .venv/.docs
-	$(BIN)/mkdocs build --strict
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build --strict
+	@echo "Open site/index.html. To search it too, run $(BIN)/mkdocs serve."
 
 # make bench FILES=tile.laz also runs on your own files, and makes its surveys of the first.
 bench: .venv/.bench

@@ -150,9 +150,9 @@ def cases(device: torch.device, files: Sequence[Path]) -> Iterator[Case]:
     gpu = device.type == "cuda"
     million = partial(inputs.scene, device, 1_000_000)
     case = partial(_case, "Scene, 1M points", million)
-    yield case("Box, sort and search", trials.search)
+    yield case("Radius search", trials.search)
     yield case("Density", trials.density)
-    yield case("Poisson sampling, with the sort", trials.poisson)
+    yield case("Poisson sampling", trials.poisson)
     yield case("Poisson sampling, grid given", trials.poisson_on_a_grid)
     yield case("Ragged sum", trials.ragged_sum)
     yield case("Ragged sum, without validation", trials.ragged_sum, validated=False)
@@ -181,7 +181,7 @@ def cases(device: torch.device, files: Sequence[Path]) -> Iterator[Case]:
         yield _case(
             "Scene, 30k points",
             partial(inputs.scene, device, 30_000),
-            "Box, sort and search",
+            "Radius search",
             trials.search,
         )
     else:
@@ -200,9 +200,9 @@ def cases(device: torch.device, files: Sequence[Path]) -> Iterator[Case]:
     yield from _sparse(device)
 
     group, batch = "32 objects of 1,024 points", partial(inputs.objects, device)
-    yield _case(group, batch, "Box, sort, search and density", trials.search_and_density)
+    yield _case(group, batch, "Radius search and density", trials.search_and_density)
     if gpu:
-        name = "Box, sort, search and density, without a peer between turns"
+        name = "Radius search and density, without a peer between turns"
         yield Case(group, name, lambda: Trial(trials.search_and_density(batch()).ours))
     yield _case(group, batch, "Poisson sampling", trials.poisson, with_peers=False)
     with_backward = [
@@ -225,9 +225,9 @@ def cases(device: torch.device, files: Sequence[Path]) -> Iterator[Case]:
 
     for path in files:
         group, cloud = f"File {path.name}", partial(inputs.from_file, device, path)
-        yield _case(group, cloud, "Box, sort and search", trials.search)
+        yield _case(group, cloud, "Radius search", trials.search)
         yield _case(group, cloud, "Density", trials.density)
-        yield _case(group, cloud, "Poisson sampling, with the sort", trials.poisson)
+        yield _case(group, cloud, "Poisson sampling", trials.poisson)
         yield _case(group, cloud, "One whole MCConv 64 layer, float32", trials.whole_layer)
 
     group = "Skewed clouds, 1M points"

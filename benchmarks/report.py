@@ -15,7 +15,7 @@ PAGE = Path(__file__).parents[1] / "docs" / "performance.md"
 SPARSE_PAGE = PAGE.with_name("sparse.md")
 # The page has every case that has a peer, and those of the others that match this.
 _ALSO_SHOWN = re.compile(
-    r"Scene, .*: (Density|Poisson sampling, with|One whole|.*→64, forward and backward,)"
+    r"Scene, .*: (Density|Poisson sampling$|One whole|.*→64, forward and backward,)"
     r"|.*: One \w+ training step(?!, on autograd)"
 )
 # These tell a developer how much room there is, and are left out of the pages.
