@@ -107,7 +107,7 @@ def test_a_containers_limits_are_found(tmp_path, monkeypatch, memberships, files
 
 @pytest.mark.parametrize(
     ("cores", "gigabytes", "expected"),
-    [(2, 100, 2), (16, 100, 10), (64, 400, 32), (64, 5, 3), (64, 0, 1), (32, 10, 3)],
+    [(2, 100, 2), (16, 100, 16), (24, 100, 16), (64, 400, 32), (64, 5, 3), (64, 0, 1), (32, 10, 3)],
 )
 def test_workers_follow_the_cores_and_the_memory(monkeypatch, cores, gigabytes, expected):
     monkeypatch.setattr(workers, "usable_cores", lambda: 64 if cores > 16 else cores)

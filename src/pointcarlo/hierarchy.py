@@ -110,6 +110,11 @@ class Hierarchy:
         query = first._with(first.points.index_select(0, rows), first.batch.index_select(0, rows))
         return search_sorted(self._levels[source], query, placed, sort_points(query, placed.layout))
 
+    def _forget(self) -> None:
+        """Frees the sorted points and the searches that were kept for further calls."""
+        self._sorted.clear()
+        self._searches.clear()
+
     def _position(self, name: str, level: int) -> int:
         if not -len(self) <= check.integer(name, level) < len(self):
             raise ValueError(f"{name} must be a level from 0 to {len(self) - 1}, not {level}")

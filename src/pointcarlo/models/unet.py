@@ -95,21 +95,22 @@ class _Trunk(nn.Module):
     ) -> tuple[Tensor, Tensor]:
         """What `up[0]` takes: features on level 1, and the embedded input.
 
-        `join` changes the features on the last level but one, on the way down.
+        `join` changes the features on the last level but one, on the way down. The searches are
+        used up, so that each is freed after its last layer.
         """
         down, within, up, shaped = searches
         features = self.embed(features)
         skips = []
-        for step in range(len(down)):
+        for step in range(len(within)):
             skips.append(features)
-            features = self.down[step](features, down[step])
+            features = self.down[step](features, down.pop(0))
             if shaped:
-                features = features + self.describe[step](shaped[step].to(features.dtype))
-            if join and step == len(down) - 2:
+                features = features + self.describe[step](shaped.pop(0).to(features.dtype))
+            if join and step == len(within) - 2:
                 features = join(features)
             features = _residual(self.encode[step], features, within[step])
-        for step in reversed(up):
-            features = self.up[step](self.up[step].narrow(features), skips.pop(), up[step])
+        for step in reversed(range(1, len(within))):
+            features = self.up[step](self.up[step].narrow(features), skips.pop(), up.pop(step))
             features = _residual(self.decode[step - 1], features, within[step - 1])
         return self.up[0].narrow(features), skips.pop()
 
@@ -181,7 +182,8 @@ class UNet(_Trunk):
     def forward(self, features: Tensor, clouds: Clouds) -> Tensor:
         levels = Hierarchy(clouds, self.spacings[: len(self.down)])
         neighbors = levels.neighbors(1, 0, self.spacings[0] * _INPUT_RADIUS)
-        coarse, embedded = self._trunk(features, levels, self._context_of(clouds))
+        context = self._context_of(clouds)
+        coarse, embedded = self._trunk(features, levels, self._search(levels), context)
         return self._scores(coarse, embedded, neighbors)
 
     def _scores_in_parts(
@@ -196,7 +198,9 @@ class UNet(_Trunk):
         In a dense scan, the last layers take half of the time and memory.
         """
         levels = Hierarchy(clouds, self.spacings[: len(self.down)])
-        coarse, embedded = self._trunk(features, levels, context or self._context_of(clouds))
+        context, searches = context or self._context_of(clouds), self._search(levels)
+        levels._forget()
+        coarse, embedded = self._trunk(features, levels, searches, context)
         for rows in parts:
             neighbors = levels._neighbors_of_rows(1, rows, self.spacings[0] * _INPUT_RADIUS)
             yield self._scores(coarse, embedded.index_select(0, rows), neighbors)
@@ -215,9 +219,8 @@ class UNet(_Trunk):
         return Context(self.context._run(ones, self.context._search(levels))[0], levels[1])
 
     def _trunk(
-        self, features: Tensor, levels: Hierarchy, context: Context | None
+        self, features: Tensor, levels: Hierarchy, searches: _Searches, context: Context | None
     ) -> tuple[Tensor, Tensor]:
-        searches = self._search(levels)
         if context is None:
             return self._run(features, searches)
         near = radius_search(context.clouds, self.context.spacings[0] * _INPUT_RADIUS, levels[-2])

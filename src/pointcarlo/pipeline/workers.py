@@ -10,8 +10,8 @@ from pointcarlo.threads import Crew, usable_cores
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-# There are no more workers than this until each can have two cores, which bounds the memory.
-_MOST_WITH_ONE_CORE = 10
+# There are no more workers than this until each can have two cores, since all share the GIL.
+_MOST_WITH_ONE_CORE = 16
 # The rest is for the file's results, the next file, and other programs.
 _SHARE_OF_MEMORY = 0.6
 

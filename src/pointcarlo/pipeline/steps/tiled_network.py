@@ -27,7 +27,7 @@ _LOCAL_TILE = 80
 # which are all edge, need it to agree with large ones.
 _DEEP_MARGIN = 1.5
 # What the U-Net takes for each point of a tile and each channel of its first level.
-_BYTES_PER_CHANNEL = 16
+_BYTES_PER_CHANNEL = 12
 
 
 class TiledNetwork:
