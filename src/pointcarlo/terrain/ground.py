@@ -18,7 +18,7 @@ from pointcarlo.terrain.surface import Surface, node_table
 from pointcarlo.terrain.table import Table
 
 # Lengths are in metres.
-_TILE, _MARGIN = 512.0, 32.0
+_TILE, _MARGIN = 256.0, 32.0
 _ALOFT = 15.0
 _ROOF_TILE = 2048.0
 _PAVED = Smoothness(step=0.1, slope=0.15, run=6, longest=6)

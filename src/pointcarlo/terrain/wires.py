@@ -37,10 +37,11 @@ def find_wires(suspects: Table, columns: Table, ground: Surface) -> Table:
     The columns are the voxels of all that is not ground.
     """
 
+    def high_enough(tile: Array) -> Array:
+        return tile.compress(tile["point"][:, 2] - ground.at(tile["point"]) > _LOWEST_WIRE)
+
     def solve(window: Array) -> Array:
-        window = _thin(window[window["point"][:, 2] - ground.at(window["point"]) > _LOWEST_WIRE])
-        if not len(window):
-            return np.empty(0, BALL)
+        window = _thin(window)
         points = np.ascontiguousarray(window["point"])
         lower, upper = points[:, :2].min(axis=0) // 1 - 32, points[:, :2].max(axis=0) // 1 + 32
         voxels = Occupancy(columns.within(lower, upper), lower, upper)
@@ -59,7 +60,9 @@ def find_wires(suspects: Table, columns: Table, ground: Surface) -> Table:
         towers = find_towers(found, wires["point"], voxels, ground)
         return np.concatenate([wires, _balls(towers, 0.9, TOWER)])
 
-    return suspects.map(solve, _TILE, _MARGIN, Table(BALL))
+    return suspects.map(high_enough, _TILE / 2, 0, Table(SUSPECT)).map(
+        solve, _TILE, _MARGIN, Table(BALL)
+    )
 
 
 def label_wires(balls: Table, points: Array) -> Array:
