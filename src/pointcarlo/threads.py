@@ -84,6 +84,8 @@ def map_ahead(
             due = [tasks.popleft().result()] if len(tasks) == threads else []
             tasks.append(submit(function, item))
             yield from due
+            while tasks and tasks[0].done():  # its memory is then free sooner
+                yield tasks.popleft().result()
         while tasks:
             yield tasks.popleft().result()
     finally:

@@ -73,7 +73,7 @@ def test_a_damaged_one_fails_alone_and_its_neighbours_tell(parts, caplog, monkey
     with caplog.at_level("INFO", "pointcarlo"):
         assert label().keys() == {"05.laz"}
     assert len(outputs()) == FILES - 1
-    assert f"{Path('in/04.laz')}: it takes no margin from {damaged}" in caplog.text
+    assert f"{Path('in/04.laz')}: it is labelled without an adjacent file: {damaged}" in caplog.text
 
 
 def test_outputs_that_exist_or_that_another_run_is_writing_are_refused(parts):

@@ -132,7 +132,7 @@ def test_a_cut_through_a_roof_leaves_no_seam(predict, suffix, crs, slant, are_la
 def test_files_in_different_coordinate_systems_stay_apart(predict, tiles, first, second):
     write("a.laz", slice(0, 1000, 2), first)
     write("b.laz", slice(1, 1000, 2), second)
-    assert "takes no margin" in predict()["notes"]
+    assert "is labelled apart" in predict()["notes"]
     assert tiles == [500, 500]
 
 

@@ -4,6 +4,7 @@ import subprocess
 import sys
 import threading
 from functools import cache
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,7 +12,7 @@ import torch
 
 import pointcarlo as pc
 from pointcarlo.pipeline import loop, workers
-from pointcarlo.pipeline.steps import tiled_network
+from pointcarlo.pipeline.steps import Terrain, tiled_network
 from tests import village
 
 
@@ -74,6 +75,58 @@ def test_a_block_that_fails_ends_its_file_with_the_cause(on_cores, monkeypatch):
     monkeypatch.setattr(tiled_network, "check_outputs", refuse)
     with pytest.raises(ValueError, match="gave NaN"):
         on_cores(3, model=village.model())
+
+
+@pytest.fixture
+def two_files(tmp_path, monkeypatch):
+    """They are too far apart to be a group, and the ground of the second lies higher."""
+    monkeypatch.chdir(tmp_path)
+    scan = village.scan()
+    for name, offset in (("a", 0), ("b", [9000, 0, 50])):
+        village.write(tmp_path / f"in/{name}.las", pc.io.Scan((scan.points + offset).round(2)))
+    return lambda inputs, out: pc.predict_files(inputs, out=out, device="cpu", height="height")
+
+
+def test_the_next_file_goes_through_the_network_while_the_terrain_is_solved(two_files, monkeypatch):
+    for name in ("a", "b"):
+        two_files(f"in/{name}.las", "alone")
+    has_gathered, gather, solve, seen = threading.Event(), Terrain.gather, Terrain.solve, []
+
+    def gathering(self, summary):
+        gather(self, summary)
+        if summary[0]["point"][:, 0].mean() > village.scan().points[:, 0].max():
+            has_gathered.set()
+
+    def solving(self):
+        seen.append(has_gathered.wait(30))
+        solve(self)
+
+    monkeypatch.setattr(Terrain, "gather", gathering)
+    monkeypatch.setattr(Terrain, "solve", solving)
+    results = two_files("in", "out")
+    assert seen == [True, True]
+    for result in results:
+        assert result.output.read_bytes() == Path("alone", result.output.name).read_bytes()
+
+
+@pytest.mark.parametrize("error", [ValueError("no ground"), ZeroDivisionError()])
+def test_a_second_pass_that_fails_beside_the_next_file_is_reported(two_files, monkeypatch, error):
+    solve, errors = Terrain.solve, [error]
+
+    def failing(self):
+        if errors:
+            raise errors.pop()
+        solve(self)
+
+    monkeypatch.setattr(Terrain, "solve", failing)
+    if isinstance(error, ValueError):
+        first, second = two_files("in", "out")
+        assert first.error.endswith("no ground")
+        assert second.labelled == len(village.scan())
+    else:
+        with pytest.raises(ZeroDivisionError):
+            two_files("in", "out")
+    assert not Path("out/a.las").exists()
 
 
 CAPPED = """

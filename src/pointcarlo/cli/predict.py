@@ -127,7 +127,7 @@ def _print_classes(results: list[dict[str, Any]], config: "Config") -> None:
     print()
     print_table([["class", "points", "kept"], *([name, f"{n:,}", f"{k:,}"] for name, n, k in rows)])
     if older := sum("classes" not in facts and facts["labelled"] > 0 for facts in results):
-        print(f"not counted: {older:,} files that an earlier version labelled")
+        print(f"The table leaves out {older:,} files that an earlier version labelled.")
 
 
 def _line(facts: dict[str, Any]) -> str:

@@ -1,21 +1,22 @@
 """The one loop: each file's blocks go through the steps, and then to the outputs.
 
-Four things overlap, each on threads of its own: reading the next file and the next blocks, the
-steps on the device, the steps on the host, and writing. A GPU is fed by the caller's thread. On the
-CPU, several blocks go through the network side by side.
+Five things overlap, each on threads of its own: reading the next file and the next blocks, the
+steps on the device, the steps on the host, the second pass of the file before, and writing. A GPU
+is fed by the caller's thread. On the CPU, several blocks go through the network side by side.
 
 A job without steps needs no device. It never imports torch, which can take longer than its work.
 """
 
 from __future__ import annotations
 
+import copy
 import math
 import operator
 import sys
 import threading
 import traceback
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
@@ -33,7 +34,7 @@ from pointcarlo.pipeline.steps.base import Step, WholeFileStep
 from pointcarlo.pipeline.steps.surroundings import cells_near
 from pointcarlo.pipeline.workers import count_workers, network_cores, side_by_side
 from pointcarlo.progress import Progress, log, share_of, silent
-from pointcarlo.survey.site import ADJACENT_ROW, Block, Consume, Site
+from pointcarlo.survey.site import ADJACENT_ROW, Block, Blocks, Site, Wanted
 from pointcarlo.survey.sites import MANY_FILES, Sites
 from pointcarlo.tasks import SCENES
 from pointcarlo.threads import Frontier, for_each, map_ahead, usable_cores
@@ -43,6 +44,7 @@ if TYPE_CHECKING:
     from pointcarlo.survey.blocks import ReadBlock
 
 SinkType = TypeVar("SinkType", bound=Sink)
+Columns = dict[str, np.ndarray]
 
 # Each holds a block in memory. This many keep ahead of the network.
 _BLOCK_READERS = {"cpu": 1, "cuda": 2}
@@ -76,6 +78,8 @@ class Outcome:
     rows: Frontier = field(default_factory=Frontier)
     """How many of the file's first rows the sinks have been given."""
     error: BaseException | None = None
+    feeding: Future[None] | None = None
+    """Its second pass, if that runs while the next file is in its first."""
 
     @property
     def is_skipped(self) -> bool:
@@ -105,7 +109,7 @@ def describe_failure(file: Path, error: BaseException) -> str:
     if isinstance(error, _gpu_errors()):
         cause = "the GPU is out of memory; choose a smaller --tile-size"
     elif isinstance(error, MemoryError):
-        cause = f"there is not enough memory for it; choose a smaller --tile-size: {cause}"
+        cause = f"there is not enough memory for it ({cause}); choose a smaller --tile-size"
     return cause if str(file) in cause else f"{file}: {cause}"
 
 
@@ -126,6 +130,13 @@ class _Counter:
             self.add(done - self._done)
 
 
+def _ended(writing: Future[Outcome]) -> Outcome:
+    outcome = writing.result()
+    if outcome.feeding:
+        outcome.feeding.result()  # this raises an error that is not the file's own
+    return outcome
+
+
 def _in_parts(blocks: Iterable[Block]) -> Iterator[Block]:
     """Splits the blocks, since a GPU's are too large to keep the host's cores evenly busy."""
     return (part for block in blocks for part in block.split(_PART_POINTS))
@@ -144,8 +155,8 @@ class Loop:
         self._block_readers = 1
         self._stopped, self._open_files = threading.Event(), set[Outcome]()
         self._first_pass = [*takewhile(lambda s: not isinstance(s, WholeFileStep), job.steps)]
-        self._second_pass = job.steps[len(self._first_pass) :]
-        self._gatherers = [step for step in job.steps if isinstance(step, WholeFileStep)]
+        self._has_two_passes = len(self._first_pass) < len(job.steps)
+        self._feeding: Future[None] | None = None
         self._uses_device = any(type(step).on_device is not Step.on_device for step in job.steps)
         if job.steps:
             import torch
@@ -176,33 +187,34 @@ class Loop:
     ) -> Iterator[Outcome]:
         """Yields one outcome for each file, in order. Unless it `is_last`, more calls follow."""
         self._stopped.clear()
-        reader = ThreadPoolExecutor(1)
+        reader, feeder, writer, writers = map(ThreadPoolExecutor, (1, 1, 1, _WRITERS))
         writing: deque[Future[Outcome]] = deque()
         try:
-            with ThreadPoolExecutor(1) as writer, ThreadPoolExecutor(_WRITERS) as writers:
-                for number, opening in enumerate(self._openings(files, reader)):
-                    advance = share_of(progress, number, len(files))
-                    advance(0, f"{files[number]}: reading")
-                    if number == 0:
-                        self._warm_up_during(opening)
-                    outcome = opening.result()
-                    is_small = self._is_small(outcome.file)
-                    try:
-                        pool = writers if is_small else writer
-                        writing.append(pool.submit(self._finish, outcome))
-                        outcome.attempt(partial(self._feed_outputs, advance))
-                    finally:
-                        outcome.rows.end()
-                        outcome.site = None
-                    while len(writing) > (_WRITERS if is_small else 1):
-                        yield writing.popleft().result()
-                if is_last:  # removing a large store takes as long as the rest of the writing
-                    self._files.forget()
-                while writing:
-                    yield writing.popleft().result()
+            for number, opening in enumerate(self._openings(files, reader)):
+                advance = share_of(progress, number, len(files))
+                advance(0, f"{files[number]}: reading")
+                if number == 0:
+                    self._warm_up_during(opening)
+                outcome = opening.result()
+                is_small = self._is_small(outcome.file)
+                writing.append((writers if is_small else writer).submit(self._finish, outcome))
+                # With two passes, the device is free for the next file after the first.
+                is_alone = len(self._files.together(outcome.file)) == 1
+                goes_on = self._has_two_passes and is_alone and number + 1 < len(files)
+                self._label(outcome, advance, feeder if goes_on else None)
+                while len(writing) > (_WRITERS if is_small else 1):
+                    yield _ended(writing.popleft())
+            if is_last:  # removing a large store takes as long as the rest of the writing
+                self._files.forget()
+            while writing:
+                yield _ended(writing.popleft())
         finally:
             self._stopped.set()
             reader.shutdown(wait=False, cancel_futures=True)
+            for outcome in list(self._open_files):
+                outcome.rows.end()
+            for pool in (feeder, writer, writers):
+                pool.shutdown()
             self._release()
 
     # A file's way through the threads.
@@ -241,16 +253,44 @@ class Loop:
             for sink in outcome.sinks:
                 sink.begin(outcome.site)
 
-    def _feed_outputs(self, progress: Progress, outcome: Outcome) -> None:
+    def _label(
+        self, outcome: Outcome, progress: Progress, feeder: ThreadPoolExecutor | None
+    ) -> None:
+        """Takes the file through the steps. A `feeder` gets the work that follows a first pass."""
+
+        def label(outcome: Outcome) -> None:
+            blocks = self._files.process(outcome.site, partial(self._process, progress))
+            if feeder:
+                outcome.feeding = self._feeding = feeder.submit(self._feed_outputs, outcome, blocks)
+            else:
+                self._feed_outputs(outcome, blocks)
+
+        outcome.attempt(label)
+        outcome.site = None
+        if not outcome.feeding:
+            outcome.rows.end()
+
+    def _feed_outputs(self, outcome: Outcome, blocks: Blocks) -> None:
         def add(block: Block) -> None:
             if outcome.error:  # it cannot be written, so the rest would be in vain
                 raise outcome.error
+            if self._stopped.is_set():
+                raise CancelledError
+            if not self._has_two_passes:  # on this thread, it does not hold up the device
+                self._on_host(block)
             for sink in outcome.sinks:
                 sink.add(block)
             outcome.rows.advance(block.finished)
 
-        self._files.process(outcome.site, partial(self._process, progress), add)
-        outcome.rows.advance(math.inf)
+        def feed(outcome: Outcome) -> None:
+            with closing(blocks):
+                for_each(add, blocks)
+            outcome.rows.advance(math.inf)
+
+        try:
+            outcome.attempt(feed)
+        finally:
+            outcome.rows.end()
 
     def _finish(self, outcome: Outcome) -> Outcome:
         def finish(outcome: Outcome) -> None:
@@ -274,76 +314,85 @@ class Loop:
 
     # A site's blocks on their way through the steps.
 
-    def _process(self, progress: Progress, site: Any, consume: Consume) -> None:
-        for step in self._job.steps:
+    def _process(self, progress: Progress, site: Any) -> Blocks:
+        """Runs the first of two passes at once. The last pass runs as the blocks are drawn."""
+        later = [*map(copy.copy, self._job.steps[len(self._first_pass) :])]
+        for step in (*self._first_pass, *later):
             step.begin(site)
         counter = _Counter(site, progress)
-        if self._gatherers:
-            self._run_two_passes(site, counter, consume)
-            return
-        reads = self._files.blocks(site, None, self._uses_device)
-        with closing(self._through_device(reads, counter)) as blocks:
-            for_each(lambda block: consume(self._on_host(block)), blocks)
+        if not later:
+            return self._through_device(self._files.blocks(site, None, self._uses_device), counter)
+        wanted, waiting = self._gather_site(site, later, counter)
+        if self._feeding:  # the steps of a second pass share the plan
+            wait([self._feeding])
+        return self._second_pass(self._files.blocks(site, wanted, False), later, waiting)
 
-    def _run_two_passes(self, site: Site, counter: _Counter, consume: Consume) -> None:
-        waiting: deque[dict[str, np.ndarray]] = deque()
-
-        def set_aside(block: Block) -> None:
-            """Only the new columns wait in memory. The points are read again."""
-            waiting.append({name: block[name] for name in block.columns.keys() - _STORED})
-
-        def second_pass(item: tuple[Block, dict[str, np.ndarray]]) -> Block:
-            block, columns = item
-            block.columns |= columns
-            if not (is_own := block["row"] != ADJACENT_ROW).all():
-                block = block.take(np.flatnonzero(is_own))
-            for step in self._second_pass if block.own else ():
-                step.on_host(block)
-            return block
-
+    def _gather_site(
+        self, site: Site, steps: Sequence[Step], counter: _Counter
+    ) -> tuple[Wanted, deque[Columns]]:
+        """Returns the cells of the first pass, and the new columns of each of its blocks."""
+        gatherers = [step for step in steps if isinstance(step, WholeFileStep)]
         # Adjacent files' cells are labelled here too, so that no file waits for another. Those
         # next to the file go with its blocks, which spares them a margin of their own.
         own = site.own.cell_counts()[0]
         wanted = [np.ones(len(own), bool), *(cells_near(own, scene) for scene in site.around)]
-        blocks = self._through_device(self._files.blocks(site, wanted, True), counter)
-        self._gather(blocks, set_aside)
+        waiting = self._gather(self._files.blocks(site, wanted, True), gatherers, counter)
         further = [
-            np.any([step.wanted_from(scene) for step in self._gatherers], axis=0) & ~is_done
+            np.any([step.wanted_from(scene) for step in gatherers], axis=0) & ~is_done
             for scene, is_done in zip(site.around, wanted[1:], strict=True)
         ]
         if any(mask.any() for mask in further):
             reads = self._files.blocks(site, [~wanted[0], *further], True)
-            self._gather(self._through_device(reads, _Counter(site, silent)), lambda block: None)
-        for step in self._gatherers:
-            step.solve()
+            self._gather(reads, gatherers, _Counter(site, silent))
+        return wanted, waiting
 
-        reads, workers = self._files.blocks(site, wanted, to_device=False), _host_workers()
-        again = _in_parts(map_ahead(lambda read: read()[0], reads, math.ceil(workers / 3)))
-        for block in map_ahead(second_pass, ((part, waiting.popleft()) for part in again), workers):
-            if block.own:
-                consume(block)
+    def _gather(
+        self, reads: Iterable[ReadBlock], steps: Sequence[WholeFileStep], counter: _Counter
+    ) -> deque[Columns]:
+        """Returns the blocks' new columns. Only those wait in memory: the points are read again."""
+        waiting: deque[Columns] = deque()
 
-    def _gather(self, blocks: Generator[Block, None, None], consume: Consume) -> None:
-        def summarize(block: Block) -> tuple[Block, list[Any]]:
+        def summarize(block: Block) -> tuple[Columns, list[Any]]:
             self._on_host(block)
-            return block, [step.summarize(block) for step in self._gatherers]
+            summaries = [step.summarize(block) for step in steps]
+            return {name: block[name] for name in block.columns.keys() - _STORED}, summaries
 
-        def keep(item: tuple[Block, list[Any]]) -> None:
-            for step, summary in zip(self._gatherers, item[1], strict=True):
+        def keep(item: tuple[Columns, list[Any]]) -> None:
+            for step, summary in zip(steps, item[1], strict=True):
                 step.gather(summary)
-            consume(item[0])
+            waiting.append(item[0])
 
-        with closing(blocks):
+        with closing(self._through_device(reads, counter)) as blocks:
             for_each(keep, map_ahead(summarize, _in_parts(blocks), _host_workers()))
+        return waiting
+
+    def _second_pass(
+        self, reads: Iterable[ReadBlock], steps: Sequence[Step], waiting: deque[Columns]
+    ) -> Blocks:
+        def finish(item: tuple[Block, Columns]) -> Block:
+            block, columns = item
+            block.columns |= columns
+            if not (is_own := block["row"] != ADJACENT_ROW).all():
+                block = block.take(np.flatnonzero(is_own))
+            for step in steps if block.own else ():
+                step.on_host(block)
+            return block
+
+        for step in steps:
+            if isinstance(step, WholeFileStep):
+                step.solve()
+        workers = _host_workers()
+        again = _in_parts(map_ahead(lambda read: read()[0], reads, math.ceil(workers / 3)))
+        blocks = map_ahead(finish, ((part, waiting.popleft()) for part in again), workers)
+        yield from (block for block in blocks if block.own)
+        self._job.plan.ground = None
 
     def _on_host(self, block: Block) -> Block:
         for step in self._first_pass:
             step.on_host(block)
         return block
 
-    def _through_device(
-        self, reads: Iterable[ReadBlock], counter: _Counter
-    ) -> Generator[Block, None, None]:
+    def _through_device(self, reads: Iterable[ReadBlock], counter: _Counter) -> Blocks:
         """Yields the blocks on the host, with the columns that the steps on the device give."""
 
         def on_device(block: Block, with_margin: Block | None, reports: bool = False) -> Block:
@@ -357,7 +406,7 @@ class Loop:
         if block_bytes := self._job.plan.block_bytes:
             reads = list(reads)
             workers = min(len(reads), count_workers(network_cores(), block_bytes))
-        blocks: Generator[Block, None, None]
+        blocks: Blocks
         if workers > 1:
             blocks = side_by_side(lambda read: on_device(*read()), reads, workers)
         else:

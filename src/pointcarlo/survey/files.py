@@ -16,7 +16,7 @@ from pointcarlo.survey.blocks import Tiling
 from pointcarlo.survey.cache import SiteCache
 from pointcarlo.survey.groups import Group, Member, plan_groups
 from pointcarlo.survey.reader import Reading
-from pointcarlo.survey.site import Consume, Process, Site
+from pointcarlo.survey.site import Blocks, Process, Site
 from pointcarlo.survey.sites import MANY_FILES, Sites
 from pointcarlo.survey.spacing import check_unit
 
@@ -65,16 +65,14 @@ class Survey(Sites):
             self._cache.trim(1 + len(around))
             site = replace(site, around=[*around.values()])
             if apart:
-                why = "they show another scene, or have another coordinate system"
-                log_notes(file, [f"it takes no margin from {apart:,} files near it, since {why}"])
-        log_notes(file, [f"it takes no margin from {error}" for error in errors.values()])
+                why = "they show another scene or have another coordinate system"
+                note = f"it is labelled apart from the files near it ({apart:,}), since {why}"
+                log_notes(file, [note])
+        log_notes(file, [f"it is labelled without an adjacent file: {e}" for e in errors.values()])
         return site
 
-    def process(self, site: Site, process: Process, consume: Consume) -> None:
-        if isinstance(site, Member):
-            site.group.process(site, process, consume)
-        else:
-            process(site, consume)
+    def process(self, site: Site, process: Process) -> Blocks:
+        return site.group.process(site, process) if isinstance(site, Member) else process(site)
 
     def together(self, file: Path) -> Sequence[Path]:
         return self._groups.get(file, [file])

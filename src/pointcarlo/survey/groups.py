@@ -17,7 +17,7 @@ from pointcarlo.records import stamp
 from pointcarlo.survey.adjacent import Adjacency
 from pointcarlo.survey.cache import SiteCache
 from pointcarlo.survey.reader import Scale
-from pointcarlo.survey.site import Block, Consume, Process, Site
+from pointcarlo.survey.site import Block, Blocks, Process, Site
 from pointcarlo.survey.store import Store, StoredScene
 
 _SMALL_FILE_POINTS, _GROUP_POINTS = 500_000, 2_000_000
@@ -81,26 +81,24 @@ class Group:
         self._results: tuple[Block, np.ndarray] | None = None
         self._is_processed = False
 
-    def process(self, member: "Member", process: Process, consume: Consume) -> None:
-        """Hands on a member's share of the results. The first call processes the whole group."""
+    def process(self, member: "Member", process: Process) -> Blocks:
+        """Yields a member's share of the results. The first call processes the whole group."""
         if not self._is_processed:
             self._is_processed = True
             # One file may be at fault. Processed alone, that one fails and the others do not.
             with suppress(ValueError, MemoryError, torch.OutOfMemoryError), memory_errors():
-                blocks: list[Block] = []
-                process(self._site, blocks.append)
-                self._results = _merged(blocks, self._site.count)
+                self._results = _merged([*process(self._site)], self._site.count)
         if self._results is None:
             others = [
                 site.own for site, first in self.members.values() if first != member.first_row
             ]
-            process(replace(member, around=[*others, *self._site.around]), consume)
+            yield from process(replace(member, around=[*others, *self._site.around]))
             return
         merged, places = self._results
         own = places[member.first_row : member.first_row + member.count]
         block = merged.take(own[own >= 0])
         block["row"], block.finished = block["row"] - member.first_row, member.count
-        consume(block)
+        yield block
 
 
 @dataclass(frozen=True)

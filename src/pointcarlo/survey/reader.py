@@ -229,7 +229,10 @@ class SceneReader:
         if values.dtype.kind == "f":
             self.float_fields.add(name)
         elif (np.abs(wide) >= 2**53).any():
-            raise FileError(self.name, f"field {name!r} has numbers past the limit of 2**53")
+            raise FileError(
+                self.name,
+                f"field {name!r} has numbers of 2**53 or more, which cannot be carried exactly",
+            )
         return wide.view(np.uint16).reshape(-1, _WORDS)
 
     def _labels(self, source: Source, count: int) -> np.ndarray:

@@ -1,7 +1,7 @@
 """A file that has been read, and the blocks in which its points go through the pipeline."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import Any, NamedTuple, Self
@@ -104,6 +104,6 @@ class Block:
         return parts
 
 
-Consume = Callable[[Block], None]
-# Takes a site through the pipeline's steps, and hands on its blocks as they are finished.
-Process = Callable[[Any, Consume], None]
+Blocks = Generator[Block, None, None]
+# Takes a site through the pipeline's steps. Its blocks are finished as they are drawn.
+Process = Callable[[Any], Blocks]

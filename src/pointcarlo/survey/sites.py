@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     import torch
 
     from pointcarlo.survey.blocks import ReadBlock
-    from pointcarlo.survey.site import Consume, Process, Site, Tiling, Wanted
+    from pointcarlo.survey.site import Blocks, Process, Site, Tiling, Wanted
 
 # A group of this many files is worth decoding in other processes, and writing several at a time.
 MANY_FILES = 8
@@ -38,8 +38,8 @@ class Sites:
     def blocks(self, site: Any, wanted: Wanted | None, to_device: bool) -> Iterable[ReadBlock]:
         return self._reader.blocks(site, wanted, to_device)
 
-    def process(self, site: Any, process: Process, consume: Consume) -> None:
-        process(site, consume)
+    def process(self, site: Any, process: Process) -> Blocks:
+        return process(site)
 
     def together(self, file: Path) -> Sequence[Path]:
         """Returns the files that are processed at once with this one, itself included."""

@@ -57,7 +57,8 @@ class WholeFileStep(Step):
     """A step that must see a whole file, and a strip of the adjacent ones, before it can act.
 
     It gathers from the blocks of a first pass. Its `on_host`, and that of every later step, runs
-    in a second pass.
+    in a second pass. That overlaps with the next file's first pass, so each file gets a shallow
+    copy of those steps, and `on_device` must not use what `begin` has set.
     """
 
     def summarize(self, block: Block) -> Any:

@@ -70,7 +70,7 @@ class Terrain(WholeFileStep):
         from pointcarlo.terrain.candidates import CANDIDATE
         from pointcarlo.terrain.table import Table
 
-        self._site, self._candidates, self._plan.ground = site, Table(CANDIDATE), None
+        self._site, self._candidates = site, Table(CANDIDATE)
         self._cells_with_ground = [np.empty((0, 2), np.int64)]
 
     def on_device(self, block: Block) -> None:
