@@ -40,6 +40,7 @@ def adjust_interpreter():
     semantic.broadcast_impl_value = broadcast_if_unlike
 
     _remember_types(tl, interpreter)
+    _skip_promotion_of_equal_types(tl, semantic)
 
     # It would multiply bfloat16 factors as the integers in which it keeps them.
     multiply = builder.create_dot
@@ -91,3 +92,23 @@ def _remember_types(tl, interpreter):
 
     tl.block_type.__init__, tl.tensor.__init__ = init_block, init_tensor
     interpreter._get_np_dtype = known_np_dtype
+
+
+def _skip_promotion_of_equal_types(tl, semantic):
+    """Operands of one shape and one of these types need neither a cast nor a broadcast."""
+    never_promoted = {"fp32", "fp64", "int32", "int64"}
+
+    def shortened(check, count):
+        def check_if_unlike(*arguments, **options):
+            first, *others = operands = arguments[:count]
+            if isinstance(first, tl.tensor) and first.dtype.name in never_promoted:
+                # `_remember_types` gives equal types one object.
+                if all(getattr(other, "type", None) is first.type for other in others):
+                    return operands
+            return check(*arguments, **options)
+
+        return check_if_unlike
+
+    for name, count in (("binary_op_type_checking_impl", 2), ("ternary_op_type_checking_impl", 3)):
+        if hasattr(semantic, name):
+            setattr(semantic, name, shortened(getattr(semantic, name), count))
