@@ -77,11 +77,12 @@ class Relabelling:
         for code, members in sets.items():
             if code in moves or code in ignored:
                 raise ValueError(
-                    f"code {code} is a set of classes, and cannot be merged or ignored"
+                    f"code {code} stands for several classes, so it cannot be merged or ignored"
                 )
             if not members or (sets.keys() - {code}).intersection(members):
                 raise ValueError(
-                    f"either must give code {code} some classes, none of which is a set"
+                    f"code {code} must stand for at least one class, and for no code that "
+                    "itself stands for several"
                 )
         return cls(tuple(sorted(moves.items())), tuple(ignored), tuple(sorted(sets.items())))
 
