@@ -45,7 +45,7 @@ def test_the_last_worker_of_a_crew_gets_the_idle_cores():
         together.wait()
         return first, share_of_cores() if item and alone.wait(10) else None
 
-    results = Crew(2, cores=8).map(shares, [0, 1])
+    results = Crew(cores=8).map(shares, [0, 1], threads=2)
     assert next(results) == (4, None)
     alone.set()
     assert list(results) == [(4, 8)]
@@ -67,7 +67,7 @@ def test_a_failure_stops_the_other_workers_at_their_next_kernel():
             ends.append("stopped")
 
     with pytest.raises(ValueError, match="bad block"):
-        list(Crew(2, cores=2).map(work, [0, 1]))
+        list(Crew(cores=2).map(work, [0, 1], threads=2))
     assert ends == ["stopped"]
 
 

@@ -15,7 +15,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 # Each thread holds a chunk of a file in memory. This many keep up with the decoder on 16 cores.
-_MOST_THREADS = 6
+_MOST_THREADS = 8
 _KEPT_THREADS = 256
 
 _core_limit = cache(core_limit)
@@ -118,25 +118,31 @@ class Crew:
     With fewer, as at the end, it is spread over the idle cores.
     """
 
-    def __init__(self, size: int, cores: int) -> None:
-        self._size, self._cores = size, cores
-        self._busy, self._has_stopped = set[int](), False
+    def __init__(self, cores: int) -> None:
+        self._cores, self._busy, self._has_stopped = cores, set[int](), False
 
-    def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
-        """Yields results in order. If it ends early, the threads stop at their next kernel."""
+    def member(self, function: Callable[..., Result]) -> Callable[..., Result]:
+        """Wraps a function, so that any thread belongs to the crew while it runs it."""
 
-        def work(item: Item) -> Result:
-            _this_thread.crew = self
+        def work(*arguments: Any) -> Result:
+            before, _this_thread.crew = getattr(_this_thread, "crew", None), self
             self._busy.add(threading.get_ident())
             try:
-                return function(item)
+                return function(*arguments)
             finally:
                 self._busy.discard(threading.get_ident())
+                _this_thread.crew = before
 
-        pool = ThreadPoolExecutor(self._size)
+        return work
+
+    def map(
+        self, function: Callable[[Item], Result], items: Iterable[Item], threads: int
+    ) -> Iterator[Result]:
+        """Yields results in order. If it ends early, the threads stop at their next kernel."""
+        pool, work = ThreadPoolExecutor(threads), self.member(function)
         try:
             # With spare items, no thread is idle while we wait for a slower one.
-            tasks = ahead((pool.submit(work, item) for item in items), 2 * self._size)
+            tasks = ahead((pool.submit(work, item) for item in items), 2 * threads)
             yield from map(Future.result, tasks)
         finally:
             self._has_stopped = True

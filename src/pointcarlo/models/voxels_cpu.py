@@ -16,6 +16,13 @@ def sample(points: Tensor, side: float, batch: Tensor | None) -> Tensor:
     return torch.from_numpy(np.flatnonzero(_is_nearest(keys, distances)))
 
 
+def lowest_in_voxels(points: Array, side: float) -> Array:
+    """Returns the rows of the lowest of the float64 points in each voxel. Ties all stay."""
+    keys = np.zeros(len(points), np.int64)
+    _locate(np.ascontiguousarray(points), float(side), keys, np.empty(len(points)))
+    return np.flatnonzero(_is_nearest(keys, points[:, 2].copy()))
+
+
 @kernel
 def _locate(points: Array, side: float, keys: Array, distances: Array) -> None:
     for point in range(len(points)):

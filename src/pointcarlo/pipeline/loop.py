@@ -37,17 +37,18 @@ from pointcarlo.progress import Progress, log, share_of, silent
 from pointcarlo.survey.site import ADJACENT_ROW, Block, Blocks, Site, Wanted
 from pointcarlo.survey.sites import MANY_FILES, Sites
 from pointcarlo.tasks import SCENES
-from pointcarlo.threads import Frontier, for_each, map_ahead, usable_cores
+from pointcarlo.threads import Crew, Frontier, for_each, map_ahead, usable_cores
 
 if TYPE_CHECKING:
     from pointcarlo.device import Device
     from pointcarlo.survey.blocks import ReadBlock
 
+Result = TypeVar("Result")
 SinkType = TypeVar("SinkType", bound=Sink)
 Columns = dict[str, np.ndarray]
 
 # Each holds a block in memory. This many keep ahead of the network.
-_BLOCK_READERS = {"cpu": 1, "cuda": 2}
+_BLOCK_READERS = {"cpu": 1, "cuda": 3}
 # These are for small files, whose writing is mostly waiting.
 _WRITERS = 4
 # In seconds. A file that takes longer to open is large, and is not being skipped.
@@ -56,7 +57,7 @@ _WARM_UP_POINTS = 50_000
 # The steps on the host take at most this many points at a time, and this much memory for each.
 _PART_POINTS, _BYTES_ON_HOST = 1 << 20, 250
 # The columns that come from the store.
-_STORED = {"row", "file_label", "fields"}
+_STORED = {"row", "file_label", "is_hidden", "fields"}
 
 
 def file_errors() -> tuple[type[Exception], ...]:
@@ -144,6 +145,10 @@ def _in_parts(blocks: Iterable[Block]) -> Iterator[Block]:
 
 def _host_workers() -> int:
     return count_workers(usable_cores(), _PART_POINTS * _BYTES_ON_HOST)
+
+
+def _map_on_host(function: Callable[[Any], Result], items: Iterable[Any]) -> Iterator[Result]:
+    return map_ahead(Crew(usable_cores()).member(function), items, _host_workers())
 
 
 class Loop:
@@ -335,7 +340,8 @@ class Loop:
         # Adjacent files' cells are labelled here too, so that no file waits for another. Those
         # next to the file go with its blocks, which spares them a margin of their own.
         own = site.own.cell_counts()[0]
-        wanted = [np.ones(len(own), bool), *(cells_near(own, scene) for scene in site.around)]
+        wanted = [np.ones(len(own), bool)]
+        wanted += [cells_near(own, scene.cell_counts()[0]) for scene in site.around]
         waiting = self._gather(self._files.blocks(site, wanted, True), gatherers, counter)
         further = [
             np.any([step.wanted_from(scene) for step in gatherers], axis=0) & ~is_done
@@ -363,7 +369,7 @@ class Loop:
             waiting.append(item[0])
 
         with closing(self._through_device(reads, counter)) as blocks:
-            for_each(keep, map_ahead(summarize, _in_parts(blocks), _host_workers()))
+            for_each(keep, _map_on_host(summarize, _in_parts(blocks)))
         return waiting
 
     def _second_pass(
@@ -381,9 +387,8 @@ class Loop:
         for step in steps:
             if isinstance(step, WholeFileStep):
                 step.solve()
-        workers = _host_workers()
-        again = _in_parts(map_ahead(lambda read: read()[0], reads, math.ceil(workers / 3)))
-        blocks = map_ahead(finish, ((part, waiting.popleft()) for part in again), workers)
+        again = _in_parts(map_ahead(lambda read: read()[0], reads, math.ceil(_host_workers() / 3)))
+        blocks = _map_on_host(finish, ((part, waiting.popleft()) for part in again))
         yield from (block for block in blocks if block.own)
         self._job.plan.ground = None
 

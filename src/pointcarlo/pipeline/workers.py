@@ -50,6 +50,6 @@ def side_by_side(
         return function(item)
 
     try:
-        yield from Crew(workers, cores).map(work, items)
+        yield from Crew(cores).map(work, items, workers)
     finally:
         torch.set_num_threads(threads)

@@ -1,9 +1,11 @@
 """Cutting a site into blocks, and reading each from the store with its margin."""
 
 import math
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 from functools import partial
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
@@ -11,8 +13,9 @@ from torch import Tensor
 
 from pointcarlo.models.voxels import voxel_sample
 from pointcarlo.survey.disk_array import pageable
+from pointcarlo.survey.packing import join, unpack
 from pointcarlo.survey.site import ADJACENT_ROW, Block, Site, Tiling, Wanted
-from pointcarlo.survey.store import StoredScene, cell_keys
+from pointcarlo.survey.store import Store, StoredScene, cell_keys, keys_of
 from pointcarlo.survey.tiles import check_tile_points, cut_into_tiles
 
 # Reads a block, and returns it on the host and, with its margin, on the device.
@@ -31,6 +34,8 @@ class BlockReader:
         # Copies on a stream of their own do not hold up the network. A block's memory goes back
         # to that stream, which is safe once its results have been fetched.
         self._stream = torch.cuda.Stream(device) if device.type == "cuda" else None
+        self._samples: WeakKeyDictionary[StoredScene, StoredScene] = WeakKeyDictionary()
+        self._lock = threading.Lock()
 
     def blocks(self, site: Site, wanted: Wanted | None, to_device: bool) -> list[ReadBlock]:
         """Lists the blocks, as nearly as possible in the order of the file's points.
@@ -45,11 +50,13 @@ class BlockReader:
         found.sort(key=lambda block: block[0])
         ends = [*(first for first, _ in found[1:]), site.count]
         keys = [
-            None if mask.all() else cell_keys(each[mask], 1)
+            None if mask.all() else keys_of(each[mask])
             for each, mask in zip(places, wanted, strict=True)
         ]
+        present = {code for scene in (site.own, *site.around) for code in scene.labels()}
+        hidden = [code for code in self._tiling.hidden if code in present]
         return [
-            partial(self._read, site, keys, cells, end, to_device)
+            partial(self._read, site, keys, hidden, cells, end, to_device)
             for (_, cells), end in zip(found, ends, strict=False)
         ]
 
@@ -76,12 +83,13 @@ class BlockReader:
         self,
         site: Site,
         keys: Sequence[np.ndarray | None],
+        hidden: Sequence[int],
         cells: np.ndarray,
         finished: int,
         to_device: bool,
     ) -> tuple[Block, Block | None]:
         """On the host, the hidden points follow those that go to the device."""
-        hidden, chosen, others = self._tiling.hidden, [], []
+        chosen, others = [], []
         for scene, wanted in zip((site.own, *site.around), keys, strict=True):
             records = scene.read(cells)
             if wanted is not None and len(records):
@@ -91,42 +99,60 @@ class BlockReader:
             if scene is not site.own:
                 records["row"] = ADJACENT_ROW
             chosen += [records] if len(records) else []
-        records = _joined(chosen)
+        records = join(chosen)
         seen = _without(hidden, records)
         if len(seen) < len(records):
-            records = _joined([seen, records.compress(np.isin(records["label"], hidden))])
-        columns = {"row": records["row"].astype(np.int64), "file_label": records["label"]}
-        columns["fields"] = records["values"]
-        block = Block(records["point"], columns, len(records), finished)
+            records = join([seen, records.compress(np.isin(records["label"], hidden))])
+        points, labels, rows = unpack(records)
+        is_hidden = np.zeros(len(rows), bool)
+        is_hidden[len(seen) :] = True
+        columns = {"row": rows, "file_label": labels, "is_hidden": is_hidden}
+        block = Block(points, columns, len(rows), finished)
         if not to_device:
             return block, None
         with torch.cuda.stream(self._stream) if self._stream else nullcontext():
             inside = [seen, *(_without(hidden, each) for each in others)]
-            parts = [*map(self._on_device, inside), *self._margin(site, cells)]
-            points, values = map(torch.cat, zip(*parts, strict=True))
+            parts = [*map(self._on_device, inside), *self._margin(site, hidden, cells)]
+            with_margin, values = map(torch.cat, zip(*parts, strict=True))
         if self._stream:
             self._stream.synchronize()
-        return block, Block(points, {"fields": values}, len(seen))
+        return block, Block(with_margin, {"fields": values}, len(seen))
 
-    def _margin(self, site: Site, cells: np.ndarray) -> Iterator[tuple[Tensor, Tensor]]:
+    def _margin(
+        self, site: Site, hidden: Sequence[int], cells: np.ndarray
+    ) -> Iterator[tuple[Tensor, Tensor]]:
         tiling, scenes = self._tiling, (site.own, *site.around)
         near, far = (
             cells + math.ceil(metres / tiling.cell) * np.array([[-1], [1]])
             for metres in (tiling.margin, tiling.context)
         )
         for scene in scenes:
-            yield from self._parts(scene, near, cells)
-        if tiling.voxel:
-            for points, values in (p for scene in scenes for p in self._parts(scene, far, near)):
-                rows = voxel_sample(points, tiling.voxel)
-                yield points[rows], values[rows]
+            yield from self._parts(scene, hidden, near, cells)
+        for scene in scenes:
+            if tiling.voxel and scene.has_points_in(far, near):
+                yield from self._parts(self._sample_of(scene, hidden, tiling.voxel), (), far, near)
+
+    def _sample_of(self, scene: StoredScene, hidden: Sequence[int], voxel: float) -> StoredScene:
+        """Returns a point or a few of each voxel. It is made once, since many blocks look at it."""
+
+        def sample(records: np.ndarray) -> np.ndarray:
+            records = _without(hidden, records)
+            points = torch.from_numpy(unpack(records)[0])
+            return records.take(voxel_sample(points, voxel).numpy())
+
+        with self._lock:
+            if scene not in self._samples:
+                store = Store.like(scene.store)
+                parts = [store.write(records) for records in scene.map(sample) if len(records)]
+                self._samples[scene] = StoredScene(store, parts)
+            return self._samples[scene]
 
     def _parts(
-        self, scene: StoredScene, cells: np.ndarray, hole: np.ndarray | None
+        self, scene: StoredScene, hidden: Sequence[int], cells: np.ndarray, hole: np.ndarray
     ) -> Iterator[tuple[Tensor, Tensor]]:
         allocate = pageable if self._stream is None else _pinned
         for records in scene.read_in_parts(cells, hole, _PART_POINTS[self._device.type], allocate):
-            yield self._on_device(_without(self._tiling.hidden, records))
+            yield self._on_device(_without(hidden, records))
 
     def _on_device(self, records: np.ndarray) -> tuple[Tensor, Tensor]:
         """The records are copied whole, which is faster than picking their fields on the host."""
@@ -139,10 +165,6 @@ class BlockReader:
 def _pinned(size: int) -> np.ndarray:
     """Torch reuses this memory, and a GPU fetches it with no copy on the host."""
     return torch.empty(size, dtype=torch.uint8, device="cpu", pin_memory=True).numpy()
-
-
-def _joined(parts: Sequence[np.ndarray]) -> np.ndarray:
-    return parts[0] if len(parts) == 1 else np.concatenate(parts, dtype=parts[0].dtype)
 
 
 def _without(labels: Sequence[int], records: np.ndarray) -> np.ndarray:

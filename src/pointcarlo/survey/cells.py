@@ -40,10 +40,12 @@ class Cells(NamedTuple):
 
 def find_cells(points: Array, side: float) -> Cells:
     """Returns the cells that hold the points [N, 2 or more], whose coordinates must be finite."""
-    places, lower, upper = _places(*plan_of(points), float(side))
-    columns, rows = (int(length) for length in upper - lower + 1)
-    if len(places) and columns * rows <= _MOST_CELLS_PER_POINT * len(places) + 4096:
-        return Cells(*_number_by_table(places, lower, columns, rows))
+    x, y = plan_of(points)
+    lower, upper = np.floor(_box(x, y) / side)
+    columns, rows = upper - lower + 1
+    if len(x) and columns * rows <= min(_MOST_CELLS_PER_POINT * len(x) + 4096, 2**31):
+        return Cells(*_number_by_table(x, y, float(side), lower, int(columns), int(rows)))
+    places = np.floor(np.stack([x, y], axis=1) / side).astype(np.int64)
     order = np.lexsort(places.T[::-1])
     is_first = np.ones(len(order), bool)
     is_first[1:] = np.diff(places[order], axis=0).any(axis=1)
@@ -53,8 +55,8 @@ def find_cells(points: Array, side: float) -> Cells:
 
 
 def plan_of(points: Array) -> tuple[Array, Array]:
-    """Returns x and y as contiguous float64 arrays, so that kernels compile only once."""
-    x, y = (np.require(points[:, axis], np.float64, ["C", "W"]) for axis in (0, 1))
+    """Returns x and y as writable float64 arrays, so that kernels compile for few types."""
+    x, y = (np.require(points[:, axis], np.float64, "W") for axis in (0, 1))
     return x, y
 
 
@@ -80,35 +82,36 @@ def sort_by_key(keys: Array, count: int) -> tuple[Array, Array]:
 
 
 @kernel
-def _places(x: Array, y: Array, side: float) -> tuple[Array, Array, Array]:
-    places = np.empty((len(x), 2), np.int64)
-    left = bottom = 1 << 61
-    right = top = -left
+def _box(x: Array, y: Array) -> Array:
+    left = right = x[0] if len(x) else 0.0
+    bottom = top = y[0] if len(y) else 0.0
     for point in range(len(x)):
-        column, row = int(np.floor(x[point] / side)), int(np.floor(y[point] / side))
-        places[point, 0], places[point, 1] = column, row
-        left, right = min(left, column), max(right, column)
-        bottom, top = min(bottom, row), max(top, row)
-    return places, np.array((left, bottom)), np.array((right, top))
+        left, right = min(left, x[point]), max(right, x[point])
+        bottom, top = min(bottom, y[point]), max(top, y[point])
+    return np.array(((left, bottom), (right, top)))
 
 
 @kernel
-def _number_by_table(places: Array, lower: Array, columns: int, rows: int) -> tuple[Array, Array]:
+def _number_by_table(
+    x: Array, y: Array, side: float, lower: Array, columns: int, rows: int
+) -> tuple[Array, Array]:
     table, count = np.zeros(columns * rows, np.int32), 0
-    of_point = np.empty(len(places), np.int32)
-    for point in range(len(places)):
-        slot = (places[point, 0] - lower[0]) * rows + places[point, 1] - lower[1]
-        count += 1 - table[slot]
-        table[slot] = 1
+    of_point, (left, bottom) = np.empty(len(x), np.int32), lower
+    for point in range(len(x)):
+        column, row = np.floor(x[point] / side) - left, np.floor(y[point] / side) - bottom
+        of_point[point] = column * rows + row
+        table[np.uint32(of_point[point])] = 1
+    for slot in range(len(table)):
+        count += table[slot]
     found, count = np.empty((count, 2), np.int64), 0
     for column in range(columns):
         for row in range(rows):
             if table[column * rows + row]:
                 table[column * rows + row] = count
-                found[count, 0], found[count, 1] = lower[0] + column, lower[1] + row
+                found[count, 0], found[count, 1] = left + column, bottom + row
                 count += 1
-    for point in range(len(places)):
-        of_point[point] = table[(places[point, 0] - lower[0]) * rows + places[point, 1] - lower[1]]
+    for point in range(len(x)):
+        of_point[point] = table[np.uint32(of_point[point])]
     return found, of_point
 
 

@@ -16,6 +16,7 @@ from pointcarlo.memory import memory_errors
 from pointcarlo.records import stamp
 from pointcarlo.survey.adjacent import Adjacency
 from pointcarlo.survey.cache import SiteCache
+from pointcarlo.survey.packing import join
 from pointcarlo.survey.reader import Scale
 from pointcarlo.survey.site import Block, Blocks, Process, Site
 from pointcarlo.survey.store import Store, StoredScene
@@ -126,7 +127,6 @@ def _concatenated(scenes: Sequence[tuple[StoredScene, int]]) -> StoredScene:
         records["row"] += first
         size += len(records)
         if size and (size >= _SMALL_FILE_POINTS or number == len(scenes)):
-            records = np.concatenate(waiting, dtype=records.dtype)
-            parts.append(store.write(records, records["point"]))
+            parts.append(store.write(join(waiting)))
             waiting, size = [], 0
     return StoredScene(store, parts)

@@ -65,7 +65,8 @@ class Block:
     """The points in one rectangle of a file, with named columns of one row for each point.
 
     On the device, these are tensors, and a margin follows the block's own points. On the host,
-    they are arrays of the own points alone, and "row" has each one's place in the file.
+    they are arrays of the own points alone. There, "row" has each one's place in the file,
+    "file_label" its label in the file, and "is_hidden" whether it was kept from the device.
 
     Attributes:
         points: float64 [N, 3] coordinates in metres.
@@ -88,10 +89,10 @@ class Block:
     def __setitem__(self, name: str, values: Any) -> None:
         self.columns[name] = values
 
-    def take(self, rows: Any) -> Self:
-        """Returns a block of these rows, all of which count as its own."""
-        columns = {name: values[rows] for name, values in self.columns.items()}
-        points = self.points[rows]
+    def take(self, rows: np.ndarray | slice) -> Self:
+        """Returns these rows of a block on the host, all of which count as its own."""
+        columns = {name: _rows_of(values, rows) for name, values in self.columns.items()}
+        points = _rows_of(self.points, rows)
         return replace(self, points=points, columns=columns, own=len(points))
 
     def split(self, most: int) -> list[Self]:
@@ -102,6 +103,10 @@ class Block:
         for part in parts[:-1]:
             part.finished = 0
         return parts
+
+
+def _rows_of(values: np.ndarray, rows: np.ndarray | slice) -> np.ndarray:
+    return values[rows] if isinstance(rows, slice) else values.take(rows, axis=0)
 
 
 Blocks = Generator[Block, None, None]

@@ -5,20 +5,27 @@ Any rectangle can be read back, so neither memory nor a crop's cost grows with t
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
+from pointcarlo.survey.cells import find_cells
 from pointcarlo.survey.disk_array import Allocate, DiskArray
+from pointcarlo.survey.packing import pack, record_type
 from pointcarlo.survey.reader import Chunk
 from pointcarlo.survey.scene import Scene, count_groups, groups_of
+from pointcarlo.threads import map_ahead, usable_cores
+
+Result = TypeVar("Result")
 
 # A cell's key is column * _COLUMN_STRIDE + row, so a column's cells are consecutive.
 _COLUMN_STRIDE = 1 << 32
 _PART_POINTS = 1 << 20
 _MOST_SAMPLED = 2_000_000
 _FEWEST_TO_JUDGE = 100
+_FIELDS = ("point", "values", "label", "row")
+_MOST_THREADS = 12
 
 
 class SortedPart(NamedTuple):
@@ -48,9 +55,7 @@ class Store:
         self, num_fields: int, cell: float, *, has_classes: bool = True, ranked: bool = False
     ) -> None:
         self.cell, self.columns = cell, list(range(num_fields))
-        point = [("point", "f8", 3), ("values", "f4", (num_fields,))]
-        label = ("label", "i4" if has_classes else "f8")
-        self.records = DiskArray(np.dtype([*point, label, ("row", "u4")], align=True))
+        self.records = DiskArray(record_type(num_fields, has_classes))
         self.index = DiskArray(np.int64)
         self.ranks = DiskArray(np.uint32) if ranked else None
 
@@ -67,25 +72,25 @@ class Store:
         """Stores a chunk of a file. It may be called from several threads."""
         parts = []
         for start in range(0, len(chunk.points), _PART_POINTS):
-            arrays = [array[start : start + _PART_POINTS] for array in chunk]
-            records = np.zeros(len(arrays[0]), self.records.dtype)
-            records["point"], records["values"], records["label"], records["row"] = arrays
-            parts.append(self.write(records, arrays[0]))
+            part = Chunk(*(array[start : start + _PART_POINTS] for array in chunk))
+            parts.append(self._write(pack(part, self.records.dtype), part))
         return parts
 
-    def write(
-        self, records: np.ndarray, points: np.ndarray, start: int | None = None
-    ) -> SortedPart:
-        box = np.transpose([(along.min(), along.max()) for along in points.T[:2]])
-        order, keys, firsts = _sorted_into_cells(points, box, self.cell)
-        records = records.take(order)
-        start = self.records.write(records, start)
-        index_start = self.index.write(np.r_[keys, start + firsts, start + len(order)])
-        labels, ranks_start = records["label"].copy(), 0
+    def write(self, records: np.ndarray, start: int | None = None) -> SortedPart:
+        return self._write(records, Chunk(*map(records.__getitem__, _FIELDS)), start)
+
+    def _write(self, records: np.ndarray, columns: Chunk, start: int | None = None) -> SortedPart:
+        box = np.transpose([(along.min(), along.max()) for along in columns.points.T[:2]])
+        cells = find_cells(columns.points, self.cell)
+        order, firsts = cells.members()
+        keys = keys_of(cells.places)
+        start = self.records.write(records.take(order), start)
+        index_start = self.index.write(np.r_[keys, start + firsts])
+        labels, ranks_start = np.require(columns.labels, records.dtype["label"], "C"), 0
         if self.ranks:
-            ranks = groups_of(labels).argsort(kind="stable")
+            ranks = groups_of(labels.take(order)).argsort(kind="stable")
             ranks_start = self.ranks.write(ranks.astype(np.uint32))
-        counts, first_row = count_groups(labels), int(records["row"].min())
+        counts, first_row = count_groups(labels), int(columns.rows.min())
         return SortedPart(
             start, len(order), index_start, len(keys), box, counts, ranks_start, first_row
         )
@@ -143,13 +148,27 @@ class StoredScene:
         """Reads the records in a rectangle from its first to its last cell, but not in `hole`."""
         return self.store.records.read(self._spans(cells, hole))
 
+    def has_points_in(self, cells: np.ndarray, hole: np.ndarray | None = None) -> bool:
+        return len(self._spans(cells, hole)) > 0
+
     def read_all(self) -> np.ndarray:
         spans = [(part.start, part.start + part.size) for part in self._parts]
         return self.store.records.read(np.array(spans, np.int64).reshape(-1, 2))
 
+    def map(self, function: Callable[[np.ndarray], Result]) -> Iterator[Result]:
+        """Yields `function` of each part's records, in order. Several run side by side."""
+
+        def work(part: SortedPart) -> Result:
+            return function(StoredScene(self.store, [part]).read_all())
+
+        threads = min(usable_cores(), _MOST_THREADS) if len(self._parts) > 1 else 0
+        return map_ahead(work, self._parts, threads)
+
     def first_row(self, cells: np.ndarray, default: int) -> int:
         """Returns a row of the file that no point in a rectangle of cells comes before."""
-        parts = (part for part in self._parts if len(StoredScene(self.store, [part])._spans(cells)))
+        parts = (
+            part for part in self._parts if StoredScene(self.store, [part]).has_points_in(cells)
+        )
         return next((part.first_row for part in parts), default)
 
     def read_in_parts(
@@ -202,7 +221,7 @@ class StoredScene:
                 parts.append(records.compress(inside))
                 records = records.compress(~inside)
             if len(records):
-                remaining.append(self.store.write(records, records["point"], part.start))
+                remaining.append(self.store.write(records, part.start))
         self._parts = remaining
         return [self._joined(parts) for parts in found]
 
@@ -245,33 +264,14 @@ class StoredScene:
         return np.concatenate(spans)
 
 
+def keys_of(cells: np.ndarray) -> np.ndarray:
+    """Returns a number for each cell [C, 2], which ascends by column and then by row."""
+    return cells[:, 0] * _COLUMN_STRIDE + cells[:, 1]
+
+
 def cell_keys(points: np.ndarray, side: float) -> np.ndarray:
     column, row = (np.floor(points[:, axis] / side).astype(np.int64) for axis in (0, 1))
     return column * _COLUMN_STRIDE + row
-
-
-def _sorted_into_cells(
-    points: np.ndarray, box: np.ndarray, side: float
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Returns the order, the keys of the occupied cells, and where each begins in that order."""
-    lower, upper = np.floor(box / side)
-    width, height = upper - lower + 1
-    if width * height < 1 << 16:  # NumPy sorts 16-bit numbers several times as fast
-        column, row = (_cell_numbers(points[:, axis], side, lower[axis]) for axis in (0, 1))
-        numbers = column * np.uint16(height) + row
-    else:
-        numbers = cell_keys(points, side)
-    order = numbers.argsort(kind="stable")
-    numbers = numbers.take(order)
-    firsts = np.r_[0, np.flatnonzero(numbers[1:] != numbers[:-1]) + 1]
-    return order, cell_keys(points[order[firsts]], side), firsts
-
-
-def _cell_numbers(along: np.ndarray, side: float, first: float) -> np.ndarray:
-    places = along / side
-    np.floor(places, out=places)
-    places -= first
-    return places.astype(np.uint16)
 
 
 def sample_of(scenes: Sequence[StoredScene]) -> list[Scene]:

@@ -30,7 +30,7 @@ REACH = _MARGIN + WIDEST_GAP + (_OVERHANG_RINGS + 4) * _LATTICE
 """Nodes farther from a place than this have no bearing on its height."""
 # Past the edge, the slope goes on for this far, and then the surface is level.
 _SLOPING = 16.0
-_KEPT_TILES = 24
+_KEPT_TILES = 36
 
 
 def node_table(columns: int = 1) -> Table:

@@ -10,6 +10,7 @@ import numpy as np
 from pointcarlo.kernels.cpu import Array, run
 from pointcarlo.survey.cells import find_cells, in_box
 from pointcarlo.survey.disk_array import DiskArray
+from pointcarlo.threads import Crew, share_of_cores, usable_cores
 
 _SIDE = 64.0
 
@@ -79,7 +80,7 @@ class Table:
             found = solve(self.within(lower - margin, upper + margin))
             into.add(found.compress(in_box(found["point"], lower, upper)))
 
-        run(solve_tile, range(len(corners) + 1))
+        run(Crew(share_of_cores() or usable_cores()).member(solve_tile), range(len(corners) + 1))
         return into
 
     def _read(self, places: Iterable[tuple[int, ...]]) -> Array:

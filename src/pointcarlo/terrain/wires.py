@@ -3,6 +3,7 @@
 import numpy as np
 
 from pointcarlo.classes import TOWER, WIRE
+from pointcarlo.models.voxels_cpu import lowest_in_voxels
 from pointcarlo.ops.runtime.cpu import Array
 from pointcarlo.survey.cells import find_cells, sort_by_key
 from pointcarlo.terrain import spans
@@ -25,10 +26,11 @@ _MOST_CROWDED = 10
 
 
 def suspects(points: Array, chances: Array) -> Array:
-    """Returns the records of points that may be wires, thinned to one in each small voxel."""
-    found = np.empty(len(points), SUSPECT)
-    found["point"], found["chance"] = points, chances
-    return _thin(found)
+    """Returns the records of points that may be wires, but only the lowest of each small voxel."""
+    rows = lowest_in_voxels(points, _VOXEL)
+    found = np.empty(len(rows), SUSPECT)
+    found["point"], found["chance"] = points.take(rows, axis=0), chances[rows]
+    return found
 
 
 def find_wires(suspects: Table, columns: Table, ground: Surface) -> Table:

@@ -108,7 +108,7 @@ class Keep(Step):
             )
 
     def on_host(self, block: Block) -> None:
-        codes = np.ascontiguousarray(block["file_label"])
+        codes = block["file_label"]
         block["is_kept"] = is_kept = self._kept.mask(codes)
         np.copyto(block["label"], codes, where=is_kept)
         if "confidence" in block.columns:

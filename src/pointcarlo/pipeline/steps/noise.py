@@ -33,7 +33,7 @@ class Noise(DeliveryStep):
     def summarize(self, block: Block) -> np.ndarray:
         from pointcarlo.survey.cells import find_cells
 
-        plants = block.points[block["label"] == VEGETATION]
+        plants = block.points.compress(block["label"] == VEGETATION, axis=0)
         return plants[find_cells(plants, _CELL).lowest(-plants[:, 2])].view(_TOP)[:, 0]
 
     def gather(self, summary: np.ndarray) -> None:

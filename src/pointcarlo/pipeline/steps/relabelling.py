@@ -24,8 +24,11 @@ def relabel(block: Block, chosen: np.ndarray, labels: int | np.ndarray) -> None:
     A point that changes gets the probability that the network left for all other classes, which
     is at least that of its new one, and always less than a half.
     """
-    changes = chosen & (block["label"] != labels) & ~block["is_kept"]
-    np.copyto(block["label"], labels, where=changes, casting="unsafe")
+    rows = np.flatnonzero(chosen)
+    new = np.broadcast_to(labels, block.own)[rows]
+    differs = (block["label"][rows] != new) & ~block["is_kept"][rows]
+    changes = rows[differs]
+    block["label"][changes] = new[differs]
     if "confidence" in block.columns:
         before = block["confidence"][changes]
         block["confidence"][changes] = np.minimum(np.minimum(before, 1 - before), 0.49)
@@ -53,9 +56,8 @@ class DeliveryStep(WholeFileStep):
 
     def _seen(self, block: Block) -> np.ndarray:
         """Returns the labels, with 0 for the points that are hidden from the network."""
-        if not self._plan.tiling.hidden:
-            return block["label"]
-        return np.where(np.isin(block["file_label"], self._plan.tiling.hidden), 0, block["label"])
+        is_hidden = block["is_hidden"]
+        return np.where(is_hidden, 0, block["label"]) if is_hidden.any() else block["label"]
 
     def _is_ground(self, block: Block) -> np.ndarray:
         """Returns the ground and water of the first pass, also where those classes are locked."""

@@ -8,8 +8,6 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from pointcarlo.survey.disk_array import pageable
-
 if TYPE_CHECKING:
     from pointcarlo.survey.site import Site
     from pointcarlo.survey.store import StoredScene
@@ -17,20 +15,22 @@ if TYPE_CHECKING:
 
 FAR = 256.0
 """In metres. Adjacent files are looked at this far, though the network labels only a strip."""
-_PART_POINTS = 1 << 20
-_EVERYWHERE = np.array([[-1, -1], [1, 1]]) * (1 << 30)
 
 
-def cells_near(cells: np.ndarray, other: StoredScene, rings: float | np.ndarray = 1) -> np.ndarray:
-    """Returns which of the other file's occupied cells lie within so many rings of the cells."""
-    from scipy.spatial import KDTree
+def cells_near(cells: np.ndarray, places: np.ndarray, rings: float | np.ndarray = 1) -> np.ndarray:
+    """Returns which of the sorted `places` lie within so many rings of one of the cells."""
+    from pointcarlo.survey.store import keys_of
 
-    places = other.cell_counts()[0]
-    is_near, rings = np.zeros(len(places), bool), np.broadcast_to(np.ceil(rings), len(cells))
-    for count in np.unique(rings):
-        tree = KDTree(cells[rings == count])
-        is_near |= tree.query(places, p=np.inf, distance_upper_bound=count + 0.5)[0] <= count
-    return is_near
+    rings = np.broadcast_to(np.ceil(rings), len(cells)).astype(np.int64)
+    keys, middles = keys_of(places), keys_of(cells)
+    # In each column, a cell reaches a run of the places. This counts the runs that begin and end.
+    changes = np.zeros(len(keys) + 1, np.int64)
+    for step in range(rings.max(initial=-1) + 1):
+        middles, rings = middles[rings >= step], rings[rings >= step]
+        for offset in keys_of(np.array([[-step, 0], [step, 0]])):
+            np.add.at(changes, keys.searchsorted(middles + offset - rings), 1)
+            np.add.at(changes, keys.searchsorted(middles + offset + rings, "right"), -1)
+    return changes[:-1].cumsum() > 0
 
 
 class FarView:
@@ -50,9 +50,14 @@ class FarView:
         for scene in site.around if len(site.own) else ():
             if scene not in self._tables:
                 summary = Table(table.dtype)
-                for part in scene.read_in_parts(_EVERYWHERE, None, _PART_POINTS, pageable):
-                    summary.add(
-                        self._summarize(part["point"][~np.isin(part["label"], self._hidden)])
-                    )
+                for records in scene.map(self._summarize_part):
+                    summary.add(records)
                 self._tables[scene] = summary
             table.add(self._tables[scene].within(lower - FAR, upper + FAR))
+
+    def _summarize_part(self, records: np.ndarray) -> np.ndarray:
+        from pointcarlo.survey.packing import unpack
+
+        points, labels, _ = unpack(records)
+        is_hidden = np.isin(labels, self._hidden)
+        return self._summarize(points.compress(~is_hidden, axis=0) if is_hidden.any() else points)

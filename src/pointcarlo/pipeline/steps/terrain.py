@@ -82,8 +82,7 @@ class Terrain(WholeFileStep):
         ground = [output for output, is_ground in enumerate(self._is_ground) if is_ground]
         rest = [o for o, code in enumerate(codes) if o not in ground and code in self._plan.codes]
         if rest:
-            # With the classes first, the CPU reduces many points at a time.
-            scores = outputs.T.contiguous()
+            scores = outputs.T
             highest, best = scores[rest].max(dim=0)
             others = torch.tensor([codes[output] for output in rest], dtype=torch.int32)
             block["runner_up"] = others.to(outputs.device).take(best)
@@ -99,8 +98,7 @@ class Terrain(WholeFileStep):
         preload("pointcarlo.terrain")
         kinds = self._kinds_of(block["label"])
         kinds[block["is_kept"] & (kinds == FOREIGN)] = 0
-        if self._plan.tiling.hidden:
-            kinds[np.isin(block["file_label"], self._plan.tiling.hidden)] = 0
+        kinds[block["is_hidden"]] = 0
         odds = np.where(kinds == GROUND, np.float32(np.inf), np.float32(-np.inf))
         if "ground_odds" in block.columns and GROUND not in self._plan.locked:
             np.copyto(odds, block["ground_odds"], where=~block["is_kept"])
@@ -115,11 +113,14 @@ class Terrain(WholeFileStep):
 
     def wanted_from(self, other: StoredScene) -> np.ndarray:
         """Asks for as many cells as it takes to span a gap in the file's ground."""
-        from scipy.spatial import KDTree
-
-        own = self._site.own.cell_counts()[0]
-        gaps = KDTree(np.concatenate(self._cells_with_ground)).query(own, p=np.inf)[0]
-        return cells_near(own, other, np.minimum(1 + 2 * gaps, FAR / 2 / self._plan.tiling.cell))
+        own, most = self._site.own.cell_counts()[0], FAR / 2 / self._plan.tiling.cell
+        # A cell asks for twice its distance from the nearest ground. That is found by doubling.
+        rings, is_far, gap = np.ones(len(own)), np.ones(len(own), bool), 0
+        while is_far.any() and 1 + 2 * gap < most:
+            is_far[is_far] = ~cells_near(np.concatenate(self._cells_with_ground), own[is_far], gap)
+            gap = 2 * gap or 1
+            rings[is_far] = 1 + 2 * gap
+        return cells_near(own, other.cell_counts()[0], np.minimum(rings, most))
 
     def solve(self) -> None:
         from pointcarlo.terrain.ground import find_ground

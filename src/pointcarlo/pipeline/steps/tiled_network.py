@@ -85,7 +85,8 @@ class TiledNetwork:
             found = self.run_tile(tile, features.index_select(0, rows), inner, context).float()
             check_outputs(found)
             if outputs is None:
-                outputs = found.new_empty(own, found.shape[1])
+                # Stored by columns, the scores let the steps reduce many points at a time.
+                outputs = found.new_empty(found.shape[1], own).T
             outputs[rows[inner]] = found
             block.report(len(inner))
         assert outputs is not None

@@ -47,7 +47,8 @@ class Wires(DeliveryStep):
         from pointcarlo.terrain.wires import suspects
 
         is_object = ~self._is_ground(block) & (self._seen(block) > 0)
-        objects, chances = block.points[is_object], block["wire_chance"][is_object]
+        objects = block.points.compress(is_object, axis=0)
+        chances = block["wire_chance"].compress(is_object).astype(np.float32)
         is_suspect = chances > _LEAST_CHANCE
         found = suspects(objects[is_suspect], chances[is_suspect])
 
@@ -66,7 +67,7 @@ class Wires(DeliveryStep):
 
     def wanted_from(self, other: StoredScene) -> np.ndarray:
         cells = np.concatenate(self._cells_with_lines)
-        return cells_near(cells, other, _FOLLOWED / self._plan.tiling.cell)
+        return cells_near(cells, other.cell_counts()[0], _FOLLOWED / self._plan.tiling.cell)
 
     def solve(self) -> None:
         from pointcarlo.terrain.wires import find_wires

@@ -23,8 +23,10 @@ from pointcarlo.io.formats.las.extra_bytes import (
 )
 from pointcarlo.io.formats.las.header import WAVEFORM_FORMATS
 from pointcarlo.io.formats.las.source import LasSource, open_las, stored_values
+from pointcarlo.io.formats.las.unpacked import find
 from pointcarlo.io.prj import read_prj, write_prj
 from pointcarlo.io.registry import COPC, suffix_of
+from pointcarlo.threads import map_ahead
 
 
 def check(path: Path | None, fields: Sequence[OutputField], destination: Path) -> list[str]:
@@ -87,25 +89,32 @@ def _labelled_points(
     for field in added:
         descriptors = with_descriptor(descriptors, field.name, field.dtype)
 
-    def blocks() -> Iterator[np.ndarray]:
+    def finished_blocks() -> Iterator[tuple[np.ndarray, slice]]:
         rows = slice(0, 0)
         for block in points.blocks:
             rows = slice(rows.stop, rows.stop + len(block))
             wait_for(rows.stop)
-            chunk = laspy.PackedPointRecord(block.view(shape.dtype())[:, 0], shape)
-            for name, field in replaced.items():
-                values = stored_values(chunk, name)
-                field.copy_into(values, rows)
-                if name not in chunk.array.dtype.names:  # It shares a byte with other fields.
-                    chunk[name] = values
-            parts = [np.full(len(block), field.missing, field.dtype) for field in added]
-            for field, values in zip(added, parts, strict=True):
-                field.copy_into(values, rows)
-            yield np.hstack([block, *map(as_bytes, parts)]) if added else block
+            yield block, rows
 
+    def labelled(item: tuple[np.ndarray, slice]) -> np.ndarray:
+        block, rows = item
+        chunk = laspy.PackedPointRecord(block.view(shape.dtype())[:, 0], shape)
+        for name, field in replaced.items():
+            values = stored_values(chunk, name)
+            field.copy_into(values, rows)
+            if name not in chunk.array.dtype.names:  # It shares a byte with other fields.
+                chunk[name] = values
+        parts = [np.full(len(block), field.missing, field.dtype) for field in added]
+        for field, values in zip(added, parts, strict=True):
+            field.copy_into(values, rows)
+        return np.hstack([block, *map(as_bytes, parts)]) if added else block
+
+    # One thread could not keep the helper processes busy.
+    threads = decoded.threads if (decoded := find(source.file)) else 0
+    blocks = map_ahead(labelled, finished_blocks(), threads)
     size = points.size + sum(field.dtype.itemsize for field in added)
     changed = None if descriptors == source.descriptors else descriptors
-    return PointStream(blocks(), shape.id, size, changed), list(replaced)
+    return PointStream(blocks, shape.id, size, changed), list(replaced)
 
 
 def _rehearse_compression(source: LasSource) -> None:

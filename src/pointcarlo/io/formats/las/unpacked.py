@@ -17,6 +17,7 @@ from pointcarlo.io.formats.las import codec, codec_pool
 from pointcarlo.io.formats.las.codec_pool import CodecError, CodecPool, result_of
 from pointcarlo.io.formats.las.compression import Decoder
 from pointcarlo.io.formats.las.layout import read_range
+from pointcarlo.threads import usable_cores
 
 # The temporary folder must have room for this many copies, since the survey's store needs it too.
 _ROOM = 4
@@ -26,12 +27,12 @@ _MOST_BYTES_IN_MEMORY = 1 << 25
 class OnDisk:
     """Holds a large file's points in a temporary file, which vanishes with the last process."""
 
-    threads = 2
-    """This many threads should read ahead."""
     shared: CodecPool | None = None
 
     def __init__(self, file: BinaryIO, decoder: Decoder, size: int) -> None:
         chunks, self._size = decoder.chunks, size
+        self.threads = 2 if usable_cores() < 8 else 4
+        """This many threads should read ahead."""
         firsts = [0, *accumulate(count for *_, count in chunks)]
         step = max(1, codec_pool.TASK_BYTES * len(chunks) // (firsts[-1] * size))
         self._firsts, self._count = firsts[:-1:step], firsts[-1]
