@@ -67,13 +67,13 @@ def _end_quickly(status: list[int]) -> None:
     Without it, Triton would print all that is left of it as leaks. So a command that has closed
     all its files, and has given its `status`, skips the rest of Python's shutdown too.
     """
-    if "triton" not in sys.modules:
-        gc.freeze()
-    elif status:
+    if status:
         with suppress(OSError):
             sys.stdout.flush()
             sys.stderr.flush()
             os._exit(*status)
+    if "triton" not in sys.modules:
+        gc.freeze()
 
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:

@@ -53,7 +53,7 @@ _BLOCK_READERS = {"cpu": 1, "cuda": 3}
 _WRITERS = 4
 # In seconds. A file that takes longer to open is large, and is not being skipped.
 _PATIENCE = 0.1
-_WARM_UP_POINTS = 50_000
+_WARM_UP_POINTS = {"cpu": 2_000, "cuda": 50_000}
 # The steps on the host take at most this many points at a time, and this much memory for each.
 _PART_POINTS, _BYTES_ON_HOST = 1 << 20, 250
 # The columns that come from the store.
@@ -446,14 +446,11 @@ class Loop:
         import torch
 
         from pointcarlo.models import UNet
-        from pointcarlo.ops import bounding_boxes
 
         plan, device = self._job.plan, self._device
-        if device.type == "cpu":  # this loads Numba
-            bounding_boxes(torch.zeros(1, 3, dtype=torch.float64, device="cpu"))
-        elif SCENES in plan.task.scopes and type(plan.model.network) is UNet:
+        if SCENES in plan.task.scopes and type(plan.model.network) is UNet:
             sides = plan.tiling.spacing * np.array([100, 100, 2])
-            points = np.random.default_rng(0).random((_WARM_UP_POINTS, 3)) * sides
+            points = np.random.default_rng(0).random((_WARM_UP_POINTS[device.type], 3)) * sides
             fields = torch.zeros(len(points), len(plan.reading.fields), dtype=torch.float32)
             with suppress(torch.OutOfMemoryError):  # each file will report it
                 columns = {"fields": fields.to(device)}
