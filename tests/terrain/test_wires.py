@@ -14,7 +14,8 @@ def found(points, chances, parts=1):
     points, chances = points @ TURN + ORIGIN, np.broadcast_to(chances, len(points))
     ground = Surface((plain(700, 100, 0.05) - [50, 50, 0]) @ TURN + ORIGIN)
     rows = pieces(len(points), parts)
-    suspects = [wires.suspects(points[r][chances[r] > 0], chances[r][chances[r] > 0]) for r in rows]
+    likely = [r[chances[r] > 0] for r in rows]
+    suspects = [wires.suspects(points[r], chances[r], np.ones(len(r))) for r in likely]
     columns = table_of(voxels.COLUMN, (voxels.occupied_columns(points[r]) for r in rows))
     balls = wires.find_wires(table_of(wires.SUSPECT, suspects), columns, ground)
     return wires.label_wires(balls, points)

@@ -11,6 +11,7 @@ from pointcarlo.survey.cells import find_cells
 from pointcarlo.terrain.delaunay import Mesh
 from pointcarlo.terrain.patches import Patches, Smoothness
 from pointcarlo.terrain.table import Table
+from pointcarlo.terrain.voxels import nearest
 
 # Lengths are in metres.
 _CELL = 2.0
@@ -18,6 +19,8 @@ _TILE, _MARGIN = 512.0, 128.0
 _ROADWAY = Smoothness(step=0.2, slope=0.1, run=5, longest=5)
 # A deck's parapets and railings are as high as this.
 _RAILING = 1.5
+# Its piers, arches and approaches lie as far as this from the deck that is found.
+_BESIDE = 8.0
 _FEWEST_CELLS = 8
 _LEAST_SHARE_CALLED = 0.3
 
@@ -51,6 +54,12 @@ def on_decks(decks: Table, points: Array) -> Array:
     cells = find_cells(np.concatenate([near, points]), _CELL)
     levels = cells.least(np.r_[near[:, 2], np.full(len(points), np.inf)])
     return np.abs(points[:, 2] - levels[cells.of_point[len(near) :]]) < _RAILING
+
+
+def far_from_decks(decks: Table, points: Array) -> Array:
+    """Returns which of the points are too far from any deck, in plan, to be part of a bridge."""
+    near = decks.around(points, margin=_BESIDE)["point"]
+    return nearest(points * (1, 1, 0), near * (1, 1, 0))[1] > _BESIDE
 
 
 def _merge(points: Array, counts: Array, called: Array) -> Array:

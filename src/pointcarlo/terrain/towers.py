@@ -1,4 +1,4 @@
-"""Finds towers, which stand where the spans of a high line end."""
+"""Finds towers, which stand where the spans of a high line end, and masts."""
 
 from typing import Any
 
@@ -17,6 +17,8 @@ _FEWEST_ENDS = 3
 _ALONG, _ACROSS = 12.0, 16.0
 _HIGHEST_PEAK, _LOWEST_LEG = 20.0, 2.5
 _FEWEST_VOXELS = 30
+# A mast has points over this much of its height, with gaps no wider than the last.
+_MAST_VOXEL, _LOWEST_MAST, _WIDEST_GAP = 2.0, 10.0, 6.5
 _PLAN = np.array([1.0, 1.0, 0.0])
 
 
@@ -37,6 +39,22 @@ def find_towers(spans: Array, wires: Array, voxels: Occupancy, ground: Surface) 
         line = signs @ directions[own]
         found.append(_tower(ends[own], line / np.linalg.norm(line), wires, voxels, ground))
     return np.concatenate(found)
+
+
+def find_masts(points: Array) -> Array:
+    """Returns the centres [V, 3] of the coarse voxels of those clumps of points that are tall.
+
+    The points are those that the network calls a tower. No span need end at a mast.
+    """
+    if not len(points):
+        return points
+    from scipy.spatial import KDTree
+
+    centres = (np.unique(points // _MAST_VOXEL, axis=0) + 0.5) * _MAST_VOXEL
+    pairs = KDTree(centres).query_pairs(_WIDEST_GAP, output_type="ndarray")
+    clumps = components(pairs.astype(np.int32), len(centres))
+    layers = np.unique(np.c_[clumps, centres[:, 2]], axis=0)[:, 0].astype(int)
+    return centres[np.bincount(layers)[clumps] * _MAST_VOXEL >= _LOWEST_MAST]
 
 
 def _rising_ends(spans: Array) -> tuple[Array, Array]:

@@ -10,10 +10,10 @@ from pointcarlo.terrain import spans
 from pointcarlo.terrain.spans import EAST, FIRST, LAST, NORTH, RADIUS, X, Y
 from pointcarlo.terrain.surface import Surface
 from pointcarlo.terrain.table import Table
-from pointcarlo.terrain.towers import find_towers
+from pointcarlo.terrain.towers import find_masts, find_towers
 from pointcarlo.terrain.voxels import Occupancy, nearest
 
-SUSPECT = np.dtype([("point", "f8", 3), ("chance", "f8")])
+SUSPECT = np.dtype([("point", "f8", 3), ("chance", "f4"), ("label", "i4")])
 BALL = np.dtype([("point", "f8", 3), ("radius", "f4"), ("label", "i4")])
 
 # Lengths are in metres.
@@ -23,13 +23,19 @@ _VOXEL = 0.25
 _BALL_SPACING, _PAST_THE_END = 0.15, 1.0
 _LONGEST_BRANCH = 20.0
 _MOST_CROWDED = 10
+# How far from a tower its outer members may lie.
+_LOOSE_MEMBER = 6.0
+# An earth wire gives so few echoes that it may not be traced. It hangs as far as this from the
+# nearest conductor, in plan and in height.
+_EARTH_WIRE = np.array([6.0, 6.0, 18.0])
 
 
-def suspects(points: Array, chances: Array) -> Array:
+def suspects(points: Array, chances: Array, labels: Array) -> Array:
     """Returns the records of points that may be wires, but only the lowest of each small voxel."""
     rows = lowest_in_voxels(points, _VOXEL)
     found = np.empty(len(rows), SUSPECT)
     found["point"], found["chance"] = points.take(rows, axis=0), chances[rows]
+    found["label"] = labels[rows]
     return found
 
 
@@ -60,7 +66,9 @@ def find_wires(suspects: Table, columns: Table, ground: Surface) -> Table:
             parts.append(_balls(spans.along(span, t), span[RADIUS] + 0.05, WIRE))
         wires = np.concatenate(parts)
         towers = find_towers(found, wires["point"], voxels, ground)
-        return np.concatenate([wires, _balls(towers, 0.9, TOWER)])
+        # A mast's balls hold no points. They only say that the network's label may stay.
+        masts = find_masts(points[window["label"] == TOWER])
+        return np.concatenate([wires, _balls(towers, 0.9, TOWER), _balls(masts, 0, TOWER)])
 
     return suspects.map(high_enough, _TILE / 2, 0, Table(SUSPECT)).map(
         solve, _TILE, _MARGIN, Table(BALL)
@@ -90,6 +98,18 @@ def far_from_lines(balls: Table, points: Array) -> Array:
     """Returns which points are too far from any span or tower to be a wire that branches off."""
     near = balls.around(points, margin=_LONGEST_BRANCH)["point"]
     return nearest(points, near)[1] > _LONGEST_BRANCH
+
+
+def far_from_towers(balls: Table, points: Array) -> Array:
+    """Returns which points are too far from any tower or mast to be part of it."""
+    near = balls.around(points, margin=_LOOSE_MEMBER)
+    return nearest(points, near["point"][near["label"] == TOWER])[1] > _LOOSE_MEMBER
+
+
+def beside_spans(balls: Table, points: Array) -> Array:
+    """Returns which points lie where a span's earth wire, or one of its neighbours, would."""
+    near = balls.around(points, margin=_EARTH_WIRE[0])
+    return nearest(points / _EARTH_WIRE, near["point"][near["label"] == WIRE] / _EARTH_WIRE)[1] < 1
 
 
 def _balls(centres: Array, radius: float, label: int) -> Array:

@@ -1,4 +1,7 @@
-"""The step that gives a bridge the parts of its deck that were called a building."""
+"""The step that checks bridges.
+
+A deck gets the parts that were called a building, and a clump that is too small for one is none.
+"""
 
 from __future__ import annotations
 
@@ -7,7 +10,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from pointcarlo.classes import BRIDGE, BUILDING
+from pointcarlo.classes import BRIDGE, BUILDING, GROUND, UNCLASSIFIED
 from pointcarlo.pipeline.steps.relabelling import DeliveryStep, relabel
 
 if TYPE_CHECKING:
@@ -16,6 +19,8 @@ if TYPE_CHECKING:
 
 # A building may be a deck if the network's log-odds of a bridge against it are above this.
 _LEAST_ODDS = -3.0
+# In metres.
+_ON_THE_GROUND = 0.3
 
 
 @dataclass
@@ -55,8 +60,14 @@ class Bridges(DeliveryStep):
         del self._parts
 
     def on_host(self, block: Block) -> None:
-        from pointcarlo.terrain.decks import on_decks
+        from pointcarlo.terrain.decks import far_from_decks, on_decks
 
+        if (is_stray := block["label"] == BRIDGE).any():
+            is_stray[is_stray] = far_from_decks(self._decks, block.points[is_stray])
+            if GROUND in self._plan.codes:
+                relabel(block, is_stray & (np.abs(block["height"]) < _ON_THE_GROUND), GROUND)
+            if UNCLASSIFIED in self._plan.codes:
+                relabel(block, is_stray & (block["label"] == BRIDGE), UNCLASSIFIED)
         if len(self._decks) and (is_deck := _is_doubtful(block)).any():
             is_deck[is_deck] = on_decks(self._decks, block.points[is_deck])
             relabel(block, is_deck, BRIDGE)

@@ -50,7 +50,8 @@ class Wires(DeliveryStep):
         objects = block.points.compress(is_object, axis=0)
         chances = block["wire_chance"].compress(is_object).astype(np.float32)
         is_suspect = chances > _LEAST_CHANCE
-        found = suspects(objects[is_suspect], chances[is_suspect])
+        labels = block["label"].compress(is_object)
+        found = suspects(objects[is_suspect], chances[is_suspect], labels[is_suspect])
 
         likely, some = found["point"][found["chance"] > 0.5], block.points[::16]
         cells = find_cells(np.concatenate([likely, some]), self._plan.tiling.cell)
@@ -76,17 +77,29 @@ class Wires(DeliveryStep):
         del self._suspects, self._columns
 
     def on_host(self, block: Block) -> None:
-        from pointcarlo.terrain.wires import far_from_lines, label_wires
+        from pointcarlo.terrain.wires import beside_spans, label_wires
+
+        self._drop_strays(block)
+        if not len(self._balls):
+            return
+        found, rows = np.zeros(block.own, np.uint8), np.flatnonzero(block["height"] > _LOWEST)
+        found[rows] = label_wires(self._balls, block.points[rows])
+        rows = rows[(block["label"][rows] == LOW_NOISE) & (found[rows] == 0)]
+        rows = rows[block["height"][rows] > _HIGH_LINE]
+        found[rows[beside_spans(self._balls, block.points[rows])]] = WIRE
+        for code in self.classes:
+            allowed = [each for each in (code, UNCLASSIFIED) if each in self._plan.codes]
+            for label in allowed[:1]:
+                relabel(block, found == code, label)
+
+    def _drop_strays(self, block: Block) -> None:
+        from pointcarlo.terrain.wires import far_from_lines, far_from_towers
 
         # A twig that sticks out of a crown looks like a piece of wire.
         is_twig = (block["label"] == WIRE) & (block["wire_chance"] < _SURE_CHANCE)
-        if is_twig.any() and VEGETATION in self._plan.codes:
+        if VEGETATION in self._plan.codes and is_twig.any():
             is_twig[is_twig] = far_from_lines(self._balls, block.points[is_twig])
             relabel(block, is_twig, VEGETATION)
-        if len(self._balls):
-            found, rows = np.zeros(block.own, np.uint8), np.flatnonzero(block["height"] > _LOWEST)
-            found[rows] = label_wires(self._balls, block.points[rows])
-            for code in self.classes:
-                allowed = [each for each in (code, UNCLASSIFIED) if each in self._plan.codes]
-                for label in allowed[:1]:
-                    relabel(block, found == code, label)
+        if UNCLASSIFIED in self._plan.codes and (is_stray := block["label"] == TOWER).any():
+            is_stray[is_stray] = far_from_towers(self._balls, block.points[is_stray])
+            relabel(block, is_stray, UNCLASSIFIED)
