@@ -149,7 +149,7 @@ def test_a_checked_ground_is_the_default_and_needs_a_ground(train):
     assert checks((2, 5, 6), start_from="aerial")
     assert not checks((2, 5, 6), start_from="aerial", ground="plain")
     assert not checks((1, 2, 8), start_from="aerial")
-    with pytest.raises(ValueError, match="only where class 2 is the lowest surface"):
+    with pytest.raises(ValueError, match="class 2 must be the lowest surface"):
         checks((1, 2, 8), ground="checked")
 
 

@@ -188,7 +188,10 @@ def _distance_between(scene: StoredScene) -> float:
 def _with_ground(config: Config, evidence: Evidence, asked: str | None, indoors: bool) -> Config:
     has_ground = GROUND in config.codes and not evidence.contradicts
     if asked == "checked" and not has_ground:
-        raise ValueError("the ground can be checked only where class 2 is the lowest surface")
+        raise ValueError(
+            "--ground checked needs a ground class: class 2 must be the lowest surface in the "
+            "training files"
+        )
     is_named = has_ground and config.names[config.codes.index(GROUND)] == "ground"
     checks = asked == "checked" if asked else is_named and not indoors
     return replace(config, setup=replace(config.scenes, checked_ground=checks))

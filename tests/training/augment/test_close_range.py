@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from pointcarlo.training.augment.close_range import cpu, sensors
-from pointcarlo.training.augment.close_range.parts import Solids
+from pointcarlo.training.augment.objects.parts import Solids
 from tests.training.augment.woods import BUILDING, GROUND, made
 
 OVERHEAD = 0, 0, 1e6

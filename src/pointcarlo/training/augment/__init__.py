@@ -63,9 +63,10 @@ _STEPS = (
     _Step(("water",), 0.13, water.add, moves_land=True),
     _Step(("houses",), 0.6, houses.add),
     _Step(("steep-roofs",), 0.25, roofs.steepen),
-    _Step(("clutter",), 0.3, clutter.add),
-    _Step(("undergrowth",), 0.22, plants.add_undergrowth),
+    _Step(("undergrowth",), 0.19, plants.add_undergrowth),
+    _Step(("undergrowth",), 0.12, plants.add_scrub),
     _Step(("forests",), 0.07, plants.add_forest),
+    _Step(("clutter",), 0.5, clutter.add),
     _Step(("photogrammetry",), 0.04, photogrammetry.match),
     _Step(("wires",), 0.22, wires.add),
     _Step(("sensors",), 1, sensors.rescan),
@@ -79,7 +80,7 @@ _STEPS = (
     _Step(("missing-fields",), 0.15, fields.blank),
 )
 # A close-range scene takes the place of a crop, and has its own objects and its own sensor.
-_CLOSE_RANGE, _CLOSE_RANGE_SHARE = "close-range", 0.1
+_CLOSE_RANGE, _CLOSE_RANGE_SHARE = "close-range", 0.13
 _CLOSE_RANGE_STEPS = (
     _Step(("turn", "stretch"), 1, pose.turn_and_stretch),
     _Step(("undergrowth",), 0.2, plants.add_undergrowth),

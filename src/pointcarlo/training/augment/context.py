@@ -42,6 +42,15 @@ class Returns(NamedTuple):
             if column is not None:
                 values[:, column][rows] = np.minimum(values[:, column][rows], 1)
 
+    def split(self, values: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        """Gives the rows' pulses one more echo just before them, and returns its values."""
+        if self.total is not None:
+            values[:, self.total][rows] += values[:, self.total][rows] > 0
+        earlier = values.take(rows, axis=0)
+        if self.number is not None:
+            values[:, self.number][rows] += values[:, self.number][rows] > 0
+        return earlier
+
     def is_first(self, values: np.ndarray) -> np.ndarray:
         """Selects one point for each pulse, as far as the model's inputs tell."""
         return np.ones(len(values), bool) if self.number is None else values[:, self.number] <= 1

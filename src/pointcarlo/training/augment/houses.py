@@ -22,6 +22,7 @@ from pointcarlo.training.augment.context import (
     PlanView,
     Returns,
     joined,
+    log_uniform,
     only,
     pick,
     uniform,
@@ -169,16 +170,16 @@ def _plant(
         outward = np.sqrt(np.square(along * squeeze) + np.square(across)) / radius
         height, squareness = radius * uniform(rng, 1, 3.5), uniform(rng, 1.1, 2) ** 2
     hit = ((outward < 1) & (crop.targets[near] == GROUND) & visible[near]).nonzero()[0]
-    hit = hit[rng.random(len(hit)) < uniform(rng, 0.7, 1)]
+    hit = hit[rng.random(len(hit)) < uniform(rng, 0.75, 1.15)]
     top = height * (1 - uniform(rng, 0.3, 0.8) * outward[hit] ** squareness)
     waves = rng.normal(0, 2, (2, 4))
     lumps = np.sin(along[hit, None] * waves[0] + across[hit, None] * waves[1] + waves[1]).sum(1)
-    inward = rng.exponential(uniform(rng, 0.04, 0.35), len(hit))
+    inward = rng.exponential(log_uniform(rng, 0.025, 0.35), len(hit))
     top += lumps * uniform(rng, 0.01, 0.04) * height**0.7
     rows = near[hit]
     crop.points[:, 2][rows] += np.maximum(top - inward, 0.2)
     crop.targets[rows] = VEGETATION
-    returns.set(crop.values, rows, 1, 1 + (rng.random(len(hit)) < uniform(rng, 0, 0.6)))
+    returns.set(crop.values, rows, 1, 1 + (rng.random(len(hit)) < uniform(rng, -0.2, 0.6)))
 
 
 def _design(rng: np.random.Generator) -> list[Wing]:

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from pointcarlo.ops.runtime.cpu import Array, borrowing, helper, kernel
-from pointcarlo.training.augment.close_range.parts import (
+from pointcarlo.training.augment.objects.parts import (
     BLOCK,
     CODE,
     GLASS,

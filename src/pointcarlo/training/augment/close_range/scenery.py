@@ -6,9 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from pointcarlo.classes import BUILDING
-from pointcarlo.training.augment.close_range.parts import Solids
 from pointcarlo.training.augment.context import WIRE, AugmentContext, log_uniform, pick, uniform
-from pointcarlo.training.augment.objects import power_lines
+from pointcarlo.training.augment.objects import power_lines, street
+from pointcarlo.training.augment.objects.parts import Solids
+from pointcarlo.training.augment.objects.street import Spot
 
 
 class Scenery(NamedTuple):
@@ -41,7 +42,7 @@ def wood(parts: Solids, site: Scenery, context: AugmentContext, rng: np.random.G
         _tree(
             parts, site, context, (x, y), own, uniform(rng, 0.3, 0.7), is_conifer, has_leaves, rng
         )
-    _bushes(parts, site, context, int(rng.integers(25)), rng)
+    _bushes(parts, site, context, int(rng.integers(16)), rng)
     for _ in range(rng.integers(3)):  # fallen stems
         foot, radius = np.array([*site.place(0, rng), 0.3]), uniform(rng, 0.1, 0.25)
         tip = foot + rng.normal(0, 5, 3) * (1, 1, 0) + (0, 0, 2 * rng.random() ** 3)
@@ -60,14 +61,25 @@ def settlement(
         place, height, bare = site.place(1, rng), log_uniform(rng, 3.5, 24), uniform(rng, 0.1, 0.45)
         _tree(parts, site, context, place, height, bare, rng.random() < 0.2, has_leaves, rng)
     _bushes(parts, site, context, int(rng.integers(8)), rng)
-    for _ in range(rng.integers(7)):
+    for side in (-1, 1):
+        if rng.random() < 0.55:
+            kerb = Spot(uniform(rng, -6, 6), side * max(site.half_road - 0.5, 2.2))
+            street.vehicle_row(parts, context.other, kerb, int(rng.integers(1, 7)), 0, rng)
+    if rng.random() < 0.4:
+        yard = Spot(*site.place(4, rng), heading)
+        street.vehicle_row(parts, context.other, yard, int(rng.integers(1, 6)), math.pi / 2, rng)
+    for _ in range(rng.integers(5)):
+        length, turn = uniform(rng, 2, 14), heading + math.pi / 2 * (rng.random() < 0.25)
+        spot = Spot(*site.place(0.5 + abs(math.sin(turn)) * length, rng), turn)
+        if rng.random() < 0.4:
+            street.hedge(parts, context.vegetation, spot, length, rng)
+        else:
+            street.fence(parts, context.other, spot, length, rng)
+    for _ in range(rng.integers(12)):
         x, y = site.place(0, rng)
-        y = math.copysign(site.half_road - 0.5, y) if rng.random() < 0.6 else y
-        _car(parts, context, x, y, heading * (abs(y) > site.half_road) + rng.normal(0, 0.05), rng)
-    for _ in range(rng.integers(4)):
-        _boundary(parts, site, context, heading + math.pi / 2 * (rng.random() < 0.25), rng)
-    for _ in range(rng.integers(7)):
-        _furniture(parts, site, context, rng)
+        y = math.copysign(site.half_road + rng.random(), y) if rng.random() < 0.6 else y
+        add = street.pole if rng.random() < 0.75 else street.box
+        add(parts, context.other, Spot(0.7 * x, y, (y > 0) * math.pi), rng)
     if rng.random() < 0.4:
         first = uniform(rng, -15, 15)
         poles, wires = power_lines.string(
@@ -86,10 +98,7 @@ def _building(
     eaves = 2.3 + (storeys * uniform(rng, 0.2, 3.5) if width > 2.5 else rng.random())
     turned = abs(math.sin(heading)) * length + abs(math.cos(heading)) * width
     x, y = site.place(turned + uniform(rng, 0, 3), rng)
-    cos, sin = math.cos(heading), math.sin(heading)
-
-    def at(along: float, across: float, z: float) -> tuple[float, float, float]:
-        return x + along * cos - across * sin, y + along * sin + across * cos, z
+    at = Spot(x, y, heading).at
 
     if eaves < 6 and rng.random() < 0.12:  # walls that have no roof
         thickness = uniform(rng, 0.1, 0.3)
@@ -170,72 +179,6 @@ def _tree(
 def _bushes(
     parts: Solids, site: Scenery, context: AugmentContext, count: int, rng: np.random.Generator
 ) -> None:
-    places = np.array([(*site.place(0.5, rng), 0.0) for _ in range(count)]).reshape(-1, 1, 3)
-    sizes = rng.uniform(0.5, 1.15, (count, 1, 1)) ** 2
-    centres = places + sizes * (rng.normal(0, 0.45, (count, 4, 3)) + np.array([0, 0, 0.8]))
-    radii = sizes * rng.uniform(0.4, 1, (count, 4, 3))
-    parts.tufts(context.vegetation, centres.reshape(-1, 3), radii.reshape(-1, 3), site.leaf_depth)
-
-
-def _car(
-    parts: Solids,
-    context: AugmentContext,
-    x: float,
-    y: float,
-    heading: float,
-    rng: np.random.Generator,
-) -> None:
-    size = uniform(rng, 0.85, 1.15) if rng.random() < 0.85 else uniform(rng, 1.2, 1.6)
-    length, width, waist = 2.2 * size, 0.9 * size**0.5, 0.7 * size
-    parts.block(context.other, (x, y, 0.2), heading, waist, (length, width), scatter=0.0)
-    cabin = length * (uniform(rng, 0.55, 0.75) if size < 1.2 else 0.95)
-    back = (length - cabin) * uniform(rng, -0.8, 0.8)
-    foot = x + back * math.cos(heading), y + back * math.sin(heading), 0.2 + waist
-    roof = cabin - uniform(rng, 0.3, 0.7), 0.75 * width
-    parts.block(context.other, foot, heading, 0.55 * size**1.5, (cabin, width), roof, 0.03, 0.8)
-
-
-def _boundary(
-    parts: Solids, site: Scenery, context: AugmentContext, heading: float, rng: np.random.Generator
-) -> None:
-    """Adds a hedge, a wall, or a fence of posts and rails."""
-    length, height = uniform(rng, 2, 14), uniform(rng, 0.7, 2.1)
-    x, y = site.place(0.5 + abs(math.sin(heading)) * length, rng)
-    form = pick(rng, (0.4, 0.3, 0.3))
-    if form == 0:
-        width, depth = uniform(rng, 0.4, 1.1), uniform(rng, 0.05, 0.16)
-        top = length - 0.2, width * uniform(rng, 0.6, 1)
-        parts.block(
-            context.vegetation, (x, y, 0), heading, 1.3 * height, (length, width), top, depth
-        )
-        parts.solid((x, y, 0), (1.2 * length, width, 1.2 * height), heading, 4 * site.extinction)
-    elif form == 1:
-        parts.block(context.other, (x, y, 0), heading, height, (length, uniform(rng, 0.03, 0.15)))
-    else:
-        steps = np.linspace(-length, length, 2 + int(2 * length / log_uniform(rng, 0.4, 3)))
-        feet = (x, y, 0) + steps[:, None] * (math.cos(heading), math.sin(heading), 0)
-        posts = np.stack([feet, feet + np.array([0, 0, height])], axis=1)
-        rails = feet[[0, -1]] + np.linspace(height, 0.3, rng.integers(1, 5))[:, None, None] * (
-            0,
-            0,
-            1,
-        )
-        parts.tubes(context.other, np.r_[posts, rails], 0.04, 0.04)
-
-
-def _furniture(
-    parts: Solids, site: Scenery, context: AugmentContext, rng: np.random.Generator
-) -> None:
-    """Adds a pole with a lamp or a sign, or a bin, a bollard or a person."""
-    x, y = site.place(0, rng)
-    y = math.copysign(site.half_road + rng.random(), y) if rng.random() < 0.6 else y
-    if rng.random() < 0.35:
-        radius = uniform(rng, 0.08, 0.35)
-        parts.block(context.other, (x, y, 0), 0, uniform(rng, 0.7, 1.8), (radius, radius))
-        return
-    members = power_lines.street_pole(rng) * (1, -np.sign(y), 1) + (x, y, 0)
-    radius = uniform(rng, 0.04, 0.15)
-    parts.tubes(context.other, members, radius, 0.7 * radius)
-    (x, y, z), height = members[-1, 1].tolist(), uniform(rng, 0.15, 0.9)
-    sides = uniform(rng, 0.03, 0.2), uniform(rng, 0.15, 0.45)
-    parts.block(context.other, (x, y, z - height), uniform(rng, 0, math.pi), height, sides)
+    for _ in range(count):
+        spot = Spot(*site.place(1, rng), uniform(rng, 0, math.pi))
+        street.shrub(parts, context.vegetation, spot, site.leaf_depth, rng)

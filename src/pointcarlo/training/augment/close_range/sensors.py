@@ -5,8 +5,8 @@ import numpy as np
 from pointcarlo.classes import GROUND
 from pointcarlo.survey.scene import NO_LABEL, Scene
 from pointcarlo.training.augment.close_range import scenery
-from pointcarlo.training.augment.close_range.parts import Solids
 from pointcarlo.training.augment.context import (
+    NOISE,
     AugmentContext,
     log_uniform,
     normals,
@@ -15,6 +15,7 @@ from pointcarlo.training.augment.context import (
     uniform,
 )
 from pointcarlo.training.augment.defects import photogrammetry
+from pointcarlo.training.augment.objects.parts import Solids
 
 TRIPOD, VEHICLE, WALKER, CAMERA, DRONE = range(5)
 _SENSOR_SHARES = 0.16, 0.26, 0.16, 0.3, 0.12
@@ -55,6 +56,8 @@ def scan(crop: Scene, context: AugmentContext, rng: np.random.Generator) -> Scen
     scene = Scene(points[:count], values, codes[:count].astype(crop.targets.dtype))
     scene.targets[(scene.targets != GROUND) & (scene.points[:, 2] < _DOUBTFUL_HEIGHT)] = NO_LABEL
     scene = only(scene, rng.random(count) < _chances(scene, sensor, rng))
+    if sensor in (TRIPOD, VEHICLE) and not is_wood and rng.random() < 0.2:
+        _add_reflections(scene, rng)
     _add_errors(scene, sensor, rng)
     _set_returns(scene, sensor, context, rng)
     return scene
@@ -84,9 +87,21 @@ def _chances(scene: Scene, sensor: int, rng: np.random.Generator) -> np.ndarray:
         chances *= y > uniform(rng, -2, 2)
     if sensor in (VEHICLE, WALKER) and rng.random() < 0.25:  # it does not look far up
         chances *= z < 2 + np.abs(y) * uniform(rng, 0.3, 1.2) + uniform(rng, 0, 6)
+    if sensor in (TRIPOD, VEHICLE) and rng.random() < 0.3:  # a bank hides the ground behind it
+        beyond = np.abs(y) - uniform(rng, 4, 14)
+        chances *= (beyond < 0) | (z > uniform(rng, 0.1, 1) + beyond * uniform(rng, 0, 0.2))
     if rng.random() < 0.25:  # a delivery in which the ground was thinned
         chances[scene.targets == GROUND] *= log_uniform(rng, 0.1, 1)
     return chances * min(1, _MOST_POINTS * uniform(rng, 0.5, 1) / max(chances.sum(), 1))
+
+
+def _add_reflections(scene: Scene, rng: np.random.Generator) -> None:
+    """Sinks some echoes of a patch of the road, as a puddle or a grating does."""
+    x, y, z = scene.points.T
+    is_wet = np.hypot(x - uniform(rng, -6, 6), y - uniform(rng, -2, 2)) < uniform(rng, 1, 4)
+    is_wet &= (scene.targets == GROUND) & (rng.random(len(x)) < log_uniform(rng, 0.02, 0.25))
+    z[is_wet] -= rng.uniform(0.25, uniform(rng, 0.5, 2), np.count_nonzero(is_wet))
+    scene.targets[is_wet] = NOISE
 
 
 def _add_errors(scene: Scene, sensor: int, rng: np.random.Generator) -> None:

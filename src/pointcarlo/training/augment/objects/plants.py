@@ -38,6 +38,25 @@ def add_undergrowth(crop: Scene, context: AugmentContext, rng: np.random.Generat
     return crop
 
 
+def add_scrub(crop: Scene, context: AugmentContext, rng: np.random.Generator) -> Scene:
+    """Adds thickets in leaf, which stop nearly every pulse at their surface."""
+    if not len(rows := _plot(crop, rng)):
+        return crop
+    points, height = crop.points[rows], log_uniform(rng, 0.7, 3.5)
+    size = height**0.5 * log_uniform(rng, 1.2, 4)
+    cover = 0.7 * patches(points, size, rng) + 0.3 * patches(points, size / 2.5, rng)
+    # A thicket's side is steep, which tells it from a hummock.
+    domes = (np.maximum(cover - uniform(rng, 0.38, 0.68), 0) / 0.25) ** uniform(rng, 0.3, 0.6)
+    lumps = patches(points, log_uniform(rng, 0.5, 1.5), rng) - 0.5
+    heights = height * domes * (1 + log_uniform(rng, 0.1, 0.7) * lumps)
+    heights -= log_uniform(rng, 0.02, 0.25) * rng.standard_exponential(len(rows), dtype=np.float32)
+    is_plant = (heights > _HIGHEST_GROUND) & (rng.random(len(rows)) > 0.2 * rng.random() ** 3)
+    rows, heights = rows[is_plant], heights[is_plant]
+    crop.points[:, 2][rows] += heights
+    crop.targets[rows] = np.where(heights < _LOWEST_PLANT, NO_LABEL, context.vegetation)
+    return crop
+
+
 def add_forest(crop: Scene, context: AugmentContext, rng: np.random.Generator) -> Scene:
     """Adds a closed canopy, whose floor gets 0.3% to 10% of the echoes."""
     if BUILDING in crop.targets or not len(rows := _plot(crop, rng, whole_share=0.7)):
