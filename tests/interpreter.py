@@ -101,10 +101,10 @@ def _skip_promotion_of_equal_types(tl, semantic):
     def shortened(check, count):
         def check_if_unlike(*arguments, **options):
             first, *others = operands = arguments[:count]
-            if isinstance(first, tl.tensor) and first.dtype.name in never_promoted:
-                # `_remember_types` gives equal types one object.
-                if all(getattr(other, "type", None) is first.type for other in others):
-                    return operands
+            is_plain = isinstance(first, tl.tensor) and first.dtype.name in never_promoted
+            # `_remember_types` gives equal types one object.
+            if is_plain and all(getattr(other, "type", None) is first.type for other in others):
+                return operands
             return check(*arguments, **options)
 
         return check_if_unlike
