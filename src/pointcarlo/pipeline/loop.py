@@ -433,7 +433,8 @@ class Loop:
                 step.on_device(with_margin)
         block.whole |= with_margin.whole
         for name in self._job.plan.needed & (with_margin.columns.keys() - _STORED):
-            found = torch.as_tensor(with_margin[name][: with_margin.own]).detach().cpu().numpy()
+            column = torch.as_tensor(with_margin[name][: with_margin.own]).detach()
+            found = column.contiguous().cpu().numpy()
             if hidden := block.own - len(found):
                 found = np.r_[found, np.zeros_like(found, shape=(hidden, *found.shape[1:]))]
             block[name] = found
