@@ -92,6 +92,8 @@ class BothBackends:
 
         def call(*arguments):
             unfilled = getattr(self.gpu, name)(*arguments)
+            if name == "find":  # only the GPU's gives the signatures
+                return [*self.cpu.find(*arguments), unfilled[1]]
             is_for_launches = name == "list_tiles"  # the reference needs none, and makes none
             return unfilled if is_for_launches else getattr(self.cpu, name)(*arguments)
 

@@ -34,13 +34,13 @@ def tensor(name: str, value: Tensor, dtypes: Collection[torch.dtype]) -> None:
 
 def shape(name: str, value: Tensor, *expected: int | str) -> None:
     """Checks a tensor's shape. A string among `expected` stands for any size."""
-    fits = value.ndim == len(expected) and all(
-        isinstance(want, str) or want == have
-        for want, have in zip(expected, value.shape, strict=True)
-    )
+    sizes = value.shape
+    fits = len(sizes) == len(expected)
+    for want, have in zip(expected, sizes, strict=False):  # a generator takes twice as long
+        fits = fits and (type(want) is str or want == have)
     if not fits:
         wanted = ", ".join(map(str, expected))
-        raise ValueError(f"{name} must have shape [{wanted}], not {list(value.shape)}")
+        raise ValueError(f"{name} must have shape [{wanted}], not {list(sizes)}")
 
 
 def same_device(name: str, value: Tensor, other_name: str, other: Tensor) -> None:
@@ -77,7 +77,8 @@ def lengths(name: str, values: Tensor, count: int) -> Tensor:
 
 
 def integer(name: str, value: int, least: int | None = None) -> int:
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+    # Testing for an abstract class is slow, so the usual type comes first.
+    if isinstance(value, bool) or not isinstance(value, (int, numbers.Integral)):
         raise TypeError(f"{name} must be an integer, not {type(value).__name__}")
     if least is not None and value < least:
         raise ValueError(f"{name} must be at least {least}, not {value}")

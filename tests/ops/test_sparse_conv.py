@@ -3,6 +3,7 @@
 import itertools
 import pickle
 import re
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -12,6 +13,7 @@ from torch.utils.data import DataLoader
 
 import pointcarlo as pc
 from pointcarlo.ops import Voxels, sparse_conv, sparse_pool, strided_map, submanifold_map
+from pointcarlo.ops.runtime import dispatch
 from tests.support import (
     assert_near,
     assert_same_bits,
@@ -173,6 +175,22 @@ def test_duplicates_read_themselves_and_the_lowest_row_of_other_cells(device, si
     assert_convolves_as(by_pairs(pairs, len(voxels)), kernel_map)
     swapped = [pair[::-1] for pair in pairs]
     assert_convolves_as(by_pairs(swapped, len(voxels)), kernel_map.transpose())
+
+
+@pytest.mark.parametrize("dims", [1, 3])
+def test_the_gpu_finds_one_repeat_among_many_voxels_and_no_false_one(dims):
+    """A false one would cost a second wait, and a missed one would give wrong gradients."""
+    with using("gpu") as device:
+        count = 1500 if interpreted(device) else 300_000
+        voxels = random_voxels(count, (count,) if dims == 1 else (90, 70, 30), device, lower=-9)
+        measure = dispatch.kernels("voxels", voxels.cells).measure
+        columns = torch.stack(sites(voxels), 1)
+        lower, upper = (side.tolist() for side in columns.aminmax(dim=0))
+        assert measure(voxels.cells, voxels.batch)[2:] == (lower, upper, False)
+        for row, copied in [(0, count - 1), (1, 0), *torch.randperm(count)[:6].view(3, 2)]:
+            cells, batch = voxels.cells.clone(), voxels.batch.clone()
+            cells[row], batch[row] = cells[copied], batch[copied]
+            assert measure(cells, batch).may_repeat
 
 
 @pytest.mark.parametrize(
@@ -387,6 +405,30 @@ def test_maps_from_forked_workers_inference_mode_and_two_threads(real_device):
     with ThreadPoolExecutor(2) as pool:
         for results in pool.map(lambda built: convolved(built, tensors), [*maps, *maps]):
             assert_same_bits(results, expected)
+
+
+def test_a_map_moves_from_the_cpu_to_the_triton_kernels_and_back():
+    kernel_map = submanifold_map(random_voxels(30, (5, 6), repeats=3), (2, 3)).transpose()
+    tensors = leaves(kernel_map)
+    expected = convolved(kernel_map, tensors)
+    with using("gpu") as device:
+        moved = kernel_map.to(device).to(device)
+        results = convolved(moved, [t.detach().to(device).requires_grad_() for t in tensors])
+    for result, wanted in zip(results, expected, strict=True):
+        assert_near(result, wanted)
+    assert_same_bits(convolved(moved.to("cpu"), tensors), expected)
+
+
+@needs_gpu
+def test_new_voxels_wait_once_and_their_map_and_layer_never(request):
+    voxels = random_voxels(5000, (30, 30, 9), "cuda")
+    tensors, grad_out = leaves(submanifold_map(voxels)), torch.randn(5000, 5, device="cuda")
+    request.addfinalizer(lambda: torch.cuda.set_sync_debug_mode("default"))
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        torch.cuda.set_sync_debug_mode("warn")
+        kernel_map = submanifold_map(Voxels(voxels.cells, voxels.batch))
+        torch.autograd.grad(sparse_conv(tensors[0], kernel_map, *tensors[1:]), tensors, grad_out)
+    assert sum("called a synchronizing" in str(each.message) for each in caught) == 1
 
 
 def test_the_layer_starts_as_torchs_does():

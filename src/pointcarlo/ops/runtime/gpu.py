@@ -19,6 +19,7 @@ _KNOWS_LAUNCHER = triton.__version__.startswith(("3.6.", "3.7.", "3.8.", "3.9.")
 _IS_COMPILED = tl.constexpr(not triton.knobs.runtime.interpret)
 
 helper = triton.jit
+_gpu_count = cache(torch.cuda.device_count)
 
 
 class Kernel:
@@ -46,7 +47,7 @@ class Kernel:
         if device < 0:  # CPU tensors, in Triton's interpreter
             with transforms.suspended():
                 self.function[(programs,)](*map(transforms.unwrapped, arguments), **options)
-        elif device == torch.cuda.current_device():
+        elif _gpu_count() == 1 or device == torch.cuda.current_device():
             self._launch_here(device, programs, arguments, options)
         else:
             with torch.cuda.device(device):

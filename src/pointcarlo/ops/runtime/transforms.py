@@ -15,7 +15,7 @@ active = torch._C._are_functorch_transforms_active
 
 
 def refuse_unsupported() -> None:
-    if torch.jit.is_tracing():
+    if torch._C._get_tracing_state():  # as `torch.jit.is_tracing`, in one call and not four
         raise RuntimeError(
             "torch.jit.trace cannot record pointcarlo's operators, and would keep this call's "
             "results for all later inputs. Use torch.compile."

@@ -69,7 +69,7 @@ def _checked_parameter(name: str, value: Array, features: Tensor, *shape: int | 
     check.tensor(name, tensor, check.FLOATS)
     check.shape(name, tensor, *shape)
     check.same_device(name, tensor, "features", features)
-    if summing_type(tensor.dtype) != summing_type(features.dtype):
+    if (tensor.dtype is torch.float64) != (features.dtype is torch.float64):
         raise TypeError(f"features is {features.dtype}, but {name} is {tensor.dtype}")
     return tensor
 
@@ -117,7 +117,7 @@ def _compute(kernel_map: KernelMap, missing: int, dtype: torch.dtype, *tensors: 
     if missing == _FEATURES:
         return _convolve(kernel_map.transpose(), grad_out, weight.transpose(0, -1), None)
     (grad,) = _parameter_gradients(kernel_map, features, grad_out, dtype, False)
-    return grad.unflatten(1, kernel_map.kernel_size)
+    return grad.view(grad.shape[0], *kernel_map.kernel_size, grad.shape[2])
 
 
 def _product(*arguments: Any) -> Tensor:
@@ -135,18 +135,20 @@ def _keep(ctx: Any, inputs: Sequence[Any], output: object = None) -> None:
 
 def _gradients(ctx: Any, grad: Tensor) -> tuple:
     tensors, wanted = list(ctx.saved_tensors), ctx.needs_input_grad[3:]
-    tensors[ctx.missing] = grad
+    tensors[ctx.missing], kernel_map = grad, ctx.kernel_map
+    is_last_order = not (torch.is_grad_enabled() or transforms.active())
+    product = _compute if is_last_order else _product
     grads: list[Tensor | None] = [None] * 4
-    if wanted[_WEIGHT] and wanted[_BIAS] and not (torch.is_grad_enabled() or transforms.active()):
+    if wanted[_WEIGHT] and wanted[_BIAS] and is_last_order:
         features, weight, _ = tensors  # the usual case, in which one kernel gives both
-        both = _parameter_gradients(ctx.kernel_map, features, grad, weight.dtype, True)
+        both = _parameter_gradients(kernel_map, features, grad, weight.dtype, True)
         grads[_WEIGHT], grads[_BIAS] = both[0].view_as(weight), both[1]
     elif wanted[_BIAS]:
         grads[_BIAS] = grad.sum(0, dtype=summing_type(grad.dtype))
     for place, tensor in enumerate(tensors):
         if wanted[place] and grads[place] is None:
-            others = [None if other == place else tensors[other] for other in range(3)]
-            grads[place] = _product(ctx.kernel_map, place, tensor.dtype, *others, None)
+            others = *tensors[:place], None, *tensors[place + 1 :]
+            grads[place] = product(kernel_map, place, tensor.dtype, *others, None)
     return None, None, None, *grads
 
 

@@ -5,10 +5,6 @@ are made of outputs that have nearly the same taps, and a tile of a 3×3×3 kern
 the 27 on a scan with 7.4 pairs for each voxel. The weights' gradient takes each tap's true pairs.
 """
 
-import itertools
-from functools import cache
-
-import torch
 import triton.language as tl
 from torch import Tensor
 
@@ -21,11 +17,13 @@ from pointcarlo.ops.sparseconv.table import (
     pairs_length,
     tiles_length,
 )
+from pointcarlo.ops.voxels.box import Triple
+from pointcarlo.ops.voxels.signatures import signature_bits
 
-_BLOCK, _TAPS_AT_ONCE, _SIGNATURE_BITS = 256, 32, 31
+_FILL = {"AT_ONCE": 32, "num_warps": 8}
 
 
-def list_tiles(sources: Tensor, order: Tensor, kernel_size: tuple[int, ...]) -> list[Tensor]:
+def list_tiles(found: list[Tensor], order: Tensor, kernel_size: Triple) -> list[Tensor]:
     """Sorts the outputs by their signature, in which each tap that they have sets a bit.
 
     Returns:
@@ -33,39 +31,13 @@ def list_tiles(sources: Tensor, order: Tensor, kernel_size: tuple[int, ...]) -> 
         0 has a tile's output rows and the number of its taps. Each further slot has the input rows
         of one tap, and that tap. A row of -1 is none. The slots after the last tap are not filled.
     """
-    (taps, count), bits = sources.shape, _signature_bits(kernel_size, sources.device)
-    signatures, tiles = sources.new_empty(count), ceil_div(count, TILE)
-    _sign.launch(ceil_div(count, _BLOCK), sources, bits, signatures, count, taps, _BLOCK)
+    sources, signatures = found
+    (taps, count), bits = sources.shape, signature_bits(kernel_size, sources.device)
     signatures, columns = signatures.sort(stable=True, descending=True)  # the slow tiles first
     lists = sources.new_empty(tiles_length(taps, count))
-    arguments = sources, order, bits, signatures, columns, lists, count, taps, TILE, _TAPS_AT_ONCE
-    _fill_tiles.launch(tiles, *arguments, num_warps=8)
+    arguments = sources, order, bits, signatures, columns, lists, count, taps, TILE
+    _fill_tiles.launch(ceil_div(count, TILE), *arguments, **_FILL)
     return [lists]
-
-
-@cache
-def _signature_bits(kernel_size: tuple[int, ...], device: torch.device) -> Tensor:
-    """Each tap's bit. Rare taps, which are the far and the upright ones, decide the order first."""
-    offsets = list(itertools.product(*(range(1 - size, size, 2) for size in kernel_size)))
-    by_rarity = sorted(offsets, key=lambda offset: (sum(x * x for x in offset), abs(offset[-1])))
-    rank = {offset: place for place, offset in enumerate(by_rarity)}
-    bits = [1 << rank[offset] * _SIGNATURE_BITS // len(offsets) for offset in offsets]
-    return torch.tensor(bits, dtype=torch.int32, device=device)
-
-
-@kernel
-def _sign(
-    sources: tl.tensor, bits: tl.tensor, signatures: tl.tensor, count: tl.int64,
-    TAPS: tl.constexpr, BLOCK: tl.constexpr,
-) -> None:  # fmt: skip
-    """Stores each signature's place in the Gray code, in which neighbours differ by one bit."""
-    column = tl.minimum(tl.program_id(0) * BLOCK + tl.arange(0, BLOCK), count - 1)
-    signature = tl.zeros([BLOCK], tl.int32)
-    for tap in tl.range(TAPS, loop_unroll_factor=9):
-        signature |= tl.where(tl.load(sources + tap * count + column) >= 0, tl.load(bits + tap), 0)
-    for doubling in tl.static_range(5):
-        signature ^= signature >> (1 << doubling)
-    tl.store(signatures + column, signature)
 
 
 @kernel

@@ -145,9 +145,11 @@ class KernelMap:
     def _map(self, move: Callable[[Tensor], Tensor]) -> "KernelMap":
         source = self._source._map(move)
         query = source if self._query is self._source else self._query._map(move)
-        sources = move(self._table.sources)
-        tiles = kernels("sparseconv", sources).list_tiles(sources, query._order, self.kernel_size)
-        return KernelMap._of(source, query, self._window, [sources, *tiles])
+        if dispatch.name_for(query.cells) != "gpu":
+            return KernelMap._of(source, query, self._window, [move(self._table.sources)])
+        if not self._table.tiles:  # a GPU finds the table again as it lists the tiles
+            return _built(source, query, self._window)
+        return KernelMap._of(source, query, self._window, list(map(move, self._parts())))
 
     def _parts(self) -> list[Tensor]:
         return [self._table.sources, *self._table.tiles]
@@ -286,22 +288,22 @@ def _adds_duplicates(window: KernelWindow) -> bool:
 
 
 def _table_parts(source: Voxels, query: Voxels, window: KernelWindow) -> list[Tensor]:
-    keys, taps, duplicates = query._keys, math.prod(window.size), source._duplicates
-    count = keys.shape[0]
-    check_pairs(2 * taps * count, keys.device, "kernel_size")  # the table, and its tiles
-    if count and len(source):
-        values = duplicates[2] if duplicates and _adds_duplicates(window) else source._order
-        geometry = query._box, window.reach(), source._box
-        sources = kernels("voxels", keys).find(
-            keys, *geometry, source._keys, values, source._largest
-        )
-    else:
-        sources = keys.new_full((taps, count), -1, dtype=torch.int32)
+    keys, reach, duplicates = query._keys, window.reach(), source._duplicates
+    pairs = math.prod(window.size) * keys.shape[0]
+    check_pairs(2 * pairs, keys.device, "kernel_size")  # the table, and its tiles
+    end, end_keys = source._box, source._keys
+    values = duplicates[2] if duplicates and _adds_duplicates(window) else source._order
+    if not end_keys.shape[0]:  # a search needs a key, and no tap reaches this one
+        end_keys, values = end_keys.new_full((1,), end.size), values.new_zeros(1)
+    found = kernels("voxels", keys).find(
+        keys, query._box, reach, end, end_keys, values, source._largest
+    )
+    sources = found[0]
     if duplicates and window.is_submanifold:
         if window.is_transposed:  # only the lowest row of a cell was read by other voxels
             sources[:, 1:].masked_fill_(keys[1:] == keys[:-1], -1)
         sources[window.centre()] = query._order
-    return [sources, *kernels("sparseconv", keys).list_tiles(sources, query._order, window.size)]
+    return [sources, *kernels("sparseconv", keys).list_tiles(found, query._order, reach.taps)]
 
 
 def _fake_table(source: list[Tensor], query: list[Tensor], window: list[int]) -> list[Tensor]:

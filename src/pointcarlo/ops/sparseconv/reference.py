@@ -7,10 +7,11 @@ from torch import Tensor
 
 from pointcarlo.ops.ragged.api import summing_type
 from pointcarlo.ops.sparseconv.table import TapTable
+from pointcarlo.ops.voxels.box import Triple
 
 
-def list_tiles(sources: Tensor, order: Tensor, kernel_size: tuple[int, ...]) -> list[Tensor]:
-    """What a back end prepares for `convolve`, once for all layers."""
+def list_tiles(found: list[Tensor], order: Tensor, kernel_size: Triple) -> list[Tensor]:
+    """What a back end prepares for `convolve`, once for all layers, from what its `find` gave."""
     return []
 
 

@@ -1,6 +1,7 @@
 """Sets of voxels, which are sorted once so that every kernel map can search them."""
 
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -56,16 +57,17 @@ class Voxels:
         with transforms.suspended():
             cells, batch = transforms.unwrapped(cells), transforms.unwrapped(batch)
             if count:
-                cells, batch, (lower, upper) = backend.measure(cells, batch)
+                cells, batch, lower, upper, may_repeat = backend.measure(cells, batch)
             else:
-                cells, batch = cells.long(), batch.long()
+                cells, batch, may_repeat = cells.long(), batch.long(), False
                 lower = upper = [0] * (1 + dims)
             num_clouds = _checked_clouds(lower[0], upper[0] if count else -1, num_clouds)
             box = Box.between(lower[1:], upper[1:], num_clouds)
             keys, order = backend.sort(backend.keys_of(cells, batch, box), box)
-            duplicates = _duplicates(keys, order)
+            duplicates = _duplicates(keys, order) if may_repeat else []
             largest = int(duplicates[1].diff().max()) if duplicates else 1
-            self._parts = [cells, batch, keys, order, _packed(box, largest), *duplicates]
+            self._numbers = _numbers_of(box, largest)
+            self._parts = [cells, batch, keys, order, _packed(self._numbers), *duplicates]
         self._num_clouds = num_clouds
 
     @classmethod
@@ -105,14 +107,15 @@ class Voxels:
 
     @property
     def _box(self) -> Box:
-        numbers = self._numbers()
+        numbers = self._numbers
         return Box(numbers[:3], numbers[3:6], numbers[6])
 
     @property
     def _largest(self) -> int:
         """The most rows that share a cell."""
-        return self._numbers()[7]
+        return self._numbers[7]
 
+    @cached_property
     def _numbers(self) -> Any:
         with transforms.suspended():
             return tuple(self._parts[4].numpy().tolist())
@@ -162,8 +165,12 @@ def _checked_clouds(least_id: int, most_id: int, num_clouds: int | None) -> int:
     return int(num_clouds)
 
 
-def _packed(box: Box, largest: int = 1) -> Tensor:
-    return torch.from_numpy(np.array([*box.lower, *box.extent, box.clouds, largest], np.int64))
+def _numbers_of(box: Box, largest: int = 1) -> tuple[int, ...]:
+    return *box.lower, *box.extent, box.clouds, largest
+
+
+def _packed(numbers: tuple[int, ...]) -> Tensor:
+    return torch.from_numpy(np.array(numbers, np.int64))
 
 
 def _duplicates(keys: Tensor, order: Tensor) -> list[Tensor]:
@@ -198,7 +205,8 @@ def distinct_voxels(ascending: Tensor, box: Box, dims: int) -> tuple[list[Tensor
         keys = ascending[firsts]
     _check_count(len(keys))
     cells, batch = kernels("voxels", keys).cells_of(keys, box, dims)
-    return [cells, batch, keys, torch.arange(len(keys), device=keys.device), _packed(box)], firsts
+    order = torch.arange(len(keys), device=keys.device)
+    return [cells, batch, keys, order, _packed(_numbers_of(box))], firsts
 
 
 def reached_voxels(start: Voxels, reach: Reach, shape: Sequence[int]) -> list[Tensor]:

@@ -22,11 +22,10 @@ class Box(NamedTuple):
     @classmethod
     def between(cls, lower: list[int], upper: list[int], clouds: int) -> Self:
         """The box that holds both corners. It has at least one cell."""
-        missing = 3 - len(lower)
         extent = [max(high - low + 1, 1) for low, high in zip(lower, upper, strict=True)]
         box = cls(triple(lower, 0), triple(extent, 1), max(clouds, 1))
         if box.size > 2**KEY_BITS or max(map(abs, lower + upper)) >= FARTHEST_CELL:
-            sides = " × ".join(f"{side:,}" for side in box.extent[missing:])
+            sides = " × ".join(f"{side:,}" for side in extent)
             raise ValueError(
                 f"the voxels span {sides} cells from {lower} in {clouds:,} clouds; the limit is "
                 f"2**{KEY_BITS} cells in all, within 2**40 cells of the origin"

@@ -9,17 +9,18 @@ from torch import Tensor
 from pointcarlo.ops.grid.cpu import sort_keys
 from pointcarlo.ops.runtime.cpu import Array, borrowing, empty, even_chunks, helper, kernel, run
 from pointcarlo.ops.voxels.box import Box, Reach, Triple
-from pointcarlo.ops.voxels.reference import cells_of, keys_of
+from pointcarlo.ops.voxels.reference import Measured, cells_of, keys_of
 
 __all__ = ["cells_of", "find", "keys_of", "measure", "reached_keys", "sort"]
 
 _GRAIN = 2**12
 
 
-def measure(cells: Tensor, batch: Tensor) -> tuple[Tensor, Tensor, list[list[int]]]:
+def measure(cells: Tensor, batch: Tensor) -> Measured:
     cells, batch = cells.long().contiguous(), batch.long().contiguous()
     extremes = [[int(value) for value in column.aminmax()] for column in (batch, *cells.T)]
-    return cells, batch, [list(side) for side in zip(*extremes, strict=True)]
+    lower, upper = map(list, zip(*extremes, strict=True))
+    return Measured(cells, batch, lower, upper)
 
 
 def sort(keys: Tensor, box: Box) -> tuple[Tensor, Tensor]:
@@ -37,11 +38,11 @@ def reached_keys(keys: Tensor, start: Box, reach: Reach, end: Box) -> Tensor:
 def find(
     keys: Tensor, start: Box, reach: Reach, end: Box, end_keys: Tensor, values: Tensor,
     largest: int,
-) -> Tensor:  # fmt: skip
+) -> list[Tensor]:  # fmt: skip
     table = empty((math.prod(reach.taps), len(keys)), torch.int32)
     arguments = keys.long(), _geometry(start, reach, end), end_keys.long(), values, table
     run(_find, even_chunks(len(keys), _GRAIN), *arguments)
-    return table
+    return [table]
 
 
 def _geometry(start: Box, reach: Reach, end: Box) -> tuple[Triple, ...]:

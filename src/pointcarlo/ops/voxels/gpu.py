@@ -1,55 +1,19 @@
 """A lane takes one voxel. Sorted voxels bisect along nearly the same path, which stays cached."""
 
-import math
-
 import torch
 import triton.language as tl
 from torch import Tensor
 
 from pointcarlo.ops.runtime.gpu import ceil_div, helper, kernel
 from pointcarlo.ops.voxels.box import Box, Reach
+from pointcarlo.ops.voxels.gpu_measure import measure
 from pointcarlo.ops.voxels.reference import sort
+from pointcarlo.ops.voxels.signatures import signature_bits
 
 __all__ = ["cells_of", "find", "keys_of", "measure", "reached_keys", "sort"]
 
-_BLOCK, _WIDE_BLOCK = 256, 1024
-_MOST_PARTS = 128  # of the extremes, which the host then joins
-
-
-def measure(cells: Tensor, batch: Tensor) -> tuple[Tensor, Tensor, list[list[int]]]:
-    count, dims = cells.shape
-    programs = min(ceil_div(count, _WIDE_BLOCK), _MOST_PARTS)
-    shapes = (count, dims), count, (2, 1 + dims, programs)
-    wide_cells, wide_batch, parts = (cells.new_empty(shape, dtype=torch.int64) for shape in shapes)
-    _widen_and_measure.launch(
-        programs, cells, batch, wide_cells, wide_batch, parts, count, *cells.stride(),
-        batch.stride(0), dims, _WIDE_BLOCK, num_warps=8,
-    )  # fmt: skip
-    lower, upper = parts.cpu().numpy()
-    return wide_cells, wide_batch, [lower.min(1).tolist(), upper.max(1).tolist()]
-
-
-@kernel
-def _widen_and_measure(
-    cells: tl.tensor, batch: tl.tensor, wide_cells: tl.tensor, wide_batch: tl.tensor,
-    parts: tl.tensor, count: tl.int64, row_stride: tl.int64, axis_stride: tl.int64,
-    batch_stride: tl.int64, DIMS: tl.constexpr, BLOCK: tl.constexpr,
-) -> None:  # fmt: skip
-    """A tile's first column holds the batch ids, and the others the cells."""
-    program, programs = tl.program_id(0), tl.num_programs(0)
-    column = tl.minimum(tl.arange(0, 4), DIMS)
-    axis = column[None, :] - 1
-    lower, upper = tl.full([BLOCK, 4], 2**63 - 1, tl.int64), tl.full([BLOCK, 4], -(2**63), tl.int64)
-    for top in range(program * BLOCK, count, programs * BLOCK):
-        row = tl.minimum(top + tl.arange(0, BLOCK), count - 1).to(tl.int64)[:, None]
-        cloud = tl.load(batch + row * batch_stride).to(tl.int64)
-        cell = tl.load(cells + row * row_stride + tl.maximum(axis, 0) * axis_stride).to(tl.int64)
-        tl.store(wide_batch + row, cloud)
-        tl.store(wide_cells + row * DIMS + axis, cell, axis >= 0)
-        values = tl.where(axis < 0, cloud, cell)
-        lower, upper = tl.minimum(lower, values), tl.maximum(upper, values)
-    tl.store(parts + column * programs + program, tl.min(lower, 0))
-    tl.store(parts + (1 + DIMS + column) * programs + program, tl.max(upper, 0))
+_BLOCK = 256
+_SEARCH = {"BLOCK": 256, "num_warps": 8}
 
 
 def _key_type(box: Box) -> torch.dtype:
@@ -58,7 +22,7 @@ def _key_type(box: Box) -> torch.dtype:
 
 
 def keys_of(cells: Tensor, batch: Tensor, box: Box) -> Tensor:
-    (count, dims), keys = cells.shape, torch.empty_like(batch, dtype=_key_type(box))
+    (count, dims), keys = cells.shape, batch.new_empty(batch.shape[0], dtype=_key_type(box))
     arguments = cells, batch, keys, count, *box.lower, *box.extent, dims, _BLOCK
     _pack.launch(ceil_div(count, _BLOCK), *arguments)
     return keys
@@ -112,9 +76,9 @@ def _unpacked(key: tl.tensor, extent: tl.tuple) -> tl.tuple:
 
 
 def _geometry(start: Box, reach: Reach, end: Box) -> tuple:
-    """The last arguments of both kernels below, which are compiled for each kind of window."""
+    """Arguments of both kernels below, which are compiled for each kind of window."""
     boxes = start.size, *start.extent, *end.extent, *reach.shift(start, end)
-    return *boxes, reach.taps, reach.factor, reach.step, reach.divisor, _BLOCK
+    return *boxes, reach.taps, reach.factor, reach.step, reach.divisor
 
 
 @helper
@@ -127,7 +91,8 @@ def _reached(scaled: tl.tensor, extent: tl.tensor, DIVISOR: tl.constexpr) -> tl.
 def reached_keys(keys: Tensor, start: Box, reach: Reach, end: Box) -> Tensor:
     count = keys.shape[0]
     reached = keys.new_full((reach.most_cells * count,), end.size, dtype=_key_type(end))
-    _reach.launch(ceil_div(count, _BLOCK), keys, reached, count, *_geometry(start, reach, end))
+    geometry = _geometry(start, reach, end)
+    _reach.launch(ceil_div(count, _BLOCK), keys, reached, count, *geometry, _BLOCK)
     return reached
 
 
@@ -161,49 +126,64 @@ def _reach(
 def find(
     keys: Tensor, start: Box, reach: Reach, end: Box, end_keys: Tensor, values: Tensor,
     largest: int,
-) -> Tensor:  # fmt: skip
-    count, others = keys.shape[0], end_keys.shape[0]
-    table = keys.new_empty(math.prod(reach.taps), count, dtype=torch.int32)
-    # Only so many keys fit between the cell of one tap and that of the next, in y and in z.
-    between = reach.step[1] * end.extent[2] * largest, reach.step[2] * largest
-    rounds = [min(places, others).bit_length() for places in (others, *between)]
+) -> list[Tensor]:  # fmt: skip
+    """The table, and the place of each column's signature in the Gray code.
+
+    Neighbours in that code differ by one bit, so sorting by it brings similar columns together.
+    """
+    count, others, bits = keys.shape[0], end_keys.shape[0], signature_bits(reach.taps, keys.device)
+    table = keys.new_empty(bits.shape[0], count, dtype=torch.int32)
+    signatures = bits.new_empty(count)
+    # Only so many keys fit between the cell of one tap and that of the next, on each axis.
+    (x, y, z), column = reach.step, end.extent[2] * largest
+    between = others, x * end.extent[1] * column, y * column, z * largest
+    rounds = [min(places, others).bit_length() for places in between]
     _find.launch(
-        ceil_div(count, _BLOCK) * reach.taps[0], keys, end_keys, values, table, count, others,
-        *rounds, *_geometry(start, reach, end),
+        ceil_div(count, _SEARCH["BLOCK"]), keys, end_keys, values, bits, table, signatures, count,
+        others, *rounds, *_geometry(start, reach, end), **_SEARCH,
     )  # fmt: skip
-    return table
+    return [table, signatures]
 
 
 @kernel
 def _find(
-    keys: tl.tensor, end_keys: tl.tensor, values: tl.tensor, table: tl.tensor, count: tl.int32,
-    others: tl.int32, x_rounds: tl.int32, y_rounds: tl.int32, z_rounds: tl.int32,
-    start_size: tl.int64, x_start: tl.int64, y_start: tl.int64,
-    z_start: tl.int64, x_end: tl.int64, y_end: tl.int64, z_end: tl.int64, x_shift: tl.int64,
-    y_shift: tl.int64, z_shift: tl.int64, TAPS: tl.constexpr, FACTOR: tl.constexpr,
-    STEP: tl.constexpr, DIVISOR: tl.constexpr, BLOCK: tl.constexpr,
+    keys: tl.tensor, end_keys: tl.tensor, values: tl.tensor, bits: tl.tensor, table: tl.tensor,
+    signatures: tl.tensor, count: tl.int32, others: tl.int32, first_rounds: tl.int32,
+    x_rounds: tl.int32, y_rounds: tl.int32, z_rounds: tl.int32, start_size: tl.int64,
+    x_start: tl.int64, y_start: tl.int64, z_start: tl.int64, x_end: tl.int64, y_end: tl.int64,
+    z_end: tl.int64, x_shift: tl.int64, y_shift: tl.int64, z_shift: tl.int64, TAPS: tl.constexpr,
+    FACTOR: tl.constexpr, STEP: tl.constexpr, DIVISOR: tl.constexpr, BLOCK: tl.constexpr,
 ) -> None:  # fmt: skip
-    """A program takes one tap in x. Only its first search is among all the keys."""
-    row = tl.minimum(tl.program_id(0) // TAPS[0] * BLOCK + tl.arange(0, BLOCK), count - 1)
-    key, tap_x = tl.load(keys + row), (tl.program_id(0) % TAPS[0]).to(tl.int64)
+    """Only the first search is among all the keys. Each other starts where an earlier one ended."""
+    row = tl.minimum(tl.program_id(0) * BLOCK + tl.arange(0, BLOCK), count - 1)
+    key = tl.load(keys + row)
     cloud, cell = _unpacked(key, (x_start, y_start, z_start))
-    x, has_x = _reached(cell[0] * FACTOR[0] + x_shift + tap_x * STEP[0], x_end, DIVISOR[0])
-    has_x &= key < start_size
-    column_place = tl.zeros_like(row)
-    for tap_y in range(TAPS[1]):
-        y_scaled = cell[1] * FACTOR[1] + y_shift + tl.cast(tap_y, tl.int64) * STEP[1]
-        y, has_y = _reached(y_scaled, y_end, DIVISOR[1])
-        column = ((cloud * x_end + x) * y_end + y) * z_end
-        place, rounds = column_place, tl.where(tap_y == 0, x_rounds, y_rounds)
-        for tap_z in range(TAPS[2]):
-            z_scaled = cell[2] * FACTOR[2] + z_shift + tl.cast(tap_z, tl.int64) * STEP[2]
-            z, has_z = _reached(z_scaled, z_end, DIVISOR[2])
-            target = (column + z).to(end_keys.dtype.element_ty)
-            place, rounds = _advanced(end_keys, others, target, place, rounds), z_rounds
-            column_place = tl.where(tap_z == 0, place, column_place)
-            is_found = has_x & has_y & has_z & (tl.load(end_keys + place) == target)
-            tap = (tap_x * TAPS[1] + tap_y) * TAPS[2] + tap_z
-            tl.store(table + tap * count + row, tl.load(values + place, is_found, -1).to(tl.int32))
+    signature, slab_place = tl.zeros_like(row), tl.zeros_like(row)
+    for tap_x in range(TAPS[0]):
+        x_scaled = cell[0] * FACTOR[0] + x_shift + tl.cast(tap_x, tl.int64) * STEP[0]
+        x, has_x = _reached(x_scaled, x_end, DIVISOR[0])
+        has_x &= key < start_size
+        column_place, slab_rounds = slab_place, tl.where(tap_x == 0, first_rounds, x_rounds)
+        for tap_y in range(TAPS[1]):
+            y_scaled = cell[1] * FACTOR[1] + y_shift + tl.cast(tap_y, tl.int64) * STEP[1]
+            y, has_y = _reached(y_scaled, y_end, DIVISOR[1])
+            column = ((cloud * x_end + x) * y_end + y) * z_end
+            place, rounds = column_place, tl.where(tap_y == 0, slab_rounds, y_rounds)
+            for tap_z in range(TAPS[2]):
+                z_scaled = cell[2] * FACTOR[2] + z_shift + tl.cast(tap_z, tl.int64) * STEP[2]
+                z, has_z = _reached(z_scaled, z_end, DIVISOR[2])
+                target = (column + z).to(end_keys.dtype.element_ty)
+                place, rounds = _advanced(end_keys, others, target, place, rounds), z_rounds
+                column_place = tl.where(tap_z == 0, place, column_place)
+                is_found = has_x & has_y & has_z & (tl.load(end_keys + place) == target)
+                tap = tl.cast((tap_x * TAPS[1] + tap_y) * TAPS[2] + tap_z, tl.int64)
+                found = tl.load(values + place, is_found, -1)
+                tl.store(table + tap * count + row, found.to(tl.int32))
+                signature |= tl.where(is_found, tl.load(bits + tap).to(tl.int32), 0)
+            slab_place = tl.where(tap_y == 0, column_place, slab_place)
+    for doubling in tl.static_range(5):
+        signature ^= signature >> (1 << doubling)
+    tl.store(signatures + row, signature.to(signatures.dtype.element_ty))
 
 
 @helper

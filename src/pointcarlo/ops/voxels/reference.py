@@ -1,13 +1,24 @@
+from typing import NamedTuple
+
 import torch
 from torch import Tensor
 
 from pointcarlo.ops.voxels.box import Box, Reach
 
 
-def measure(cells: Tensor, batch: Tensor) -> tuple[Tensor, Tensor, list[list[int]]]:
-    """Both as contiguous int64, and the least and the greatest of the ids and of each axis."""
+class Measured(NamedTuple):
+    cells: Tensor  # contiguous int64, as is the next
+    batch: Tensor
+    lower: list[int]  # the least batch id, and then the least cell on each axis
+    upper: list[int]
+    may_repeat: bool = True  # False only if the back end has found that all voxels differ
+
+
+def measure(cells: Tensor, batch: Tensor) -> Measured:
+    """There is at least one voxel."""
     cells, batch = cells.long().contiguous(), batch.long().contiguous()
-    return cells, batch, torch.stack(torch.cat([batch[:, None], cells], 1).aminmax(dim=0)).tolist()
+    lower, upper = torch.cat([batch[:, None], cells], 1).aminmax(dim=0)
+    return Measured(cells, batch, lower.tolist(), upper.tolist())
 
 
 def keys_of(cells: Tensor, batch: Tensor, box: Box) -> Tensor:
@@ -39,14 +50,18 @@ def reached_keys(keys: Tensor, start: Box, reach: Reach, end: Box) -> Tensor:
 def find(
     keys: Tensor, start: Box, reach: Reach, end: Box, end_keys: Tensor, values: Tensor,
     largest: int,
-) -> Tensor:  # fmt: skip
-    """[taps, N] int32: the value at the first of the `end_keys` that each tap reaches, or -1.
+) -> list[Tensor]:  # fmt: skip
+    """Looks up the cell that each tap reaches from each key.
 
-    Both sets of keys ascend, and neither is empty. At most `largest` of `end_keys` are equal.
+    Both sets of keys ascend. There is at least one of `end_keys`, and at most `largest` are equal.
+
+    Returns:
+        A table [taps, N] of int32, with the value at the first of the `end_keys` that is reached,
+        or -1. After it comes whatever else the back end's convolution needs to list its tiles.
     """
     targets = _targets(keys, start, reach, end)
     place = torch.searchsorted(end_keys.long(), targets).clamp(max=len(end_keys) - 1)
-    return values[place].where((end_keys[place] == targets) & (targets < end.size), -1).int()
+    return [values[place].where((end_keys[place] == targets) & (targets < end.size), -1).int()]
 
 
 def _unpacked(keys: Tensor, box: Box) -> list[Tensor]:

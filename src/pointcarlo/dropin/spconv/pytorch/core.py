@@ -118,7 +118,10 @@ class SparseConvTensor:
                 f"layer {kernel_size}"
             )
         if not pairs.query.equals(self._current_sites()):
-            raise ValueError(f"indice_key {key!r} led to other voxels than this tensor has")
+            raise ValueError(
+                f"the layer with indice_key {key!r} gave other voxels than this tensor has, so it "
+                "cannot be inverted here"
+            )
         return IndiceData(pairs.geometry, pairs.map.transpose(), pairs.query, pairs.source)
 
     def _after(self, pairs: IndiceData, features: Tensor, key: Hashable = None) -> Self:

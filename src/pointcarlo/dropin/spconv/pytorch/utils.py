@@ -52,7 +52,7 @@ class PointToVoxel:
         """
         check.shape("pc", pc, "N", self.num_point_features)
         if pc.device.type != self.device.type:
-            raise ValueError(f"pc is on {pc.device}, but this PointToVoxel on {self.device}")
+            raise ValueError(f"pc is on {pc.device}, but this PointToVoxel is on {self.device}")
         scaled = (pc[:, : self.ndim] - pc.new_tensor(self._lower)) / pc.new_tensor(self._size)
         cells = scaled.floor_().flip(1)
         rows = ((cells >= 0) & (cells < cells.new_tensor(self.grid_size))).all(1).nonzero()[:, 0]
