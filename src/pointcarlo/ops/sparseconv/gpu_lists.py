@@ -20,7 +20,7 @@ from pointcarlo.ops.sparseconv.table import (
 from pointcarlo.ops.voxels.box import Triple
 from pointcarlo.ops.voxels.signatures import signature_bits
 
-_FILL = {"AT_ONCE": 32, "num_warps": 8}
+_FILL = {"AT_ONCE": 32, "num_warps": 4}
 
 
 def list_tiles(found: list[Tensor], order: Tensor, kernel_size: Triple) -> list[Tensor]:

@@ -13,7 +13,8 @@ from pointcarlo.ops.voxels.signatures import signature_bits
 __all__ = ["cells_of", "find", "keys_of", "measure", "reached_keys", "sort"]
 
 _BLOCK = 256
-_SEARCH = {"BLOCK": 256, "num_warps": 8}
+# Without the limit on registers, too few warps fit to hide the searches' loads.
+_SEARCH = {"BLOCK": 256, "num_warps": 4, "maxnreg": 56}
 
 
 def _key_type(box: Box) -> torch.dtype:
@@ -158,21 +159,23 @@ def _find(
     row = tl.minimum(tl.program_id(0) * BLOCK + tl.arange(0, BLOCK), count - 1)
     key = tl.load(keys + row)
     cloud, cell = _unpacked(key, (x_start, y_start, z_start))
+    KEY: tl.constexpr = end_keys.dtype.element_ty
     signature, slab_place = tl.zeros_like(row), tl.zeros_like(row)
     for tap_x in range(TAPS[0]):
         x_scaled = cell[0] * FACTOR[0] + x_shift + tl.cast(tap_x, tl.int64) * STEP[0]
         x, has_x = _reached(x_scaled, x_end, DIVISOR[0])
         has_x &= key < start_size
+        slab = ((cloud * x_end + x) * y_end).to(KEY)
         column_place, slab_rounds = slab_place, tl.where(tap_x == 0, first_rounds, x_rounds)
         for tap_y in range(TAPS[1]):
             y_scaled = cell[1] * FACTOR[1] + y_shift + tl.cast(tap_y, tl.int64) * STEP[1]
             y, has_y = _reached(y_scaled, y_end, DIVISOR[1])
-            column = ((cloud * x_end + x) * y_end + y) * z_end
+            column = (slab + y.to(KEY)) * tl.cast(z_end, KEY)
             place, rounds = column_place, tl.where(tap_y == 0, slab_rounds, y_rounds)
             for tap_z in range(TAPS[2]):
                 z_scaled = cell[2] * FACTOR[2] + z_shift + tl.cast(tap_z, tl.int64) * STEP[2]
                 z, has_z = _reached(z_scaled, z_end, DIVISOR[2])
-                target = (column + z).to(end_keys.dtype.element_ty)
+                target = column + z.to(KEY)
                 place, rounds = _advanced(end_keys, others, target, place, rounds), z_rounds
                 column_place = tl.where(tap_z == 0, place, column_place)
                 is_found = has_x & has_y & has_z & (tl.load(end_keys + place) == target)

@@ -7,7 +7,7 @@ from torch import Tensor
 from pointcarlo.ops.runtime.gpu import ceil_div, helper, kernel
 from pointcarlo.ops.voxels.reference import Measured
 
-_SHAPE = {"BLOCK": 512, "num_warps": 4}
+_SHAPE = {"BLOCK": 1024, "num_warps": 16}
 _SLOTS_PER_VOXEL = 3
 _EMPTY = -(2**63)
 
