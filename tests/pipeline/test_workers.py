@@ -11,7 +11,7 @@ import pytest
 import torch
 
 import pointcarlo as pc
-from pointcarlo.pipeline import loop, workers
+from pointcarlo.pipeline import passes, workers
 from pointcarlo.pipeline.steps import Terrain, tiled_network
 from tests import village
 
@@ -25,7 +25,7 @@ def strip():
 def on_cores(monkeypatch):
     """Labels the strip in several blocks, and returns the result and the network's threads."""
     monkeypatch.setattr(tiled_network, "_TILE_POINTS", {"cpu": len(strip())})
-    monkeypatch.setattr(loop, "_PART_POINTS", len(strip()) // 7)
+    monkeypatch.setattr(passes, "_PART_POINTS", len(strip()) // 7)
     threads, run = set(), tiled_network.TiledNetwork.run
     before = torch.get_num_threads()
 
@@ -34,7 +34,7 @@ def on_cores(monkeypatch):
         return run(self, block)
 
     def on_cores(cores, **options):
-        for module in (workers, loop):
+        for module in (workers, passes):
             monkeypatch.setattr(module, "usable_cores", lambda: cores)
         torch.set_num_threads(cores)
         threads.clear()

@@ -1,4 +1,4 @@
-"""The one loop: each file's blocks go through the steps, and then to the outputs.
+"""The one loop: each file is read, its blocks go through the steps, and the outputs get them.
 
 Five things overlap, each on threads of its own: reading the next file and the next blocks, the
 steps on the device, the steps on the host, the second pass of the file before, and writing. A GPU
@@ -9,55 +9,40 @@ A job without steps needs no device. It never imports torch, which can take long
 
 from __future__ import annotations
 
-import copy
 import math
-import operator
 import sys
 import threading
 import traceback
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import groupby, takewhile
+from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
-
-import numpy as np
 
 from pointcarlo.memory import memory_errors
 from pointcarlo.pipeline.job import Job
 from pointcarlo.pipeline.outputs.base import Sink
-from pointcarlo.pipeline.steps.base import Step, WholeFileStep
-from pointcarlo.pipeline.steps.surroundings import cells_near
-from pointcarlo.pipeline.workers import count_workers, network_cores, side_by_side
+from pointcarlo.pipeline.passes import Passes
 from pointcarlo.progress import Progress, log, share_of, silent
-from pointcarlo.survey.site import ADJACENT_ROW, Block, Blocks, Site, Wanted
+from pointcarlo.survey.site import Block, Blocks
 from pointcarlo.survey.sites import MANY_FILES, Sites
-from pointcarlo.tasks import SCENES
-from pointcarlo.threads import Crew, Frontier, for_each, map_ahead, usable_cores
+from pointcarlo.threads import Frontier, for_each
 
 if TYPE_CHECKING:
     from pointcarlo.device import Device
-    from pointcarlo.survey.blocks import ReadBlock
 
-Result = TypeVar("Result")
 SinkType = TypeVar("SinkType", bound=Sink)
-Columns = dict[str, np.ndarray]
 
-# Each holds a block in memory. This many keep ahead of the network.
-_BLOCK_READERS = {"cpu": 1, "cuda": 3}
 # These are for small files, whose writing is mostly waiting.
 _WRITERS = 4
 # In seconds. A file that takes longer to open is large, and is not being skipped.
 _PATIENCE = 0.1
-_WARM_UP_POINTS = {"cpu": 2_000, "cuda": 50_000}
-# The steps on the host take at most this many points at a time, and this much memory for each.
-_PART_POINTS, _BYTES_ON_HOST = 1 << 20, 250
-# The columns that come from the store.
-_STORED = {"row", "file_label", "is_hidden", "fields"}
+# While a smaller file is read, the CPU has no core to spare for warming up.
+_LARGE_BYTES = 1 << 23
 
 
 def file_errors() -> tuple[type[Exception], ...]:
@@ -114,41 +99,11 @@ def describe_failure(file: Path, error: BaseException) -> str:
     return cause if str(file) in cause else f"{file}: {cause}"
 
 
-class _Counter:
-    """Tells how many of a site's points the network has done."""
-
-    def __init__(self, site: Any, progress: Progress) -> None:
-        self._name, self._total, self._progress, self._done = site.name, len(site.own), progress, 0
-        self.add(0)
-
-    def add(self, count: int) -> None:
-        total = self._total
-        done = self._done = min(self._done + count, total)
-        self._progress(done / total if total else 1, f"{self._name}: {done:,} of {total:,} points")
-
-    def reach(self, done: int) -> None:
-        if done > self._done:
-            self.add(done - self._done)
-
-
 def _ended(writing: Future[Outcome]) -> Outcome:
     outcome = writing.result()
     if outcome.feeding:
         outcome.feeding.result()  # this raises an error that is not the file's own
     return outcome
-
-
-def _in_parts(blocks: Iterable[Block]) -> Iterator[Block]:
-    """Splits the blocks, since a GPU's are too large to keep the host's cores evenly busy."""
-    return (part for block in blocks for part in block.split(_PART_POINTS))
-
-
-def _host_workers() -> int:
-    return count_workers(usable_cores(), _PART_POINTS * _BYTES_ON_HOST)
-
-
-def _map_on_host(function: Callable[[Any], Result], items: Iterable[Any]) -> Iterator[Result]:
-    return map_ahead(Crew(usable_cores()).member(function), items, _host_workers())
 
 
 class Loop:
@@ -157,12 +112,8 @@ class Loop:
     def __init__(self, job: Job, files: Sites, device: Device, names_device: bool = False) -> None:
         self._job, self._files, self._names_device = job, files, names_device
         self._wanted_device, self._has_started = device, not job.steps
-        self._block_readers = 1
         self._stopped, self._open_files = threading.Event(), set[Outcome]()
-        self._first_pass = [*takewhile(lambda s: not isinstance(s, WholeFileStep), job.steps)]
-        self._has_two_passes = len(self._first_pass) < len(job.steps)
-        self._feeding: Future[None] | None = None
-        self._uses_device = any(type(step).on_device is not Step.on_device for step in job.steps)
+        self._passes, self._feeding = Passes(job, files), list[Future[None]]()
         if job.steps:
             import torch
 
@@ -179,12 +130,9 @@ class Loop:
         from pointcarlo.device import describe_device, pick_device
 
         self._device = pick_device(self._wanted_device)
-        self._block_readers = _BLOCK_READERS[self._device.type]
         if self._names_device:
             log.info("device: %s", describe_device(self._device))
-        for step in self._job.steps:
-            step.start(self._job.plan, self._device)
-        self._files.start(self._job.plan.tiling, self._device)
+        self._passes.start(self._device)
         self._has_started = True
 
     def run(
@@ -199,13 +147,13 @@ class Loop:
                 advance = share_of(progress, number, len(files))
                 advance(0, f"{files[number]}: reading")
                 if number == 0:
-                    self._warm_up_during(opening)
+                    self._warm_up_during(opening, files[0])
                 outcome = opening.result()
                 is_small = self._is_small(outcome.file)
                 writing.append((writers if is_small else writer).submit(self._finish, outcome))
                 # With two passes, the device is free for the next file after the first.
                 is_alone = len(self._files.together(outcome.file)) == 1
-                goes_on = self._has_two_passes and is_alone and number + 1 < len(files)
+                goes_on = self._passes.are_two and is_alone and number + 1 < len(files)
                 self._label(outcome, advance, feeder if goes_on else None)
                 while len(writing) > (_WRITERS if is_small else 1):
                     yield _ended(writing.popleft())
@@ -221,8 +169,6 @@ class Loop:
             for pool in (feeder, writer, writers):
                 pool.shutdown()
             self._release()
-
-    # A file's way through the threads.
 
     def _openings(
         self, files: Sequence[Path], reader: ThreadPoolExecutor
@@ -264,9 +210,11 @@ class Loop:
         """Takes the file through the steps. A `feeder` gets the work that follows a first pass."""
 
         def label(outcome: Outcome) -> None:
-            blocks = self._files.process(outcome.site, partial(self._process, progress))
+            blocks = self._files.process(outcome.site, partial(self._passes.process, progress))
+            wait(self._feeding)  # one second pass at a time, since its steps share the plan
             if feeder:
-                outcome.feeding = self._feeding = feeder.submit(self._feed_outputs, outcome, blocks)
+                outcome.feeding = feeder.submit(self._feed_outputs, outcome, blocks)
+                self._feeding = [outcome.feeding]
             else:
                 self._feed_outputs(outcome, blocks)
 
@@ -281,8 +229,8 @@ class Loop:
                 raise outcome.error
             if self._stopped.is_set():
                 raise CancelledError
-            if not self._has_two_passes:  # on this thread, it does not hold up the device
-                self._on_host(block)
+            if not self._passes.are_two:  # on this thread, it does not hold up the device
+                self._passes.on_host(block)
             for sink in outcome.sinks:
                 sink.add(block)
             outcome.rows.advance(block.finished)
@@ -317,143 +265,10 @@ class Loop:
         self._open_files.clear()
         self._files.close()
 
-    # A site's blocks on their way through the steps.
-
-    def _process(self, progress: Progress, site: Any) -> Blocks:
-        """Runs the first of two passes at once. The last pass runs as the blocks are drawn."""
-        later = [*map(copy.copy, self._job.steps[len(self._first_pass) :])]
-        for step in (*self._first_pass, *later):
-            step.begin(site)
-        counter = _Counter(site, progress)
-        if not later:
-            return self._through_device(self._files.blocks(site, None, self._uses_device), counter)
-        wanted, waiting = self._gather_site(site, later, counter)
-        if self._feeding:  # the steps of a second pass share the plan
-            wait([self._feeding])
-        return self._second_pass(self._files.blocks(site, wanted, False), later, waiting)
-
-    def _gather_site(
-        self, site: Site, steps: Sequence[Step], counter: _Counter
-    ) -> tuple[Wanted, deque[Columns]]:
-        """Returns the cells of the first pass, and the new columns of each of its blocks."""
-        gatherers = [step for step in steps if isinstance(step, WholeFileStep)]
-        # Adjacent files' cells are labelled here too, so that no file waits for another. Those
-        # next to the file go with its blocks, which spares them a margin of their own.
-        own = site.own.cell_counts()[0]
-        wanted = [np.ones(len(own), bool)]
-        wanted += [cells_near(own, scene.cell_counts()[0]) for scene in site.around]
-        waiting = self._gather(self._files.blocks(site, wanted, True), gatherers, counter)
-        further = [
-            np.any([step.wanted_from(scene) for step in gatherers], axis=0) & ~is_done
-            for scene, is_done in zip(site.around, wanted[1:], strict=True)
-        ]
-        if any(mask.any() for mask in further):
-            reads = self._files.blocks(site, [~wanted[0], *further], True)
-            self._gather(reads, gatherers, _Counter(site, silent))
-        return wanted, waiting
-
-    def _gather(
-        self, reads: Iterable[ReadBlock], steps: Sequence[WholeFileStep], counter: _Counter
-    ) -> deque[Columns]:
-        """Returns the blocks' new columns. Only those wait in memory: the points are read again."""
-        waiting: deque[Columns] = deque()
-
-        def summarize(block: Block) -> tuple[Columns, list[Any]]:
-            self._on_host(block)
-            summaries = [step.summarize(block) for step in steps]
-            return {name: block[name] for name in block.columns.keys() - _STORED}, summaries
-
-        def keep(item: tuple[Columns, list[Any]]) -> None:
-            for step, summary in zip(steps, item[1], strict=True):
-                step.gather(summary)
-            waiting.append(item[0])
-
-        with closing(self._through_device(reads, counter)) as blocks:
-            for_each(keep, _map_on_host(summarize, _in_parts(blocks)))
-        return waiting
-
-    def _second_pass(
-        self, reads: Iterable[ReadBlock], steps: Sequence[Step], waiting: deque[Columns]
-    ) -> Blocks:
-        def finish(item: tuple[Block, Columns]) -> Block:
-            block, columns = item
-            block.columns |= columns
-            if not (is_own := block["row"] != ADJACENT_ROW).all():
-                block = block.take(np.flatnonzero(is_own))
-            for step in steps if block.own else ():
-                step.on_host(block)
-            return block
-
-        for step in steps:
-            if isinstance(step, WholeFileStep):
-                step.solve()
-        again = _in_parts(map_ahead(lambda read: read()[0], reads, math.ceil(_host_workers() / 3)))
-        blocks = _map_on_host(finish, ((part, waiting.popleft()) for part in again))
-        yield from (block for block in blocks if block.own)
-        self._job.plan.ground = None
-
-    def _on_host(self, block: Block) -> Block:
-        for step in self._first_pass:
-            step.on_host(block)
-        return block
-
-    def _through_device(self, reads: Iterable[ReadBlock], counter: _Counter) -> Blocks:
-        """Yields the blocks on the host, with the columns that the steps on the device give."""
-
-        def on_device(block: Block, with_margin: Block | None, reports: bool = False) -> Block:
-            if with_margin:
-                if reports:
-                    with_margin.report = counter.add
-                self._run_on_device(with_margin, block)
-            return block
-
-        workers = 1
-        if block_bytes := self._job.plan.block_bytes:
-            reads = list(reads)
-            workers = min(len(reads), count_workers(network_cores(), block_bytes))
-        blocks: Blocks
-        if workers > 1:
-            blocks = side_by_side(lambda read: on_device(*read()), reads, workers)
-        else:
-            pairs = map_ahead(operator.call, reads, self._block_readers)
-            blocks = (on_device(*pair, reports=True) for pair in pairs)
-        done = 0
-        with closing(blocks):
-            for block in blocks:
-                done += int(np.count_nonzero(block["row"] != ADJACENT_ROW))
-                counter.reach(done)
-                yield block
-
-    def _run_on_device(self, with_margin: Block, block: Block) -> None:
-        """Copies the columns that are needed to `block`, with zeros for its hidden points."""
-        import torch
-
-        with torch.no_grad():
-            for step in self._job.steps:
-                step.on_device(with_margin)
-        block.whole |= with_margin.whole
-        for name in self._job.plan.needed & (with_margin.columns.keys() - _STORED):
-            column = torch.as_tensor(with_margin[name][: with_margin.own]).detach()
-            found = column.contiguous().cpu().numpy()
-            if hidden := block.own - len(found):
-                found = np.r_[found, np.zeros_like(found, shape=(hidden, *found.shape[1:]))]
-            block[name] = found
-
-    def _warm_up_during(self, opening: Future[Outcome]) -> None:
+    def _warm_up_during(self, opening: Future[Outcome], file: Path) -> None:
         """Warms up the kernels while the first file is read."""
         self.start()
-        if not self._uses_device or wait([opening], _PATIENCE).done:
+        if not self._job.steps or wait([opening], _PATIENCE).done:
             return
-        import torch
-
-        from pointcarlo.models import UNet
-
-        plan, device = self._job.plan, self._device
-        if SCENES in plan.task.scopes and type(plan.model.network) is UNet:
-            sides = plan.tiling.spacing * np.array([100, 100, 2])
-            points = np.random.default_rng(0).random((_WARM_UP_POINTS[device.type], 3)) * sides
-            fields = torch.zeros(len(points), len(plan.reading.fields), dtype=torch.float32)
-            with suppress(torch.OutOfMemoryError):  # each file will report it
-                columns = {"fields": fields.to(device)}
-                sample = Block(torch.from_numpy(points).to(device), columns, len(points))
-                self._run_on_device(sample, Block(points, {}, len(points)))
+        if self._device.type != "cpu" or (file.is_file() and file.stat().st_size > _LARGE_BYTES):
+            self._passes.warm_up(self._device)
