@@ -26,6 +26,9 @@ RARE_CLASSES = {9: "water", 14: "wire", 15: "tower", 17: "bridge"}
 # In metres: a terrain that is this far off has a spike or a hole, and ground this far up floats.
 GROSS_ERROR, FLOATING = 1, 2
 FEWEST_OF_A_CLASS = 500
+# In metres above the ground. Producers also give class 1 to much that lies lower than the first.
+LOWEST_OBJECT, HIGHEST_SHRUB = 0.5, 3
+VEGETATION, CLUTTER_SCORES = 5, ("1 as 1", "1 as 5", "shrubs as 1")
 
 # From points [N, 3], and return numbers and counts [N, 2], to class codes.
 Labeller = Callable[[np.ndarray, np.ndarray], np.ndarray]
@@ -55,25 +58,49 @@ def mean_iou(labels: np.ndarray, truth: np.ndarray) -> float:
     return float(np.mean([*ious(labels[: len(truth)], truth, MAIN_CLASSES).values()]))
 
 
+def corners_of(points: np.ndarray, is_terrain: np.ndarray) -> np.ndarray:
+    """A terrain is triangulated from one point in each square metre."""
+    squares = points[is_terrain, :2].astype(np.int64) @ [1 << 32, 1]
+    return points[is_terrain][np.unique(squares, return_index=True)[1]]
+
+
+def heights_over(corners: np.ndarray, points: np.ndarray) -> np.ndarray:
+    order = np.lexsort((points[:, 0], points[:, 1] // 2))  # the interpolator walks in order
+    terrain = LinearNDInterpolator(corners[:, :2], corners[:, 2])
+    return points[:, 2] - terrain(points[order, :2])[order.argsort()]
+
+
 def ground_scores(points: np.ndarray, labels: np.ndarray, truth: np.ndarray) -> Row:
-    """The terrains are triangulated from one point in each square metre."""
     ours, true = np.isin(labels, TERRAIN), np.isin(truth, TERRAIN)
     points = points - points.min(axis=0)
-    squares = points[:, :2].astype(np.int64) @ [1 << 32, 1]
-    corners = [points[m][np.unique(squares[m], return_index=True)[1]] for m in (ours, true)]
+    corners = [corners_of(points, mask) for mask in (ours, true)]
     row = {"ground %": 100 * np.mean((ours != true)[truth > 0])}
     if min(map(len, corners)) < 3:  # no triangle
         return row | dict.fromkeys(("terrain cm", "off 1 m %", "floating ‰"), np.nan)
-    first, second = (LinearNDInterpolator(each[:, :2], each[:, 2]) for each in corners)
-    middles = corners[1][:, :2] // 1 + 0.5
-    errors = np.abs(first(middles) - second(middles))
+    middles = corners[1] // 1 + 0.5
+    errors = np.abs(heights_over(corners[0], middles) - heights_over(corners[1], middles))
     errors = errors[~np.isnan(errors)]
-    wrong = points[ours & ~true & (truth > 0)]
-    wrong = wrong[np.lexsort((wrong[:, 0], wrong[:, 1] // 2))]  # the interpolator walks in order
+    heights = heights_over(corners[1], points[ours & ~true & (truth > 0)])
     return row | {
         "terrain cm": 100 * np.sqrt(np.mean(errors**2)),
         "off 1 m %": 100 * np.mean(errors > GROSS_ERROR),
-        "floating ‰": 1000 * np.sum(wrong[:, 2] - second(wrong[:, :2]) > FLOATING) / ours.sum(),
+        "floating ‰": 1000 * np.sum(heights > FLOATING) / ours.sum(),
+    }
+
+
+def clutter_scores(points: np.ndarray, labels: np.ndarray, truth: np.ndarray) -> Row:
+    """How often objects of class 1 and low plants get class 1, and such objects class 5, in %."""
+    points, rows = points - points.min(axis=0), np.isin(truth, (OTHER, VEGETATION))
+    if len(corners := corners_of(points, np.isin(truth, TERRAIN))) < 3:
+        return {}
+    heights, labels, truth = heights_over(corners, points[rows]), labels[rows], truth[rows]
+    objects = labels[(truth == OTHER) & (heights > LOWEST_OBJECT)]
+    shrubs = labels[(truth == VEGETATION) & (heights > LOWEST_OBJECT) & (heights < HIGHEST_SHRUB)]
+    shares = objects == OTHER, objects == VEGETATION, shrubs == OTHER
+    return {
+        name: 100 * each.mean()
+        for name, each in zip(CLUTTER_SCORES, shares, strict=True)
+        if len(each) >= FEWEST_OF_A_CLASS
     }
 
 
@@ -117,6 +144,7 @@ def model_scores(path: Path, labeller: Labeller, defects: bool = True) -> Row:
     each = ious(labels, truth, (*MAIN_CLASSES, NOISE, *RARE_CLASSES))
     row |= {name: each[code] for code, name in RARE_CLASSES.items() if code in each}
     others = ious(labels, truth, (OTHER, *MAIN_CLASSES, NOISE, *RARE_CLASSES))
+    row |= clutter_scores(points, labels, truth)
     return row | ({"other": others[OTHER]} if OTHER in others else {})
 
 
@@ -178,7 +206,7 @@ def landform_scores(density: float, labeller: Labeller) -> Row:
 
 def print_table(rows: Iterable[tuple[str, Row]]) -> None:
     """A rare class comes after the columns, where a site has it."""
-    done, rare = [], [*RARE_CLASSES.values(), "other"]
+    done, rare = [], [*RARE_CLASSES.values(), "other", *CLUTTER_SCORES]
     for name, row in rows:
         columns = [key for key in row if key not in rare]
         if not done:

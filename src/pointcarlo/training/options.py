@@ -170,7 +170,7 @@ class Options:
     )
     optimizer: str | None = option(
         kinds.choice(("adamw", "muon")),
-        "The optimiser: adamw (the default), or muon, which needs fewer steps.",
+        "The optimiser: adamw (the default) or muon.",
     )
     precision: str = option(
         kinds.choice(("mixed", "float32")),
