@@ -6,6 +6,7 @@ from pyproj import CRS
 
 import pointcarlo as pc
 from tests import village
+from tests.terrain.scenes import plain, within
 
 AERIAL = pc.load("aerial")
 
@@ -48,6 +49,24 @@ def test_a_quarry_is_ground_and_strays_are_noise():
     found = labels(np.r_[strays, points])
     assert np.mean(found[:70] == np.repeat([7, 18], [40, 30])) > 0.9
     assert np.mean(found[70:] == 2) > 0.95
+
+
+def test_cars_fences_and_poles_are_class_1_and_smooth_hedges_and_shrubs_are_not():
+    points, rng = plain(70, 50, 10), np.random.default_rng(1)
+    x, y, z = points.T
+    along, outward = (x - 10) % 7 - 3.5, np.hypot(x % 9 - 4.5, y - 38) / 1.7
+    is_car = (np.abs(along) < 2.2) & within(points, (34.5, 8), (24.5, 0.9))
+    is_fence, is_hedge = within(points, (35, 17), (25, 0.1)), within(points, (35, 26), (22, 0.9))
+    is_shrub, leaves = outward < 1, rng.normal(0, 0.04, len(x))
+    z += is_car * np.interp(along, [-2.2, -1.2, -0.5, 1.3, 2.2], [0.7, 0.95, 1.5, 1.45, 0.9])
+    z += is_fence * rng.uniform(0.6, 2.4, len(x)).clip(0, 1.7)
+    z += is_hedge * (1.8 + 0.1 * np.sin(x) - 0.3 * (y - 26) ** 2 + leaves)
+    z += is_shrub * (1.7 * np.sqrt((1 - outward**2).clip(0)) + leaves)
+    poles = np.c_[np.repeat([15, 35, 55], 20), np.full(60, 12), rng.uniform(0.5, 8, 60)]
+    found = labels(np.r_[points, poles + rng.normal(0, 0.06, poles.shape)])
+    assert np.mean(found[len(points) :] == 1) > 0.9
+    for chosen, code in (is_car, 1), (is_fence, 1), (is_hedge, 5), (is_shrub, 5):
+        assert np.mean(found[: len(points)][chosen] == code) > 0.9
 
 
 def test_embeddings_change_no_label():

@@ -1,7 +1,7 @@
 """The band of heights in which points are ground, and how far it overrules the network.
 
-The band is thin under plants and thicker on bare ground whose points scatter. Where the ground is
-too rough for a few nodes to describe, as on a cliff, the network has the last word within it.
+The band is thicker where the ground's points scatter, and its edge is sharper under plants. Where
+the ground is too rough for a few nodes to describe, as on a cliff, the network has the last word.
 """
 
 from typing import NamedTuple
@@ -22,18 +22,16 @@ LEVEL, LIMIT, RATE, GAIN, CEILING, FLOOR, GROWN = range(7)
 COLUMNS = 7
 
 # Lengths are in metres.
-_TOLERANCE, _TOLERANCE_PER_SCATTER = 0.195, 0.8
-_RATE_UNDER_PLANTS, _RATE_ON_BARE_GROUND = 80.0, 8.0
-_MOST_GAIN = 3.7
+_TOLERANCE, _TOLERANCE_PER_SCATTER = 0.186, 0.5
+_RATE_UNDER_PLANTS, _RATE_ON_BARE_GROUND = 100.0, 8.0
+_MOST_GAIN = 6.0
 # At this roughness, the surface counts half, and at the second it is a cliff.
-_ROUGH, _CLIFF = 1.5, 3.0
-_PRESSINGS, _MOST_PRESSED = 2, 0.25
-# How much farther a node of bare ground may stick up.
-_BUMP = 0.08
+_ROUGH, _CLIFF = 2.0, 3.0
+_PRESSINGS, _MOST_PRESSED = 2, 0.32
 _ON_THE_GROUND = 0.2
 _NEAR = 3.0
 # The network counts as sure from these odds on, and as half so where the ground has grown.
-_SURE_ODDS = 3.5
+_SURE_ODDS = 6.0
 _SURE_OF_A_BUILDING = -6.5
 
 
@@ -70,7 +68,7 @@ def describe(candidates: Array, cells: Cells, rows: Array, edges: Array, is_grow
     for _ in range(_PRESSINGS):
         planes = _fit_planes(nodes, base, edges)
         slopes = np.sqrt(planes[:, 1] ** 2 + planes[:, 2] ** 2)
-        allowed = (0.04 + 0.01 * odds + _BUMP * bareness**2) * (1 + 2 * slopes)
+        allowed = (0.04 + 0.01 * odds) * (1 + 2 * slopes)
         base = np.maximum(base + np.minimum(planes[:, 0] + allowed, 0), z - _MOST_PRESSED)
 
     means = candidates["point"] + candidates["offset"]
@@ -89,7 +87,7 @@ def describe(candidates: Array, cells: Cells, rows: Array, edges: Array, is_grow
     )
     scatter, bareness = around[:, 0], around[:, 1]
 
-    tolerances = _TOLERANCE + _TOLERANCE_PER_SCATTER * scatter * bareness
+    tolerances = _TOLERANCE + _TOLERANCE_PER_SCATTER * scatter
     rates = _RATE_UNDER_PLANTS + (_RATE_ON_BARE_GROUND - _RATE_UNDER_PLANTS) * bareness
     trust, secants = 1 / (1 + (roughness / _ROUGH) ** 2), np.sqrt(1 + slopes**2)
     found = np.empty((len(rows), 2 + COLUMNS))

@@ -30,7 +30,7 @@ _ROUNDS = 3
 _LARGEST_FLOATING_PATCH, _LARGEST_DOUBTFUL_PATCH, _LARGEST_PIT = 60, 1000, 3
 _SMALLEST_MOUND = 16
 # A cell's lowest point may still become ground if its odds are above this.
-_LEAST_SPARE_ODDS = -3.0
+_LEAST_SPARE_ODDS = -2.0
 _SURE_ODDS = 2.5
 # The network doubts a building whose odds of being ground are above this.
 _DOUBTFUL_BUILDING_ODDS = -4.5
@@ -174,8 +174,8 @@ def _lie_on(mesh: Mesh, nodes: Array, is_wrong: Array, ruggedness: Array, spare:
     fills = (gaps > 1) & (heights < 0.25) & (heights > -0.25 - np.minimum(gaps - 1, 8) / 2)
     # In rugged land, a triangle that spans a gap may cut through a ridge. So a point may lie
     # higher over it, the wider the gap and the better the point's odds are.
-    trust = ((spare["odds"] - _LEAST_SPARE_ODDS) / 2).clip(0, 1)
-    highest = trust * np.minimum(gaps, 8) * (0.1 + 3 * ruggedness[triangles].mean(axis=1))
+    trust = ((spare["odds"] - _LEAST_SPARE_ODDS) / 0.8).clip(0, 1)
+    highest = trust * np.minimum(gaps, 8) * (0.1 + 2.7 * ruggedness[triangles].mean(axis=1))
     is_near = (heights < highest) & (heights > -0.5 - gaps)
     is_usable[is_usable] = np.where(spare["kind"] == LOW_NOISE, fills, is_near)
     return is_usable

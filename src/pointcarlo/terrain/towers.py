@@ -16,7 +16,7 @@ _FEWEST_ENDS = 3
 # Ends belong to one tower if they lie this close along the line, and across it.
 _ALONG, _ACROSS = 12.0, 16.0
 _HIGHEST_PEAK, _LOWEST_LEG = 20.0, 2.5
-_FEWEST_VOXELS = 30
+_FEWEST_VOXELS, _FEWEST_MAST_VOXELS = 30, 12
 # A mast has points over this much of its height, with gaps no wider than the last.
 _MAST_VOXEL, _LOWEST_MAST, _WIDEST_GAP = 2.0, 10.0, 6.5
 _PLAN = np.array([1.0, 1.0, 0.0])
@@ -54,7 +54,8 @@ def find_masts(points: Array) -> Array:
     pairs = KDTree(centres).query_pairs(_WIDEST_GAP, output_type="ndarray")
     clumps = components(pairs.astype(np.int32), len(centres))
     layers = np.unique(np.c_[clumps, centres[:, 2]], axis=0)[:, 0].astype(int)
-    return centres[np.bincount(layers)[clumps] * _MAST_VOXEL >= _LOWEST_MAST]
+    is_tall = np.bincount(layers)[clumps] * _MAST_VOXEL >= _LOWEST_MAST
+    return centres[is_tall & (np.bincount(clumps)[clumps] >= _FEWEST_MAST_VOXELS)]
 
 
 def _rising_ends(spans: Array) -> tuple[Array, Array]:
