@@ -3,7 +3,9 @@
 from typing import Any
 
 import numpy as np
+import torch
 
+from pointcarlo.ops import radius_search
 from pointcarlo.ops.runtime.cpu import Array
 from pointcarlo.terrain.patches import components
 from pointcarlo.terrain.spans import EAST, FIRST, LAST, NORTH, SAG, SLOPE, along
@@ -48,11 +50,9 @@ def find_masts(points: Array) -> Array:
     """
     if not len(points):
         return points
-    from scipy.spatial import KDTree
-
     centres = (np.unique(points // _MAST_VOXEL, axis=0) + 0.5) * _MAST_VOXEL
-    pairs = KDTree(centres).query_pairs(_WIDEST_GAP, output_type="ndarray")
-    clumps = components(pairs.astype(np.int32), len(centres))
+    pairs = radius_search(torch.from_numpy(centres), _WIDEST_GAP).to_edge_index().numpy().T
+    clumps = components(np.ascontiguousarray(pairs, np.int32), len(centres))
     layers = np.unique(np.c_[clumps, centres[:, 2]], axis=0)[:, 0].astype(int)
     is_tall = np.bincount(layers)[clumps] * _MAST_VOXEL >= _LOWEST_MAST
     return centres[is_tall & (np.bincount(clumps)[clumps] >= _FEWEST_MAST_VOXELS)]

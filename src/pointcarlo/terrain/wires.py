@@ -20,6 +20,8 @@ BALL = np.dtype([("point", "f8", 3), ("radius", "f4"), ("label", "i4")])
 _LOWEST_WIRE, _CLEARANCE = 3.5, 2.5
 _TILE, _MARGIN = 512.0, 128.0
 _VOXEL = 0.25
+# In voxels. This is more than twice a window's side.
+_WIDEST = 1 << 13
 _BALL_SPACING, _PAST_THE_END = 0.15, 1.0
 _LONGEST_BRANCH = 20.0
 _MOST_CROWDED = 10
@@ -70,9 +72,8 @@ def find_wires(suspects: Table, columns: Table, ground: Surface) -> Table:
         masts = find_masts(points[window["label"] == TOWER])
         return np.concatenate([wires, _balls(towers, 0.9, TOWER), _balls(masts, 0, TOWER)])
 
-    return suspects.map(high_enough, _TILE / 2, 0, Table(SUSPECT)).map(
-        solve, _TILE, _MARGIN, Table(BALL)
-    )
+    high = suspects.map(high_enough, _TILE / 2, 0, Table(SUSPECT))
+    return high.map(solve, _TILE, _MARGIN, Table(BALL))
 
 
 def label_wires(balls: Table, points: Array) -> Array:
@@ -120,10 +121,19 @@ def _balls(centres: Array, radius: float, label: int) -> Array:
 
 def _thin(records: Array) -> Array:
     """Returns one record for each voxel, sorted. Which one does not depend on their order."""
+    if not len(records):
+        return records
     points = records["point"]
     voxels = np.floor(points / _VOXEL)
-    order = np.lexsort([*points.T, *voxels.T])
-    return records.take(order[np.diff(voxels[order], axis=0, prepend=np.nan).any(axis=1)])
+    voxels -= voxels[0]
+    keys = voxels[:, 0] + _WIDEST * (voxels[:, 1] + _WIDEST * voxels[:, 2])
+    order = keys.argsort()
+    is_first = np.diff(keys[order], prepend=np.nan) != 0
+    # Few voxels have several records, and only those need the slow sort by the coordinates.
+    is_shared = ~(is_first & np.roll(is_first, -1))
+    shared = order[is_shared]
+    order[is_shared] = shared[np.lexsort([*points[shared].T, keys[shared]])]
+    return records.take(order[is_first])
 
 
 def _is_wire(span: Array, members: Array, crowding: Array, voxels: Occupancy) -> bool:
