@@ -24,7 +24,7 @@ COLUMNS = 7
 # Lengths are in metres.
 _TOLERANCE, _TOLERANCE_PER_SCATTER = 0.186, 0.5
 _RATE_UNDER_PLANTS, _RATE_ON_BARE_GROUND = 100.0, 8.0
-_MOST_GAIN = 6.0
+_MOST_GAIN = 5.0
 # At this roughness, the surface counts half, and at the second it is a cliff.
 _ROUGH, _CLIFF = 2.0, 3.0
 _PRESSINGS, _MOST_PRESSED = 2, 0.32
