@@ -21,9 +21,11 @@ def checked(monkeypatch):
         given = np.repeat([code for _, code in parts], sizes)
         scores = torch.from_numpy(8 * (given[:, None] == list(AERIAL.classes)).astype(np.float32))
         tree = KDTree(points + ORIGIN)
-        monkeypatch.setattr(
-            TiledNetwork, "run", lambda _, block: scores[tree.query(block.points[: block.own])[1]]
-        )
+
+        def run(network, block):
+            return scores[tree.query(block.points[: block.own].cpu())[1]].to(block.points.device)
+
+        monkeypatch.setattr(TiledNetwork, "run", run)
         return [set(each) for each in np.split(predict(points).labels, np.cumsum(sizes))[:-2]]
 
     return check
