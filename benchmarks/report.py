@@ -85,7 +85,9 @@ def shown_on(page: Path, results: records.Results) -> records.Results:
 def section(results: records.Results, heading: str = "###", in_full: bool = False) -> str:
     """With several setups, each row names its own."""
     several = len(results["setups"]) > 1
-    setups = [setup_text(setup, in_full or several) for setup in results["setups"]]
+    # Where setups have one name, only their ceilings may tell them apart.
+    share_a_name = len({setup["device"] for setup in results["setups"]}) < len(results["setups"])
+    setups = [setup_text(setup, in_full or share_a_name) for setup in results["setups"]]
     letters = ascii_uppercase if several else [""]
     listed = (f"- **{letter}**: {text}" for letter, text in zip(letters, setups, strict=False))
     parts = ["\n".join(listed) if several else setups[0]]
