@@ -54,8 +54,8 @@ def borrowing(function: Callable[..., Any]) -> Callable[..., Any]:
 def even_chunks(count: int, grain: int) -> Sequence[int]:
     """Bounds that cut `count` equal items into chunks of at least `grain`."""
     chunks = min(max(count // grain, 1), MAX_CHUNKS)
-    # Each chunk takes the GIL, for which a whole crew competes. A crew runs only forward kernels,
-    # whose results do not depend on the chunks.
+    # Each chunk takes the GIL, for which a whole crew competes. A crew runs only kernels whose
+    # results do not depend on the chunks: those of a forward pass, and the terrain's.
     if cores := share_of_cores():
         chunks = min(chunks, 6 * (cores - 1) or 1)
     return [count * chunk // chunks for chunk in range(chunks + 1)]

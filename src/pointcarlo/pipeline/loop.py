@@ -207,7 +207,10 @@ class Loop:
     def _label(
         self, outcome: Outcome, progress: Progress, feeder: ThreadPoolExecutor | None
     ) -> None:
-        """Takes the file through the steps. A `feeder` gets the work that follows a first pass."""
+        """Takes the file through the steps, and gives its blocks to the outputs.
+
+        With a `feeder`, this returns after the first pass, and the rest runs on that thread.
+        """
 
         def label(outcome: Outcome) -> None:
             blocks = self._files.process(outcome.site, partial(self._passes.process, progress))

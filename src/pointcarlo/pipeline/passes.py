@@ -75,6 +75,8 @@ def _map_on_host(function: Callable[[Any], Result], items: Iterable[Any]) -> Ite
 
 
 class Passes:
+    """Runs a job's steps on each site. `are_two` says whether that takes two passes."""
+
     def __init__(self, job: Job, files: Sites) -> None:
         self._job, self._files, self._block_readers = job, files, 1
         self._first_pass = [*takewhile(lambda s: not isinstance(s, WholeFileStep), job.steps)]
@@ -105,12 +107,16 @@ class Passes:
                 self._run_on_device(sample, Block(points, {}, len(points)))
 
     def on_host(self, block: Block) -> None:
-        """Runs the first pass's steps on the host. With only one pass, the caller does this."""
+        """Calls `on_host` of each step that belongs to the first pass."""
         for step in self._first_pass:
             step.on_host(block)
 
     def process(self, progress: Progress, site: Any) -> Blocks:
-        """Runs the first of two passes at once. The last pass runs as the blocks are drawn."""
+        """Returns a generator of the site's finished blocks.
+
+        If there are two passes, the first is complete when this returns, and the generator runs the
+        second. With one pass, the generator runs it, and the caller gives each block to `on_host`.
+        """
         later = [*map(copy.copy, self._job.steps[len(self._first_pass) :])]
         for step in (*self._first_pass, *later):
             step.begin(site)

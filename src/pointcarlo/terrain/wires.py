@@ -120,9 +120,7 @@ def _balls(centres: Array, radius: float, label: int) -> Array:
 
 
 def _thin(records: Array) -> Array:
-    """Returns one record for each voxel, sorted. Which one does not depend on their order."""
-    if not len(records):
-        return records
+    """Returns the lowest record in each voxel of a window, in the order of the voxels."""
     points = records["point"]
     voxels = np.floor(points / _VOXEL)
     voxels -= voxels[0]

@@ -1,6 +1,7 @@
 """The step that checks bridges.
 
-A deck gets the parts that were called a building, and a clump that is too small for one is none.
+Parts of a deck that the network called a building become a bridge. Points that it called a bridge
+become ground or class 1 if no deck is near them.
 """
 
 from __future__ import annotations
