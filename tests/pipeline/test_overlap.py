@@ -76,7 +76,7 @@ def test_a_network_that_stops_midway_leaves_no_output(error, monkeypatch):
 
     at_the_second_tile(monkeypatch, fail)
     if isinstance(error, Exception):
-        assert "no room for the tile" in label().error
+        assert label().error.endswith("(no room for the tile); choose a smaller --tile-size")
     else:
         with pytest.raises(KeyboardInterrupt):
             label()
