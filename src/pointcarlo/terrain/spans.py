@@ -7,7 +7,7 @@ collects those along its extension, and is fitted again, until it grows no more.
 import numpy as np
 
 from pointcarlo.ops.runtime.cpu import Array, borrowing, kernel
-from pointcarlo.survey.cells import sort_by_key
+from pointcarlo.terrain.grid import Grid, columns_in, rows_in, sort_into_grid
 
 # A span's place is (X, Y) + t (EAST, NORTH), and its height Z + t SLOPE + t² SAG, for t from
 # FIRST to LAST. Its points lie within RADIUS of that curve.
@@ -31,12 +31,9 @@ def trace(points: Array, is_free: Array) -> tuple[Array, Array]:
     """
     if not is_free.any():
         return np.empty((0, 10)), np.full(len(points), -1)
-    origin = np.r_[points[:, :2].min(axis=0) // _CELL * _CELL, 0]
-    places = ((points - origin)[:, :2] // _CELL).astype(np.int32)
-    columns, rows = (int(last) + 1 for last in places.max(axis=0))
-    order, starts = sort_by_key(places[:, 0] * np.int32(rows) + places[:, 1], columns * rows)
+    origin, order, grid = sort_into_grid(points, _CELL)
     owners = np.empty(len(points), np.int64)
-    spans, owners[order] = _trace((points - origin)[order], is_free[order], (starts, columns, rows))
+    spans, owners[order] = _trace((points - origin)[order], is_free[order], grid)
     spans[:, [X, Y]] += origin[:2]
     return spans, owners
 
@@ -48,23 +45,12 @@ def along(span: Array, t: Array) -> Array:
 
 
 @borrowing
-def _rows_in(grid: tuple, column: int, bottom: float, top: float) -> tuple[int, int]:
-    """Returns the range of the sorted points in one column of cells, between two values of y."""
-    starts, columns, rows = grid
-    if not 0 <= column < columns:
-        return 0, 0
-    first, last = max(int(bottom // _CELL), 0), min(int(top // _CELL), rows - 1)
-    if first > last:
-        return 0, 0
-    return starts[column * rows + first], starts[column * rows + last + 1]
-
-
-@borrowing
-def _start(points: Array, is_open: Array, grid: tuple, seed: int, near: Array, span: Array) -> bool:
+def _start(points: Array, is_open: Array, grid: Grid, seed: int, near: Array, span: Array) -> bool:
     """Lays the span through the seed, in the direction in which most of its neighbours lie."""
     x, y, z, count = points[seed, 0], points[seed, 1], points[seed, 2], 0
-    for column in range(int((x - _SEED_RADIUS) // _CELL), int((x + _SEED_RADIUS) // _CELL) + 1):
-        first, stop = _rows_in(grid, column, y - _SEED_RADIUS, y + _SEED_RADIUS)
+    left, right = columns_in(grid, x - _SEED_RADIUS, x + _SEED_RADIUS)
+    for column in range(left, right):
+        first, stop = rows_in(grid, column, y - _SEED_RADIUS, y + _SEED_RADIUS)
         for other in range(first, stop):
             u, v, w = points[other, 0] - x, points[other, 1] - y, points[other, 2] - z
             squared = u * u + v * v
@@ -99,7 +85,7 @@ def _offsets(points: Array, point: int, span: Array) -> tuple[float, float, floa
 def _collect(
     points: Array,
     chosen: Array,
-    grid: tuple,
+    grid: Grid,
     span: Array,
     beyond: float,
     radius: float,
@@ -112,9 +98,9 @@ def _collect(
         a, b = start + (end - start) * piece / pieces, start + (end - start) * (piece + 1) / pieces
         xa, xb = span[X] + a * span[EAST], span[X] + b * span[EAST]
         ya, yb = span[Y] + a * span[NORTH], span[Y] + b * span[NORTH]
-        left, right = min(xa, xb) - radius, max(xa, xb) + radius
-        for column in range(int(left // _CELL), int(right // _CELL) + 1):
-            first, stop = _rows_in(grid, column, min(ya, yb) - radius, max(ya, yb) + radius)
+        left, right = columns_in(grid, min(xa, xb) - radius, max(xa, xb) + radius)
+        for column in range(left, right):
+            first, stop = rows_in(grid, column, min(ya, yb) - radius, max(ya, yb) + radius)
             for point in range(first, stop):
                 t, beside, above = _offsets(points, point, span)
                 if chosen[point] and a <= t < b and beside**2 + above**2 < radius**2:
@@ -158,7 +144,7 @@ def _fit(points: Array, members: Array, count: int, span: Array) -> None:
 
 
 @kernel
-def _trace(points: Array, is_free: Array, grid: tuple) -> tuple[Array, Array]:
+def _trace(points: Array, is_free: Array, grid: Grid) -> tuple[Array, Array]:
     spans, found = np.empty((len(points) // 4 + 1, 10)), 0
     is_open, may_start, is_any = is_free.copy(), is_free.copy(), np.ones(len(points), np.bool_)
     near, members = np.empty((len(points), 3)), np.empty(len(points), np.int64)

@@ -12,6 +12,8 @@ from pointcarlo.ops.runtime.cpu import Array, kernel
 from pointcarlo.survey.cells import find_cells
 
 COLUMN = np.dtype([("point", "f8", 2), ("bits", "i8")])
+# In voxels. This is more than twice the side of a window that is thinned.
+_WIDEST = 1 << 13
 
 
 def occupied_columns(points: Array) -> Array:
@@ -71,6 +73,21 @@ def nearest(points: Array, others: Array) -> tuple[Array, Array]:
     source, query = (torch.from_numpy(np.array(each)) for each in (others, points))
     rows = knn_search(source, 1, query).indices.numpy()
     return rows, np.linalg.norm(points - others[rows], axis=1)
+
+
+def thin(records: Array, side: float) -> Array:
+    """Returns the lowest record in each voxel of a window, in the order of the voxels."""
+    points = records["point"]
+    voxels = np.floor(points / side)
+    voxels -= voxels[0]
+    keys = voxels[:, 0] + _WIDEST * (voxels[:, 1] + _WIDEST * voxels[:, 2])
+    order = keys.argsort()
+    is_first = np.diff(keys[order], prepend=np.nan) != 0
+    # Few voxels have several records, and only those need the slow sort by the coordinates.
+    is_shared = ~(is_first & np.roll(is_first, -1))
+    shared = order[is_shared]
+    order[is_shared] = shared[np.lexsort([*points[shared].T, keys[shared]])]
+    return records.take(order[is_first])
 
 
 def _layers(points: Array) -> Array:

@@ -5,23 +5,21 @@ import numpy as np
 from pointcarlo.classes import TOWER, WIRE
 from pointcarlo.models.voxels_cpu import lowest_in_voxels
 from pointcarlo.ops.runtime.cpu import Array
-from pointcarlo.survey.cells import find_cells, sort_by_key
+from pointcarlo.survey.cells import sort_by_key
 from pointcarlo.terrain import spans
+from pointcarlo.terrain.balls import BALL, make_balls
 from pointcarlo.terrain.spans import EAST, FIRST, LAST, NORTH, RADIUS, X, Y
 from pointcarlo.terrain.surface import Surface
 from pointcarlo.terrain.table import Table
 from pointcarlo.terrain.towers import find_masts, find_towers
-from pointcarlo.terrain.voxels import Occupancy, nearest
+from pointcarlo.terrain.voxels import Occupancy, nearest, thin
 
 SUSPECT = np.dtype([("point", "f8", 3), ("chance", "f4"), ("label", "i4")])
-BALL = np.dtype([("point", "f8", 3), ("radius", "f4"), ("label", "i4")])
 
 # Lengths are in metres.
 _LOWEST_WIRE, _CLEARANCE = 3.5, 2.5
 _TILE, _MARGIN = 512.0, 128.0
 _VOXEL = 0.25
-# In voxels. This is more than twice a window's side.
-_WIDEST = 1 << 13
 _BALL_SPACING, _PAST_THE_END = 0.15, 1.0
 _LONGEST_BRANCH = 20.0
 _MOST_CROWDED = 10
@@ -51,7 +49,7 @@ def find_wires(suspects: Table, columns: Table, ground: Surface) -> Table:
         return tile.compress(tile["point"][:, 2] - ground.at(tile["point"]) > _LOWEST_WIRE)
 
     def solve(window: Array) -> Array:
-        window = _thin(window)
+        window = thin(window, _VOXEL)
         points = np.ascontiguousarray(window["point"])
         lower, upper = points[:, :2].min(axis=0) // 1 - 32, points[:, :2].max(axis=0) // 1 + 32
         voxels = Occupancy(columns.within(lower, upper), lower, upper)
@@ -65,34 +63,15 @@ def find_wires(suspects: Table, columns: Table, ground: Surface) -> Table:
         found, parts = found[np.array(is_wire, bool)], [np.empty(0, BALL)]
         for span in found:
             t = np.arange(span[FIRST] - _PAST_THE_END, span[LAST] + _PAST_THE_END, _BALL_SPACING)
-            parts.append(_balls(spans.along(span, t), span[RADIUS] + 0.05, WIRE))
+            parts.append(make_balls(spans.along(span, t), span[RADIUS] + 0.05, WIRE))
         wires = np.concatenate(parts)
         towers = find_towers(found, wires["point"], voxels, ground)
         # A mast's balls hold no points. They only say that the network's label may stay.
         masts = find_masts(points[window["label"] == TOWER])
-        return np.concatenate([wires, _balls(towers, 0.9, TOWER), _balls(masts, 0, TOWER)])
+        return np.concatenate([wires, make_balls(towers, 0.9, TOWER), make_balls(masts, 0, TOWER)])
 
     high = suspects.map(high_enough, _TILE / 2, 0, Table(SUSPECT))
     return high.map(solve, _TILE, _MARGIN, Table(BALL))
-
-
-def label_wires(balls: Table, points: Array) -> Array:
-    """Returns WIRE or TOWER for the points in such a ball, and 0 for the rest."""
-    labels = np.zeros(len(points), np.uint8)
-    near = balls.around(points, margin=1)
-    if not len(near):
-        return labels
-    corners = near["point"][:, None, :2] + np.array([[-1, -1], [-1, 1], [1, -1], [1, 1]])
-    cells = find_cells(np.concatenate([corners.reshape(-1, 2), points[:, :2]]), 2.0)
-    is_reached = np.zeros(len(cells.places), bool)
-    is_reached[cells.of_point[: 4 * len(near)]] = True
-    rows = np.flatnonzero(is_reached[cells.of_point[4 * len(near) :]])
-    for label in (TOWER, WIRE):
-        chosen = near[near["label"] == label]
-        if len(chosen):
-            ball, distances = nearest(points[rows], chosen["point"])
-            labels[rows[distances < chosen["radius"][ball]]] = label
-    return labels
 
 
 def far_from_lines(balls: Table, points: Array) -> Array:
@@ -111,27 +90,6 @@ def beside_spans(balls: Table, points: Array) -> Array:
     """Returns which points lie where a span's earth wire, or one of its neighbours, would."""
     near = balls.around(points, margin=_EARTH_WIRE[0])
     return nearest(points / _EARTH_WIRE, near["point"][near["label"] == WIRE] / _EARTH_WIRE)[1] < 1
-
-
-def _balls(centres: Array, radius: float, label: int) -> Array:
-    balls = np.empty(len(centres), BALL)
-    balls["point"], balls["radius"], balls["label"] = centres, radius, label
-    return balls
-
-
-def _thin(records: Array) -> Array:
-    """Returns the lowest record in each voxel of a window, in the order of the voxels."""
-    points = records["point"]
-    voxels = np.floor(points / _VOXEL)
-    voxels -= voxels[0]
-    keys = voxels[:, 0] + _WIDEST * (voxels[:, 1] + _WIDEST * voxels[:, 2])
-    order = keys.argsort()
-    is_first = np.diff(keys[order], prepend=np.nan) != 0
-    # Few voxels have several records, and only those need the slow sort by the coordinates.
-    is_shared = ~(is_first & np.roll(is_first, -1))
-    shared = order[is_shared]
-    order[is_shared] = shared[np.lexsort([*points[shared].T, keys[shared]])]
-    return records.take(order[is_first])
 
 
 def _is_wire(span: Array, members: Array, crowding: Array, voxels: Occupancy) -> bool:

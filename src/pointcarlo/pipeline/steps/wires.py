@@ -77,13 +77,14 @@ class Wires(DeliveryStep):
         del self._suspects, self._columns
 
     def on_host(self, block: Block) -> None:
-        from pointcarlo.terrain.wires import beside_spans, label_wires
+        from pointcarlo.terrain.balls import labels_in_balls
+        from pointcarlo.terrain.wires import beside_spans
 
         self._drop_strays(block)
         if not len(self._balls):
             return
         found, rows = np.zeros(block.own, np.uint8), np.flatnonzero(block["height"] > _LOWEST)
-        found[rows] = label_wires(self._balls, block.points[rows])
+        found[rows] = labels_in_balls(self._balls, block.points[rows])
         rows = rows[(block["label"][rows] == LOW_NOISE) & (found[rows] == 0)]
         rows = rows[block["height"][rows] > _HIGH_LINE]
         found[rows[beside_spans(self._balls, block.points[rows])]] = WIRE
