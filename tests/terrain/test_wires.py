@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from pointcarlo.terrain import voxels, wires
+from pointcarlo.terrain.balls import BALL, labels_in_balls
 from pointcarlo.terrain.surface import Surface
 from tests.terrain.scenes import ORIGIN, pieces, plain, table_of
 
@@ -18,7 +19,7 @@ def found(points, chances, parts=1):
     suspects = [wires.suspects(points[r], chances[r], np.ones(len(r))) for r in likely]
     columns = table_of(voxels.COLUMN, (voxels.occupied_columns(points[r]) for r in rows))
     balls = wires.find_wires(table_of(wires.SUSPECT, suspects), columns, ground)
-    return wires.label_wires(balls, points)
+    return labels_in_balls(balls, points)
 
 
 def catenaries(rng, count, span, height, offsets):
@@ -81,12 +82,12 @@ def test_other_things_are_no_wires(thing):
 
 
 def test_only_points_near_a_line_can_branch_off_it():
-    balls = np.zeros(1, wires.BALL)
+    balls = np.zeros(1, BALL)
     balls["point"] = ORIGIN
     points = ORIGIN + np.outer([-15, 15, -25, 300], [1, 0, 0])
-    is_far = wires.far_from_lines(table_of(wires.BALL, [balls]), points)
+    is_far = wires.far_from_lines(table_of(BALL, [balls]), points)
     assert is_far.tolist() == [False, False, True, True]
-    assert wires.far_from_lines(table_of(wires.BALL, []), points).all()
+    assert wires.far_from_lines(table_of(BALL, []), points).all()
 
 
 def test_crowding_counts_the_voxels_around():
