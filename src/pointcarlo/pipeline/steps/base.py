@@ -33,7 +33,10 @@ class Step:
     gives: ClassVar[tuple[str, ...]] = ()
 
     def is_asked_for(self, plan: Plan) -> bool:
-        """If it is not, it still runs when a later step needs a column that it gives."""
+        """If it is not, it still runs when a later step needs a column that it gives.
+
+        This is asked before any step's `configure`, so the plan has no locked classes yet.
+        """
         return True
 
     def configure(self, plan: Plan) -> None:

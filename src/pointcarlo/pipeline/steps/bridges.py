@@ -31,7 +31,7 @@ class Bridges(DeliveryStep):
 
     def is_asked_for(self, plan: Plan) -> bool:
         has_both = BRIDGE in plan.config.codes and BUILDING in plan.config.codes
-        return has_both and BRIDGE not in plan.locked and super().is_asked_for(plan)
+        return has_both and super().is_asked_for(plan)
 
     def begin(self, site: Site) -> None:
         from pointcarlo.terrain.decks import PART
@@ -69,7 +69,8 @@ class Bridges(DeliveryStep):
                 relabel(block, is_stray & (np.abs(block["height"]) < _ON_THE_GROUND), GROUND)
             if UNCLASSIFIED in self._plan.codes:
                 relabel(block, is_stray & (block["label"] == BRIDGE), UNCLASSIFIED)
-        if len(self._decks) and (is_deck := _is_doubtful(block)).any():
+        may_give = BRIDGE in self._plan.codes and len(self._decks)
+        if may_give and (is_deck := _is_doubtful(block)).any():
             is_deck[is_deck] = on_decks(self._decks, block.points[is_deck])
             relabel(block, is_deck, BRIDGE)
 

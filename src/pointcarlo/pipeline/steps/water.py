@@ -59,8 +59,11 @@ class Water(DeliveryStep):
         is_called = labels == WATER
         is_water = in_water(self._bands, block.points, is_called)
         # A network takes any smooth, level ground for water.
+        instead = [code for code in (GROUND, UNCLASSIFIED) if code in self._plan.codes]
         relabel(
-            block, is_called & ~is_water, GROUND if GROUND in self._plan.codes else UNCLASSIFIED
+            block,
+            is_called & ~is_water,
+            instead[0] if instead else block.columns.get("runner_up", WATER),
         )
         if is_water.any():
             is_low = (labels == GROUND) | (np.abs(block["height"]) < 0.1)
