@@ -16,7 +16,7 @@ def sort_into_grid(points: Array, side: float) -> tuple[Array, Array, Grid]:
     and relative to the origin.
     """
     origin = np.r_[points[:, :2].min(axis=0) // side * side, 0]
-    places = ((points[:, :2] - origin[:2]) // side).astype(np.int32)
+    places = ((points[:, :2] - origin[:2]) / side).astype(np.int32)
     columns, rows = (int(last) + 1 for last in places.max(axis=0))
     order, starts = sort_by_key(places[:, 0] * np.int32(rows) + places[:, 1], columns * rows)
     return origin, order, (starts, columns, rows, side)
