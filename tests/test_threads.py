@@ -7,7 +7,7 @@ import pytest
 from pointcarlo import control_groups, memory
 from pointcarlo.kernels.cpu import run
 from pointcarlo.pipeline import workers
-from pointcarlo.threads import Crew, for_each, map_ahead, share_of_cores
+from pointcarlo.threads import Crew, allowed_cores, for_each, map_ahead, share_of_cores
 
 
 def test_map_ahead_keeps_the_order_and_its_number_of_threads():
@@ -22,6 +22,29 @@ def test_map_ahead_keeps_the_order_and_its_number_of_threads():
 
     assert list(map_ahead(square, range(30), 3)) == [item**2 for item in range(30)]
     assert max(most) <= 3
+
+
+def test_map_ahead_stays_ahead_of_a_slow_caller():
+    drawn, leads, is_full = [], [], threading.Event()
+
+    def items():
+        for item in range(20):
+            drawn.append(item)
+            if item == 3:
+                is_full.set()
+            yield item
+
+    for item in map_ahead(lambda item: (is_full.wait(10), item)[1], items(), 3):
+        time.sleep(0.002)
+        leads.append(len(drawn) - 1 - item)
+    assert leads[:17] == [3] * 17
+
+
+@pytest.mark.parametrize(("asked", "cores"), [("3", 3), ("2,1", 2), ("99", 8), ("0", 8), ("", 8)])
+def test_omp_num_threads_lowers_the_cores_of_a_crew(asked, cores, monkeypatch):
+    monkeypatch.setattr("pointcarlo.threads.usable_cores", lambda: 8)
+    monkeypatch.setenv("OMP_NUM_THREADS", asked)
+    assert allowed_cores() == cores
 
 
 def test_no_call_is_under_way_once_for_each_has_failed():

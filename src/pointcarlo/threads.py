@@ -15,7 +15,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 # Each thread holds a chunk of a file in memory. This many keep up with the decoder on 16 cores.
-_MOST_THREADS = 8
+_MOST_THREADS = 12
 _KEPT_THREADS = 256
 
 _core_limit = cache(core_limit)
@@ -26,6 +26,12 @@ def usable_cores() -> int:
     """Returns how many cores the process may use, within a container's CPU limit."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return math.ceil(min(cores or 1, _core_limit()))
+
+
+def allowed_cores() -> int:
+    """Returns how many of those cores a crew may keep busy. OMP_NUM_THREADS can lower that."""
+    asked = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    return min(usable_cores(), int(asked) if asked.isdecimal() and int(asked) else usable_cores())
 
 
 def submit(function: Callable[..., Result], *arguments: Any) -> Future[Result]:
@@ -81,11 +87,11 @@ def map_ahead(
     tasks: deque[Future[Result]] = deque()
     try:
         for item in items:
-            due = [tasks.popleft().result()] if len(tasks) == threads else []
+            # One result leaves for each item that comes, or a slow caller would empty the queue.
+            is_due = tasks and (len(tasks) == threads or tasks[0].done())
+            due = [tasks.popleft().result()] if is_due else []
             tasks.append(submit(function, item))
             yield from due
-            while tasks and tasks[0].done():  # its memory is then free sooner
-                yield tasks.popleft().result()
         while tasks:
             yield tasks.popleft().result()
     finally:
