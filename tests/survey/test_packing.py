@@ -15,7 +15,8 @@ def test_records_hold_what_numpy_would_put_there(fields, has_classes, count):
     chunk = Chunk(rng.normal(size=(count, 3)), rng.normal(size=(count, fields)), labels, rows)
     expected = np.zeros(count, dtype)
     expected["point"], expected["values"], expected["label"], expected["row"] = chunk
-    records = pack(chunk, dtype)
+    order = rng.permutation(count)
+    records, expected = pack(chunk, dtype, order), expected[order]
     np.testing.assert_array_equal(records, expected)
     np.testing.assert_array_equal(join([records[:7], records[7:]]), expected)
     for found, name in zip(unpack(records), ("point", "label", "row"), strict=True):

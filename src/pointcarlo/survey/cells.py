@@ -28,7 +28,7 @@ class Cells(NamedTuple):
 
     def sums(self, values: Array) -> Array:
         """Returns the float64 sum of the points' values in each cell."""
-        return np.bincount(self.of_point, values, len(self.places))
+        return sum_by_key(self.of_point, values, len(self.places))
 
     def members(self) -> tuple[Array, Array]:
         """Returns the points in the order of their cells, and where each cell starts.
@@ -38,10 +38,13 @@ class Cells(NamedTuple):
         return sort_by_key(self.of_point, len(self.places))
 
 
-def find_cells(points: Array, side: float) -> Cells:
-    """Returns the cells that hold the points [N, 2 or more], whose coordinates must be finite."""
+def find_cells(points: Array, side: float, box: Array | None = None) -> Cells:
+    """Returns the cells that hold the points [N, 2 or more], whose coordinates must be finite.
+
+    A caller that has their `box_of` may pass it.
+    """
     x, y = plan_of(points)
-    lower, upper = np.floor(_box(x, y) / side)
+    lower, upper = np.floor((_box(x, y) if box is None else box) / side)
     columns, rows = upper - lower + 1
     if len(x) and columns * rows <= min(_MOST_CELLS_PER_POINT * len(x) + 4096, 2**31):
         return Cells(*_number_by_table(x, y, float(side), lower, int(columns), int(rows)))
@@ -58,6 +61,17 @@ def plan_of(points: Array) -> tuple[Array, Array]:
     """Returns x and y as writable float64 arrays, so that kernels compile for few types."""
     x, y = (np.require(points[:, axis], np.float64, "W") for axis in (0, 1))
     return x, y
+
+
+def box_of(points: Array) -> Array:
+    """Returns the lowest and the highest corner in plan, as [2, 2]."""
+    return _box(*plan_of(points))
+
+
+def sum_by_key(keys: Array, values: Array, count: int) -> Array:
+    """Returns the float64 sum for each int32 key below `count`. `np.bincount` holds the GIL."""
+    assert values.shape == keys.shape
+    return _sum_by_key(keys, np.require(values, np.float64, ["C", "W"]), count)
 
 
 def in_box(points: Array, lower: Array, upper: Array) -> Array:
@@ -79,6 +93,26 @@ def sort_by_key(keys: Array, count: int) -> tuple[Array, Array]:
         order[starts[keys[row] + 1]] = row
         starts[keys[row] + 1] += 1
     return order, starts[:-1]
+
+
+@kernel
+def _sum_by_key(keys: Array, values: Array, count: int) -> Array:
+    sums = np.zeros(count)
+    for row in range(len(keys)):
+        sums[np.uint32(keys[row])] += values[row]
+    return sums
+
+
+@kernel
+def count_codes(codes: Array) -> Array:
+    """Counts each code from 0 to 255, and then all others together."""
+    # With one table, each addition would wait for the one before it.
+    counts = np.zeros((4, 257), np.int64)
+    for row in range(len(codes)):
+        counts[row & 3, codes[row] if 0 <= codes[row] < 256 else 256] += 1
+    for code in range(257):
+        counts[0, code] += counts[1, code] + counts[2, code] + counts[3, code]
+    return counts[0]
 
 
 @kernel

@@ -24,6 +24,13 @@ def pageable(size: int) -> np.ndarray:
     return np.empty(size, np.uint8)
 
 
+def _joined(spans: np.ndarray) -> np.ndarray:
+    """Joins spans that follow on from each other, since each read has to win back the GIL."""
+    is_kept = np.ones(spans.shape, bool)
+    is_kept[:-1, 1] = is_kept[1:, 0] = spans[:-1, 1] != spans[1:, 0]
+    return spans[is_kept].reshape(-1, 2)
+
+
 class NoRoomError(OSError):
     """The temporary folder is full, which is no fault of the file being read."""
 
@@ -56,7 +63,7 @@ class DiskArray:
 
     def read(self, spans: np.ndarray, allocate: Allocate = pageable) -> np.ndarray:
         """Returns a copy of the rows in the spans [S, 2], and leaves no page resident."""
-        spans = spans * self.dtype.itemsize
+        spans = _joined(spans) * self.dtype.itemsize
         data, end = allocate(int(np.diff(spans).sum())), 0
         for start, stop in spans.tolist():
             part, end = data[end : end + stop - start], end + stop - start

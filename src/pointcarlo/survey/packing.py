@@ -20,15 +20,16 @@ def record_type(num_fields: int, has_classes: bool) -> np.dtype:
     return np.dtype(fields, align=True)
 
 
-def pack(chunk: Chunk, dtype: np.dtype) -> Array:
-    records = np.empty(len(chunk.points), dtype)
+def pack(chunk: Chunk, dtype: np.dtype, order: Array) -> Array:
+    """Returns the records of the chunk's points, in this order."""
+    records = np.empty(len(order), dtype)
     columns = np.require(chunk.points.T, np.float64, ["C", "W"])
     values, labels = (
         _as_words(np.require(array, dtype[name].base, ["C", "W"]))
         for name, array in (("values", chunk.values), ("label", chunk.labels))
     )
     rows = np.require(chunk.rows, np.int64, ["C", "W"])
-    _pack(columns, values, labels, rows, *_views(records))
+    _pack(columns, values, labels, rows, order, *_views(records))
     return records
 
 
@@ -62,17 +63,18 @@ def _views(records: Array) -> tuple[Array, Array, int]:
 
 @kernel
 def _pack(
-    columns: Array, values: Array, labels: Array, rows: Array,
+    columns: Array, values: Array, labels: Array, rows: Array, order: Array,
     doubles: Array, words: Array, label: int,
 ) -> None:  # fmt: skip
-    for point in range(len(rows)):
+    for record in range(len(order)):
+        point = np.uint32(order[record])
         for axis in range(3):
-            doubles[point, axis] = columns[axis, point]
+            doubles[record, axis] = columns[axis, point]
         for word in range(values.shape[1]):
-            words[point, 6 + word] = values[point, word]
+            words[record, 6 + word] = values[point, word]
         for word in range(labels.shape[1]):
-            words[point, label + word] = labels[point, word]
-        words[point, label + labels.shape[1]] = rows[point]
+            words[record, label + word] = labels[point, word]
+        words[record, label + labels.shape[1]] = rows[point]
 
 
 @kernel

@@ -32,7 +32,11 @@ def groups_of(labels: np.ndarray) -> np.ndarray:
 
 def count_groups(labels: np.ndarray) -> dict[int, int]:
     """Returns the number of points in each group, in ascending order."""
-    if labels.dtype.kind == "i" and len(labels) and 0 <= labels.min() <= labels.max() < 256:
-        return {code: n for code, n in enumerate(np.bincount(labels).tolist()) if n}
+    from pointcarlo.survey.cells import count_codes  # `--help` does without Numba
+
+    if labels.dtype == np.int32:
+        *usual, others = count_codes(np.require(labels, None, ["C", "W"])).tolist()
+        if not others:
+            return {code: count for code, count in enumerate(usual) if count}
     groups, counts = np.unique(groups_of(labels), return_counts=True)
     return dict(zip(groups.tolist(), counts.tolist(), strict=True))

@@ -6,16 +6,17 @@ Any rectangle can be read back, so neither memory nor a crop's cost grows with t
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from pointcarlo.survey.cells import find_cells
+from pointcarlo.survey.cells import box_of, find_cells
 from pointcarlo.survey.disk_array import Allocate, DiskArray
 from pointcarlo.survey.packing import pack, record_type
 from pointcarlo.survey.reader import Chunk
 from pointcarlo.survey.scene import Scene, count_groups, groups_of
-from pointcarlo.threads import map_ahead, usable_cores
+from pointcarlo.threads import map_ahead
 
 Result = TypeVar("Result")
 
@@ -25,7 +26,6 @@ _PART_POINTS = 1 << 20
 _MOST_SAMPLED = 2_000_000
 _FEWEST_TO_JUDGE = 100
 _FIELDS = ("point", "values", "label", "row")
-_MOST_THREADS = 12
 
 
 class SortedPart(NamedTuple):
@@ -73,20 +73,25 @@ class Store:
         parts = []
         for start in range(0, len(chunk.points), _PART_POINTS):
             part = Chunk(*(array[start : start + _PART_POINTS] for array in chunk))
-            parts.append(self._write(pack(part, self.records.dtype), part))
+            parts.append(self._write(partial(pack, part, self.records.dtype), part))
         return parts
 
     def write(self, records: np.ndarray, start: int | None = None) -> SortedPart:
-        return self._write(records, Chunk(*map(records.__getitem__, _FIELDS)), start)
+        return self._write(records.take, Chunk(*map(records.__getitem__, _FIELDS)), start)
 
-    def _write(self, records: np.ndarray, columns: Chunk, start: int | None = None) -> SortedPart:
-        box = np.transpose([(along.min(), along.max()) for along in columns.points.T[:2]])
-        cells = find_cells(columns.points, self.cell)
+    def _write(
+        self,
+        records_at: Callable[[np.ndarray], np.ndarray],
+        columns: Chunk,
+        start: int | None = None,
+    ) -> SortedPart:
+        box = box_of(columns.points)
+        cells = find_cells(columns.points, self.cell, box)
         order, firsts = cells.members()
         keys = keys_of(cells.places)
-        start = self.records.write(records.take(order), start)
+        start = self.records.write(records_at(order), start)
         index_start = self.index.write(np.r_[keys, start + firsts])
-        labels, ranks_start = np.require(columns.labels, records.dtype["label"], "C"), 0
+        labels, ranks_start = np.require(columns.labels, self.records.dtype["label"], "C"), 0
         if self.ranks:
             ranks = groups_of(labels.take(order)).argsort(kind="stable")
             ranks_start = self.ranks.write(ranks.astype(np.uint32))
@@ -161,8 +166,7 @@ class StoredScene:
         def work(part: SortedPart) -> Result:
             return function(StoredScene(self.store, [part]).read_all())
 
-        threads = min(usable_cores(), _MOST_THREADS) if len(self._parts) > 1 else 0
-        return map_ahead(work, self._parts, threads)
+        return map_ahead(work, self._parts, None if len(self._parts) > 1 else 0)
 
     def first_row(self, cells: np.ndarray, default: int) -> int:
         """Returns a row of the file that no point in a rectangle of cells comes before."""

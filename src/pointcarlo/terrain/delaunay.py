@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from pointcarlo.kernels.cpu import Array, borrowing, even_chunks, kernel, run
-from pointcarlo.survey.cells import plan_of, sort_by_key
+from pointcarlo.survey.cells import box_of, plan_of, sort_by_key
 
 UNITS_PER_METRE = 1024
 # In units. Differences stay within 2²⁶, which `_in_circle` relies on.
@@ -31,15 +31,12 @@ class Mesh:
     """
 
     def __init__(self, points: Array) -> None:
-        units = np.rint(np.stack(plan_of(points), axis=1) * UNITS_PER_METRE)
-        self.count = len(units)
-        ends = [(axis.min(), axis.max()) if self.count else (0, 0) for axis in units.T]
-        self._origin, upper = np.array(ends, np.float64).T.copy()
+        self.count = len(points)
+        self._origin, upper = np.rint(box_of(points) * UNITS_PER_METRE)
         self._width = int((upper - self._origin).max()) + 1
         if self._width > _WIDEST:
             raise ValueError("the points of one triangulation must lie within 16 km of each other")
-        frame = _FRAME * np.array([[-1, -1], [1, -1], [1, 1], [-1, 1]])
-        self._plan = np.concatenate([units - self._origin, frame]).astype(np.int32)
+        self._plan = _in_units(*plan_of(points), self._origin)
         order, _ = sort_by_key(*_insertion_keys(self._plan, self._width))
         self.corners, self._twins = _triangulate(self._plan, order)
         self.has_duplicates = len(self.corners) < 6 * self.count + 6
@@ -90,6 +87,18 @@ class Mesh:
         """Returns a grid with about one vertex to a cell, which tells where to start a walk."""
         shift = int(self._width / max(self.count, 1) ** 0.5).bit_length()
         return _start_grid(self._plan, self.corners, (self._width >> shift) + 1, shift), shift
+
+
+@kernel
+def _in_units(x: Array, y: Array, origin: Array) -> Array:
+    """Returns the int32 vertices [N + 4, 2], which end with those of the frame."""
+    plan = np.empty((len(x) + 4, 2), np.int32)
+    for point in range(len(x)):
+        plan[point, 0] = np.rint(x[point] * UNITS_PER_METRE) - origin[0]
+        plan[point, 1] = np.rint(y[point] * UNITS_PER_METRE) - origin[1]
+    for corner, (east, north) in enumerate(((-1, -1), (1, -1), (1, 1), (-1, 1))):
+        plan[len(x) + corner, 0], plan[len(x) + corner, 1] = east * _FRAME, north * _FRAME
+    return plan
 
 
 @kernel

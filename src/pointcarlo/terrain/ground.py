@@ -7,7 +7,7 @@ what it runs onto is added.
 import numpy as np
 
 from pointcarlo.classes import BRIDGE, BUILDING, GROUND, LOW_NOISE, UNCLASSIFIED
-from pointcarlo.ops.runtime.cpu import Array
+from pointcarlo.ops.runtime.cpu import Array, kernel
 from pointcarlo.survey.cells import find_cells
 from pointcarlo.terrain import roofs
 from pointcarlo.terrain.band import COLUMNS, describe
@@ -85,8 +85,7 @@ def _solve(candidates: Array, side: float, roof_points: Array) -> Array:
             break
         is_wrong = _stand_apart(nodes, edges, odds[rows], mesh.on_hull())
         is_wrong |= _is_aloft(nodes, edges, odds[rows])
-        is_sound = ~(is_wrong[edges[:, 0]] | is_wrong[edges[:, 1]])
-        ruggedness = _ruggedness(nodes, edges.compress(is_sound, axis=0))
+        ruggedness = _ruggedness(nodes, edges, is_wrong)
         is_added = _lie_on(mesh, nodes, is_wrong, ruggedness, candidates.take(spare))
         if not is_wrong.any() and not is_added.any():
             break
@@ -151,12 +150,23 @@ def _is_aloft(nodes: Array, edges: Array, odds: Array) -> Array:
     return is_above & is_doubtful & np.isfinite(odds)
 
 
-def _ruggedness(nodes: Array, edges: Array) -> Array:
-    """Returns the mean slope of each node's edges. The shortest are damped, for their noise."""
-    x, y, z = (axis[edges[:, 0]] - axis[edges[:, 1]] for axis in np.ascontiguousarray(nodes.T))
-    slopes, ends = np.abs(z) / np.sqrt(x * x + y * y + 1), edges.ravel()
-    counts = np.bincount(ends, minlength=len(nodes))
-    return np.bincount(ends, slopes.repeat(2), len(nodes)) / np.maximum(counts, 1)
+@kernel
+def _ruggedness(nodes: Array, edges: Array, is_wrong: Array) -> Array:
+    """Returns the mean slope of each node's edges, apart from those that have a wrong node.
+
+    The shortest edges are damped, for their noise.
+    """
+    slopes, counts = np.zeros(len(nodes)), np.zeros(len(nodes), np.int32)
+    for edge in range(len(edges)):
+        a, b = edges[edge, 0], edges[edge, 1]
+        if not is_wrong[a] and not is_wrong[b]:
+            x, y = nodes[a, 0] - nodes[b, 0], nodes[a, 1] - nodes[b, 1]
+            slope = abs(nodes[a, 2] - nodes[b, 2]) / np.sqrt(x * x + y * y + 1)
+            for node in (a, b):
+                slopes[node], counts[node] = slopes[node] + slope, counts[node] + 1
+    for node in range(len(nodes)):
+        slopes[node] /= max(counts[node], 1)
+    return slopes
 
 
 def _lie_on(mesh: Mesh, nodes: Array, is_wrong: Array, ruggedness: Array, spare: Array) -> Array:

@@ -38,26 +38,61 @@ class Patches:
     def __init__(self, nodes: Array, edges: Array, groups: Array, smoothness: Smoothness) -> None:
         self.of_node, border = _join(nodes, edges, groups.astype(np.uint8), *map(float, smoothness))
         self.inner, self.outer = border.T
-        steps = nodes.take(self.outer, axis=0) - nodes.take(self.inner, axis=0)
-        self.lengths, self.rises = np.sqrt(steps[:, 0] ** 2 + steps[:, 1] ** 2), steps[:, 2]
-        self.sizes = self.total(None)
-        self._of_edge = self.of_node[self.inner]
+        self.lengths, self.rises, self._of_edge = _measure(nodes, border, self.of_node)
+        self.sizes = self.total(np.ones(len(nodes)))
 
-    def total(self, values: Array | None) -> Array:
+    def total(self, values: Array) -> Array:
         """Returns the sum of the nodes' values."""
-        return np.bincount(self.of_node, values, len(self.of_node))[self.of_node]
+        return _totals(self.of_node, _floats(values, len(self.of_node)))
 
     def mean(self, values: Array) -> Array:
         return self.total(values) / self.sizes
 
     def border_share(self, chosen: Array, weights: Array | None = None) -> Array:
         """Returns the share of the border's edges that are chosen, or 0 if there are none."""
-        weights = np.ones(len(chosen)) if weights is None else weights
-        part, whole = (
-            np.bincount(self._of_edge, each, len(self.of_node))
-            for each in (chosen * weights, weights)
-        )
-        return (part / np.maximum(whole, 1e-9))[self.of_node]
+        count = len(self._of_edge)
+        weights = np.ones(count) if weights is None else _floats(weights, count)
+        return _shares(self.of_node, self._of_edge, _floats(chosen, count), weights)
+
+
+def _floats(values: Array, count: int) -> Array:
+    assert values.shape == (count,)
+    return np.require(values, np.float64, ["C", "W"])
+
+
+@kernel
+def _measure(nodes: Array, border: Array, of_node: Array) -> tuple[Array, Array, Array]:
+    """Returns the length, the rise and the patch of each edge of the border."""
+    lengths, rises = np.empty(len(border)), np.empty(len(border))
+    of_edge = np.empty(len(border), np.int32)
+    for edge in range(len(border)):
+        a, b = border[edge, 0], border[edge, 1]
+        x, y = nodes[b, 0] - nodes[a, 0], nodes[b, 1] - nodes[a, 1]
+        lengths[edge], rises[edge] = np.sqrt(x * x + y * y), nodes[b, 2] - nodes[a, 2]
+        of_edge[edge] = of_node[a]
+    return lengths, rises, of_edge
+
+
+@kernel
+def _totals(of_node: Array, values: Array) -> Array:
+    totals = np.zeros(len(of_node))
+    for node in range(len(of_node)):
+        totals[of_node[node]] += values[node]
+    for node in range(len(of_node)):
+        totals[node] = totals[of_node[node]]
+    return totals
+
+
+@kernel
+def _shares(of_node: Array, of_edge: Array, chosen: Array, weights: Array) -> Array:
+    shares, wholes = np.zeros(len(of_node)), np.zeros(len(of_node))
+    for edge in range(len(of_edge)):
+        shares[of_edge[edge]] += chosen[edge] * weights[edge]
+        wholes[of_edge[edge]] += weights[edge]
+    for node in range(len(of_node)):
+        first = of_node[node]
+        shares[node] = shares[node] / max(wholes[node], 1e-9) if first == node else shares[first]
+    return shares
 
 
 @borrowing

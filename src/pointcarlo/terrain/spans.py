@@ -32,8 +32,11 @@ def trace(points: Array, is_free: Array) -> tuple[Array, Array]:
     if not is_free.any():
         return np.empty((0, 10)), np.full(len(points), -1)
     origin, order, grid = sort_into_grid(points, _CELL)
-    owners = np.empty(len(points), np.int64)
-    spans, owners[order] = _trace((points - origin)[order], is_free[order], grid)
+    points, is_free = points.take(order, axis=0) - origin, is_free[order]
+    # Most points are in crowns, so the free ones get a grid of their own, with the same cells.
+    free_grid = np.r_[0, is_free.cumsum()][grid[0]], *grid[1:]
+    free, owners = points.compress(is_free, axis=0), np.full(len(points), -1)
+    spans, owners[order[is_free]] = _trace(free, free_grid, points, grid)
     spans[:, [X, Y]] += origin[:2]
     return spans, owners
 
@@ -54,15 +57,16 @@ def _start(points: Array, is_open: Array, grid: Grid, seed: int, near: Array, sp
         for other in range(first, stop):
             u, v, w = points[other, 0] - x, points[other, 1] - y, points[other, 2] - z
             squared = u * u + v * v
-            if is_open[other] and 1 < squared < _SEED_RADIUS**2 and w * w < _STEEPEST**2 * squared:
-                near[count, 0], near[count, 1], near[count, 2] = u, v, w
-                count += 1
+            # Neither loop has a branch to mispredict, and the second runs on vectors.
+            near[0, count], near[1, count], near[2, count] = u, v, w
+            is_in_reach = (squared > 1) & (squared < _SEED_RADIUS**2)
+            count += is_open[other] & is_in_reach & (w * w < _STEEPEST**2 * squared)
     most, stride = 2, count // _MOST_NEIGHBOURS + 1
     for aim in range(0, count, stride):
-        u, v, w, votes = near[aim, 0], near[aim, 1], near[aim, 2], 0
+        u, v, w, votes = near[0, aim], near[1, aim], near[2, aim], 0
         squared = u * u + v * v + w * w
         for other in range(count):
-            a, b, c = near[other, 0], near[other, 1], near[other, 2]
+            a, b, c = near[0, other], near[1, other], near[2, other]
             votes += a * a + b * b + c * c - (a * u + b * v + c * w) ** 2 / squared < _THINNEST**2
         if votes > most:
             most, length = votes, np.sqrt(u * u + v * v)
@@ -103,7 +107,7 @@ def _collect(
             first, stop = rows_in(grid, column, min(ya, yb) - radius, max(ya, yb) + radius)
             for point in range(first, stop):
                 t, beside, above = _offsets(points, point, span)
-                if chosen[point] and a <= t < b and beside**2 + above**2 < radius**2:
+                if beside**2 + above**2 < radius**2 and chosen[point] and a <= t < b:
                     found[count], count = point, count + 1
     return count
 
@@ -144,11 +148,13 @@ def _fit(points: Array, members: Array, count: int, span: Array) -> None:
 
 
 @kernel
-def _trace(points: Array, is_free: Array, grid: Grid) -> tuple[Array, Array]:
+def _trace(points: Array, grid: Grid, every: Array, every_grid: Grid) -> tuple[Array, Array]:
+    """Traces the free `points`. `every` has the others too."""
     spans, found = np.empty((len(points) // 4 + 1, 10)), 0
-    is_open, may_start, is_any = is_free.copy(), is_free.copy(), np.ones(len(points), np.bool_)
-    near, members = np.empty((len(points), 3)), np.empty(len(points), np.int64)
-    others, owners = np.empty(len(points), np.int64), np.empty(len(points), np.int64)
+    is_open, is_any = np.ones(len(points), np.bool_), np.ones(len(every), np.bool_)
+    may_start = is_open.copy()
+    near, members = np.empty((3, len(points))), np.empty(len(points), np.int64)
+    others, owners = np.empty(len(every), np.int64), np.empty(len(points), np.int64)
     owners[:] = -1
     for seed in range(len(points)):
         span = spans[found]
@@ -173,8 +179,8 @@ def _trace(points: Array, is_free: Array, grid: Grid) -> tuple[Array, Array]:
             continue
         # By chance, any line through a crown or along a wall meets some points. A wire has far
         # more on it than around it.
-        around = _collect(points, is_any, grid, span, 0.0, span[RADIUS] + _HALO, others)
-        inside = _collect(points, is_any, grid, span, 0.0, span[RADIUS], others)
+        around = _collect(every, is_any, every_grid, span, 0.0, span[RADIUS] + _HALO, others)
+        inside = _collect(every, is_any, every_grid, span, 0.0, span[RADIUS], others)
         for member in range(count):
             may_start[members[member]] = False
         if inside > around / 2 and count > 0.4 * inside:

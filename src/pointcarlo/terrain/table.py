@@ -10,7 +10,7 @@ import numpy as np
 from pointcarlo.kernels.cpu import Array, run
 from pointcarlo.survey.cells import find_cells, in_box
 from pointcarlo.survey.disk_array import DiskArray
-from pointcarlo.threads import Crew, share_of_cores, usable_cores
+from pointcarlo.threads import Crew, allowed_cores, share_of_cores
 
 _SIDE = 64.0
 
@@ -80,15 +80,9 @@ class Table:
             found = solve(self.within(lower - margin, upper + margin))
             into.add(found.compress(in_box(found["point"], lower, upper)))
 
-        run(Crew(share_of_cores() or usable_cores()).member(solve_tile), range(len(corners) + 1))
+        run(Crew(share_of_cores() or allowed_cores()).member(solve_tile), range(len(corners) + 1))
         return into
 
     def _read(self, places: Iterable[tuple[int, ...]]) -> Array:
-        spans: list[list[int]] = []
-        for place in places:
-            for start, end in self._spans.get(place, ()):
-                if spans and spans[-1][1] == start:
-                    spans[-1][1] = end
-                else:
-                    spans.append([start, end])
+        spans = [span for place in places for span in self._spans.get(place, ())]
         return self._records.read(np.array(spans, np.int64).reshape(-1, 2))

@@ -39,15 +39,7 @@ class Occupancy:
 
     def crowding(self, points: Array) -> Array:
         """Returns how many voxels are occupied of the 3 × 3 × 3 around each point."""
-        (columns, rows), layers = self._places(points), _layers(points)
-        masks = (1 << (layers - 1 & 63)) | (1 << (layers & 63)) | (1 << (layers + 1 & 63))
-        counts = np.zeros(len(points), np.uint8)
-        for east, north in np.ndindex(3, 3):
-            slots = np.ravel_multi_index(
-                (columns + east - 1, rows + north - 1), self._shape, "clip"
-            )
-            counts += np.bitwise_count((self._bits.take(slots) & masks).view(np.uint64))
-        return counts
+        return _crowding(self._bits, self._lower, np.require(points, np.float64, ["C", "W"]))
 
     def centres(self, lower: Array, upper: Array) -> Array:
         """Returns the centres [V, 3] of the occupied voxels between two corners."""
@@ -92,6 +84,23 @@ def thin(records: Array, side: float) -> Array:
 
 def _layers(points: Array) -> Array:
     return np.floor(points[:, 2]).astype(np.int64)
+
+
+@kernel
+def _crowding(bits: Array, lower: Array, points: Array) -> Array:
+    """Beyond the box, the columns at its edge count again."""
+    counts, (columns, rows) = np.zeros(len(points), np.uint8), bits.shape
+    for point in range(len(points)):
+        column = np.int64(np.floor(points[point, 0])) - lower[0]
+        row = np.int64(np.floor(points[point, 1])) - lower[1]
+        layer, count = np.int64(np.floor(points[point, 2])), 0
+        for east in range(column - 1, column + 2):
+            for north in range(row - 1, row + 2):
+                word = bits[min(max(east, 0), columns - 1), min(max(north, 0), rows - 1)]
+                for up in range(layer - 1, layer + 2):
+                    count += word >> (up & 63) & 1
+        counts[point] = count
+    return counts
 
 
 @kernel
