@@ -6,6 +6,7 @@ import sys
 import threading
 import time
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import psutil
@@ -13,11 +14,12 @@ import pytest
 
 import pointcarlo as pc
 from pointcarlo.io import chunks, fields
-from pointcarlo.io.formats.las import codec_pool, source
+from pointcarlo.io.formats.las import codec_pool, source, unpacked
 from pointcarlo.pipeline.steps import tiled_network
+from pointcarlo.survey import cache, groups
 from tests import village
 from tests.io.test_codec_pool import running
-from tests.pipeline.test_survey import field, files_limited_to, outputs, strip, write
+from tests.pipeline.test_survey import field, files_limited_to, outputs, strip, write, write_thirds
 
 pytestmark = pytest.mark.skipif(not codec_pool.are_available(), reason="needs two cores and POSIX")
 
@@ -89,6 +91,17 @@ def test_a_full_disk_leaves_no_output_and_a_full_temporary_folder_costs_only_tim
     assert outputs() == {}
     with files_limited_to(2 * Path("in/a.laz").stat().st_size):
         assert label().labelled == len(strip())
+
+
+@pytest.mark.parametrize(("room", "times"), [(0, 3), (float("inf"), 5)])
+def test_a_neighbour_stays_decompressed_for_its_turn_if_there_is_room(room, times, monkeypatch):
+    files = write_thirds()
+    monkeypatch.setattr(groups, "_SMALL_FILE_POINTS", 0)
+    monkeypatch.setattr(cache, "_FEW_POINTS", 0)
+    monkeypatch.setattr(cache, "_ROOM_FOR_DECODED", room)
+    with mock.patch.object(unpacked, "OnDisk", wraps=unpacked.OnDisk) as decoding:
+        label()
+    assert (decoding.call_count, len(outputs())) == (times, len(files))
 
 
 # It has no guard against being imported again.

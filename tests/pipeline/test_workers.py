@@ -34,8 +34,8 @@ def on_cores(monkeypatch):
         return run(self, block)
 
     def on_cores(cores, **options):
-        for module in (workers, passes):
-            monkeypatch.setattr(module, "usable_cores", lambda: cores)
+        monkeypatch.setattr(workers, "usable_cores", lambda: cores)
+        monkeypatch.setattr(passes, "allowed_cores", lambda: cores)
         torch.set_num_threads(cores)
         threads.clear()
         result = pc.predict(strip(), device="cpu", keep="none", **options)
@@ -87,35 +87,26 @@ def two_files(tmp_path, monkeypatch):
     return lambda inputs, out: pc.predict_files(inputs, out=out, device="cpu", height="height")
 
 
-def test_the_next_file_goes_through_the_network_while_the_terrain_is_solved(two_files, monkeypatch):
+def test_two_files_are_in_their_second_pass_at_once_and_keep_their_own_ground(
+    two_files, monkeypatch
+):
     for name in ("a", "b"):
         two_files(f"in/{name}.las", "alone")
-    has_gathered, gather, solve, seen = threading.Event(), Terrain.gather, Terrain.solve, []
-
-    def gathering(self, summary):
-        gather(self, summary)
-        if summary[0]["point"][:, 0].mean() > village.scan().points[:, 0].max():
-            has_gathered.set()
-
-    def solving(self):
-        seen.append(has_gathered.wait(30))
-        solve(self)
-
-    monkeypatch.setattr(Terrain, "gather", gathering)
-    monkeypatch.setattr(Terrain, "solve", solving)
+    have_solved, solve = threading.Barrier(2, timeout=30), Terrain.solve
+    monkeypatch.setattr(Terrain, "solve", lambda self: (solve(self), have_solved.wait()))
     results = two_files("in", "out")
-    assert seen == [True, True]
+    assert len(results) == 2
     for result in results:
         assert result.output.read_bytes() == Path("alone", result.output.name).read_bytes()
 
 
 @pytest.mark.parametrize("error", [ValueError("no ground"), ZeroDivisionError()])
 def test_a_second_pass_that_fails_beside_the_next_file_is_reported(two_files, monkeypatch, error):
-    solve, errors = Terrain.solve, [error]
+    solve = Terrain.solve
 
     def failing(self):
-        if errors:
-            raise errors.pop()
+        if self._site.name.endswith("a.las"):
+            raise error
         solve(self)
 
     monkeypatch.setattr(Terrain, "solve", failing)

@@ -43,7 +43,8 @@ class Job:
 
         if SCENES not in plan.task.scopes:
             return ShapeFiles(entries, plan)
-        return Survey(entries, plan.reading, plan.tiling, plan.reach, self.inputs.separate)
+        separate = self.inputs.separate
+        return Survey(entries, plan.reading, plan.tiling, plan.reach, separate, plan.rereads_files)
 
 
 def given_options(

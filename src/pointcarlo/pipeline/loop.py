@@ -1,7 +1,7 @@
 """The one loop: each file is read, its blocks go through the steps, and the outputs get them.
 
 Five things overlap, each on threads of its own: reading the next file and the next blocks, the
-steps on the device, the steps on the host, the second pass of the file before, and writing. A GPU
+steps on the device, the steps on the host, the second passes of earlier files, and writing. A GPU
 is fed by the caller's thread. On the CPU, several blocks go through the network side by side.
 
 A job without steps needs no device. It never imports torch, which can take longer than its work.
@@ -12,6 +12,7 @@ from __future__ import annotations
 import math
 import sys
 import threading
+import time
 import traceback
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
@@ -39,6 +40,8 @@ SinkType = TypeVar("SinkType", bound=Sink)
 
 # These are for small files, whose writing is mostly waiting.
 _WRITERS = 4
+# Much of a second pass cannot keep many cores busy, so a GPU needs several to keep up with it.
+_SECOND_PASSES = 3
 # In seconds. A file that takes longer to open is large, and is not being skipped.
 _PATIENCE = 0.1
 # While a smaller file is read, the CPU has no core to spare for warming up.
@@ -113,7 +116,7 @@ class Loop:
         self._job, self._files, self._names_device = job, files, names_device
         self._wanted_device, self._has_started = device, not job.steps
         self._stopped, self._open_files = threading.Event(), set[Outcome]()
-        self._passes, self._feeding = Passes(job, files), list[Future[None]]()
+        self._passes = Passes(job, files)
         if job.steps:
             import torch
 
@@ -140,7 +143,7 @@ class Loop:
     ) -> Iterator[Outcome]:
         """Yields one outcome for each file, in order. Unless it `is_last`, more calls follow."""
         self._stopped.clear()
-        reader, feeder, writer, writers = map(ThreadPoolExecutor, (1, 1, 1, _WRITERS))
+        reader, feeder, writer, writers = map(ThreadPoolExecutor, (1, _SECOND_PASSES, 1, _WRITERS))
         writing: deque[Future[Outcome]] = deque()
         try:
             for number, opening in enumerate(self._openings(files, reader)):
@@ -155,7 +158,8 @@ class Loop:
                 is_alone = len(self._files.together(outcome.file)) == 1
                 goes_on = self._passes.are_two and is_alone and number + 1 < len(files)
                 self._label(outcome, advance, feeder if goes_on else None)
-                while len(writing) > (_WRITERS if is_small else 1):
+                most = _WRITERS if is_small else _SECOND_PASSES if goes_on else 1
+                while len(writing) > most or (writing and writing[0].done()):
                     yield _ended(writing.popleft())
             if is_last:  # removing a large store takes as long as the rest of the writing
                 self._files.forget()
@@ -203,6 +207,8 @@ class Loop:
             outcome.site = self._files.open(outcome.file, self._stopped)
             for sink in outcome.sinks:
                 sink.begin(outcome.site)
+            if self._job.steps and self._has_started:
+                self._files.prepare(outcome.site)
 
     def _label(
         self, outcome: Outcome, progress: Progress, feeder: ThreadPoolExecutor | None
@@ -214,10 +220,8 @@ class Loop:
 
         def label(outcome: Outcome) -> None:
             blocks = self._files.process(outcome.site, partial(self._passes.process, progress))
-            wait(self._feeding)  # one second pass at a time, since its steps share the plan
             if feeder:
                 outcome.feeding = feeder.submit(self._feed_outputs, outcome, blocks)
-                self._feeding = [outcome.feeding]
             else:
                 self._feed_outputs(outcome, blocks)
 
@@ -270,8 +274,9 @@ class Loop:
 
     def _warm_up_during(self, opening: Future[Outcome], file: Path) -> None:
         """Warms up the kernels while the first file is read."""
+        deadline = time.monotonic() + _PATIENCE
         self.start()
-        if not self._job.steps or wait([opening], _PATIENCE).done:
+        if not self._job.steps or wait([opening], max(0, deadline - time.monotonic())).done:
             return
         if self._device.type != "cpu" or (file.is_file() and file.stat().st_size > _LARGE_BYTES):
             self._passes.warm_up(self._device)

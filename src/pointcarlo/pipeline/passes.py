@@ -25,7 +25,7 @@ from pointcarlo.progress import Progress, silent
 from pointcarlo.survey.site import ADJACENT_ROW, Block, Blocks, Site, Wanted
 from pointcarlo.survey.sites import Sites
 from pointcarlo.tasks import SCENES
-from pointcarlo.threads import Crew, for_each, map_ahead, usable_cores
+from pointcarlo.threads import Crew, allowed_cores, for_each, map_ahead
 
 if TYPE_CHECKING:
     import torch
@@ -67,11 +67,11 @@ def _in_parts(blocks: Iterable[Block]) -> Iterator[Block]:
 
 
 def _host_workers() -> int:
-    return count_workers(usable_cores(), _PART_POINTS * _BYTES_ON_HOST)
+    return count_workers(allowed_cores(), _PART_POINTS * _BYTES_ON_HOST)
 
 
 def _map_on_host(function: Callable[[Any], Result], items: Iterable[Any]) -> Iterator[Result]:
-    return map_ahead(Crew(usable_cores()).member(function), items, _host_workers())
+    return map_ahead(Crew(allowed_cores()).member(function), items, _host_workers())
 
 
 class Passes:
@@ -117,7 +117,8 @@ class Passes:
         If there are two passes, the first is complete when this returns, and the generator runs the
         second. With one pass, the generator runs it, and the caller gives each block to `on_host`.
         """
-        later = [*map(copy.copy, self._job.steps[len(self._first_pass) :])]
+        plan = copy.copy(self._job.plan)
+        later = [step.for_one_site(plan) for step in self._job.steps[len(self._first_pass) :]]
         for step in (*self._first_pass, *later):
             step.begin(site)
         counter = _Counter(site, progress)
@@ -184,7 +185,6 @@ class Passes:
         again = _in_parts(map_ahead(lambda read: read()[0], reads, math.ceil(_host_workers() / 3)))
         blocks = _map_on_host(finish, ((part, waiting.popleft()) for part in again))
         yield from (block for block in blocks if block.own)
-        self._job.plan.ground = None
 
     def _through_device(self, reads: Iterable[ReadBlock], counter: _Counter) -> Blocks:
         """Yields the blocks on the host, with the columns that the steps on the device give."""

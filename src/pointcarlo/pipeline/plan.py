@@ -30,7 +30,8 @@ class Plan:
         kept: Points that have these classes in their file keep them.
         locked: No other point may get these classes.
         needed: The columns that the outputs and the steps use.
-        ground: The surface of the file that is in its second pass, if there is a terrain step.
+        rereads_files: Whether an output reads each file again.
+        ground: A file's surface, which the terrain step leaves in that file's copy of the plan.
         block_bytes: The memory that the network takes for a block on the CPU, if it can work on
             several at once.
         options: The values that decide the outputs, by the options' names.
@@ -48,6 +49,7 @@ class Plan:
     kept: Container[int] = ()
     locked: tuple[int, ...] = ()
     needed: set[str] = field(default_factory=set)
+    rereads_files: bool = False
     ground: Any = None
     block_bytes: float | None = None
     options: dict[str, Any] = field(default_factory=dict)

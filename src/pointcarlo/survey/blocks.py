@@ -37,6 +37,13 @@ class BlockReader:
         self._samples: WeakKeyDictionary[StoredScene, StoredScene] = WeakKeyDictionary()
         self._lock = threading.Lock()
 
+    def prepare(self, site: Site) -> None:
+        """Samples the context ahead of the blocks, unless there is only one and it needs none."""
+        voxel, most = self._tiling.voxel, self._tiling.max_points
+        if voxel and (site.around or len(site.own) > most):
+            for scene in (site.own, *site.around):
+                self._sample_of(scene, voxel)
+
     def blocks(self, site: Site, wanted: Wanted | None, to_device: bool) -> list[ReadBlock]:
         """Lists the blocks, as nearly as possible in the order of the file's points.
 
@@ -130,10 +137,13 @@ class BlockReader:
             yield from self._parts(scene, hidden, near, cells)
         for scene in scenes:
             if tiling.voxel and scene.has_points_in(far, near):
-                yield from self._parts(self._sample_of(scene, hidden, tiling.voxel), (), far, near)
+                yield from self._parts(self._sample_of(scene, tiling.voxel), (), far, near)
 
-    def _sample_of(self, scene: StoredScene, hidden: Sequence[int], voxel: float) -> StoredScene:
+    def _sample_of(self, scene: StoredScene, voxel: float) -> StoredScene:
         """Returns a point or a few of each voxel. It is made once, since many blocks look at it."""
+        if (found := self._samples.get(scene)) is not None:  # the lock may be held for another
+            return found
+        hidden = [*scene.labels().keys() & {*self._tiling.hidden}]
 
         def sample(records: np.ndarray) -> np.ndarray:
             records = _without(hidden, records)

@@ -22,7 +22,10 @@ from pointcarlo.survey.spacing import check_unit
 
 
 class Survey(Sites):
-    """Files within `reach` metres give each other a margin, unless they are to be `separate`."""
+    """Files within `reach` metres give each other a margin, unless they are to be `separate`.
+
+    If they `are_reread` for writing, a file that is read as a neighbour may stay decompressed.
+    """
 
     def __init__(
         self,
@@ -31,10 +34,11 @@ class Survey(Sites):
         tiling: Tiling,
         reach: float,
         separate: bool,
+        are_reread: bool = False,
     ) -> None:
         self._units, self._spacing = reading.units, tiling.spacing
         self._adjacency = Adjacency(() if separate else entries, reading, tiling.spacing, reach)
-        self._cache = SiteCache(entries, reading, tiling.cell, self._adjacency.counts)
+        self._cache = SiteCache(entries, reading, tiling.cell, self._adjacency.counts, are_reread)
         groups = plan_groups(self._adjacency, tiling.cell)
         self._groups = {file: files for files in groups for file in files}
         self._latest: tuple[object, Group] | None = None
@@ -43,6 +47,7 @@ class Survey(Sites):
 
     def open(self, file: Path, stopped: threading.Event) -> Site:
         self._cache.stopped = stopped
+        self._cache.take_turn(file)
         site = self._cache.read(file)
         log_notes(file, site.notes)
         if self._units is None:
@@ -71,6 +76,9 @@ class Survey(Sites):
         log_notes(file, [f"it is labelled without an adjacent file: {e}" for e in errors.values()])
         return site
 
+    def prepare(self, site: Site) -> None:
+        self._reader.prepare(site)
+
     def process(self, site: Site, process: Process) -> Blocks:
         return site.group.process(site, process) if isinstance(site, Member) else process(site)
 
@@ -84,6 +92,7 @@ class Survey(Sites):
         self._cache.clear()
 
     def close(self) -> None:
+        self._cache.drop_decoded()
         self._decoded.close()
         if self._codec_pool:
             self._codec_pool.close()

@@ -35,6 +35,9 @@ class Sites:
         """Reads all that the file's blocks need, unless it is `stopped` on the way."""
         return self._sites[file]
 
+    def prepare(self, site: Any) -> None:
+        """Does now what the site's first block would have to wait for. It must follow `start`."""
+
     def blocks(self, site: Any, wanted: Wanted | None, to_device: bool) -> Iterable[ReadBlock]:
         return self._reader.blocks(site, wanted, to_device)
 

@@ -60,6 +60,7 @@ class LabelledCopy(Output):
         else:
             plan.extra_fields[column] = self.field
         plan.needed.add(column)
+        plan.rereads_files = True
 
     def open(self, file: Path, plan: Plan, files: Sites) -> CopySink:
         return CopySink(self, file, plan, files)
@@ -117,8 +118,9 @@ class CopySink(ArraySink):
         is_labelled = block["file_label"] != WITHHELD
         self._count += int(np.count_nonzero(is_labelled))
         if self._plan.label_field:
-            self._classes.update(count_groups(block["label"][is_labelled]))
-        if self._plan.kept:
+            labels = block["label"] if is_labelled.all() else block["label"][is_labelled]
+            self._classes.update(count_groups(labels))
+        if self._plan.kept and block["is_kept"].any():
             self._kept.update(count_groups(block["label"][block["is_kept"]]))
             if self._in_place:
                 self.labelled[block["row"][block["is_kept"]]] = False

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
@@ -45,6 +46,12 @@ class Step:
     def start(self, plan: Plan, device: torch.device) -> None:
         """Is called once in each process, before its first block."""
 
+    def for_one_site(self, plan: Plan) -> Self:
+        """Returns a shallow copy for a second pass. Its `_plan` is that site's copy of the plan."""
+        step = copy.copy(self)
+        vars(step)["_plan"] = plan
+        return step
+
     def begin(self, site: Any) -> None:
         """Is called before the blocks of each file, or of each group of small files."""
 
@@ -60,7 +67,7 @@ class WholeFileStep(Step):
     """A step that must see a whole file, and a strip of the adjacent ones, before it can act.
 
     It gathers from the blocks of a first pass. Its `on_host`, and that of every later step, runs
-    in a second pass. That overlaps with the next file's first pass, so each file gets a shallow
+    in a second pass. That overlaps with both passes of other files, so each file gets a shallow
     copy of those steps, and `on_device` must not use what `begin` has set.
     """
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
@@ -41,19 +42,24 @@ class FarView:
     ) -> None:
         self._summarize, self._hidden = summarize, hidden
         self._tables: WeakKeyDictionary[StoredScene, Table] = WeakKeyDictionary()
+        self._lock = threading.Lock()
 
     def add_to(self, table: Table, site: Site) -> None:
         """Adds the records within `FAR` of the site's own points."""
-        from pointcarlo.terrain.table import Table
-
         lower, upper = site.own.box()
         for scene in site.around if len(site.own) else ():
+            table.add(self._summary_of(scene, table.dtype).within(lower - FAR, upper + FAR))
+
+    def _summary_of(self, scene: StoredScene, dtype: np.dtype) -> Table:
+        from pointcarlo.terrain.table import Table
+
+        with self._lock:
             if scene not in self._tables:
-                summary = Table(table.dtype)
+                summary = Table(dtype)
                 for records in scene.map(self._summarize_part):
                     summary.add(records)
                 self._tables[scene] = summary
-            table.add(self._tables[scene].within(lower - FAR, upper + FAR))
+            return self._tables[scene]
 
     def _summarize_part(self, records: np.ndarray) -> np.ndarray:
         from pointcarlo.survey.packing import unpack
