@@ -19,6 +19,7 @@ from pointcarlo.memory import reuse_freed_memory
 # Typer does not export the base class of its usage errors.
 _UsageError: Any = typer.BadParameter.__base__
 _INTERRUPTED = 130
+_SWITCH_SECONDS = 0.0005
 _PIPELINE_COMMANDS = ("predict", "evaluate", "raster")
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
@@ -55,6 +56,8 @@ def _pointcarlo(
         # Full collections find nothing among the imports, and take half a second in all.
         gc.set_threshold(*gc.get_threshold()[:2], 1000)
         reuse_freed_memory()
+        # Threads that come back from a kernel get the GIL sooner from one that runs Python.
+        sys.setswitchinterval(_SWITCH_SECONDS)
     for each in plugin or ():
         from pointcarlo.models.registry import import_plugin
 

@@ -3,7 +3,7 @@
 import json
 import sys
 from collections import Counter
-from contextlib import ExitStack, nullcontext, redirect_stdout, suppress
+from contextlib import nullcontext, redirect_stdout
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -11,9 +11,8 @@ from typer import Argument, Option
 
 import pointcarlo as pc
 from pointcarlo.classes import STANDARD_NAMES
-from pointcarlo.cli import options
+from pointcarlo.cli import head_start, options
 from pointcarlo.cli.console import (
-    USER_ERRORS,
     exit_if_any_failed,
     json_so_far,
     print_result,
@@ -24,8 +23,6 @@ from pointcarlo.pipeline.options import PREDICT_FLAGS
 
 if TYPE_CHECKING:
     from pointcarlo.model_file.config import Config
-
-_SWITCH_SECONDS = 0.0005
 
 
 @options.flags(PREDICT_FLAGS, after="out")
@@ -53,12 +50,15 @@ def predict(
     """
     given = options.as_keywords(PREDICT_FLAGS, flags)
     is_alone = given["ray"] is None and given["shard"] is None
+    decoding = head_start.decode_first(inputs if is_alone else [])
+    if given["ray"] is None:
+        head_start.wake_gpu(device)
     results: list[dict[str, Any]] = []
     failed: list[dict[str, str]] = []
     # The job picks and names its device. Ray's own messages would land among the results.
     with (
         json_so_far(results=results, failed=failed),
-        _head_start(inputs if is_alone else []) as head_start,
+        decoding,
         working("cpu", names_device=False) as work,
         nullcontext(sys.stdout) as stdout,
         redirect_stdout(sys.stderr),
@@ -70,7 +70,7 @@ def predict(
             inputs, out, as_model(model), model is None, given, work.progress
         )
         for result, prediction in labelling.run(device, work.progress, names_device=True):
-            head_start.close()
+            decoding.close()
             facts = {"input": str(result.input), **_facts(result, prediction)}
             (failed if result.error else results).append(facts)
             if not result.error and not as_json:
@@ -81,21 +81,6 @@ def predict(
     else:
         _print_classes(results, labelling.job.plan.config)
     exit_if_any_failed(failed)
-
-
-def _head_start(inputs: list[Path]) -> ExitStack:
-    """The first file is decoded while torch loads. What is wrong with the inputs is told later."""
-    from pointcarlo.catalogue.inputs import find_inputs
-    from pointcarlo.io.chunks import decoded_once
-
-    stack = ExitStack()
-    # Threads that read it get the GIL sooner from this one, which imports Triton meanwhile.
-    stack.callback(sys.setswitchinterval, sys.getswitchinterval())
-    sys.setswitchinterval(_SWITCH_SECONDS)
-    with suppress(*USER_ERRORS):
-        for found in find_inputs(inputs[:1])[:1]:
-            stack.enter_context(decoded_once(found.path))
-    return stack
 
 
 def _facts(result: "pc.FileResult", prediction: "pc.Prediction | None") -> dict[str, Any]:

@@ -8,7 +8,7 @@ from typer import Argument, Option
 
 from pointcarlo.cli import options
 from pointcarlo.cli.console import print_result, showing_progress
-from pointcarlo.cli.predict import _head_start as head_start
+from pointcarlo.cli.head_start import decode_first
 from pointcarlo.pipeline.options import RASTERIZE
 
 
@@ -29,7 +29,7 @@ def raster(
     of raster is one GeoTIFF for the whole survey. This needs rasterio: pip install rasterio
     """
     given = options.as_keywords(RASTERIZE, flags)
-    with head_start(inputs), showing_progress() as progress:
+    with decode_first(inputs), showing_progress() as progress:
         from pointcarlo.pipeline.rasterize import make_rasters
 
         paths, grid = make_rasters(inputs, out, given, progress)
