@@ -6,7 +6,7 @@ wherever a run is killed, no output is left without a record, and none has anoth
 
 import hashlib
 import json
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -59,7 +59,7 @@ def digest(*facts: object) -> str:
 
 def write_record(output: Path, record: CompletionRecord) -> None:
     with replacing(record_path(output)) as temporary:
-        temporary.write_text(json.dumps(asdict(record)))
+        temporary.write_text(json.dumps(vars(record)))
 
 
 def read_record(output: Path, planned: dict[str, Any] | None = None) -> CompletionRecord | None:

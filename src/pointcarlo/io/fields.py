@@ -75,6 +75,7 @@ class OutputField(NamedTuple):
         np.copyto(target, self.values[chunk], "unsafe", rows)
 
 
+@lru_cache(1024)
 def common_name(name: str) -> str:
     """Returns `intensity` for `scalar_Intensity` and so on. Any other name stays as it is."""
     return _COMMON.get(_bare(name), name)

@@ -12,7 +12,7 @@ import sys
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -51,7 +51,7 @@ class CodecPool:
         self.count = min(usable_cores() - usable_cores() // 8, _MOST_PROCESSES)
         self._files, self._threads = files, ThreadPoolExecutor(self.count)
         self._own, self._lock = threading.local(), threading.Lock()
-        self._processes: ExitStack | None = ExitStack()
+        self._processes: list[subprocess.Popen[bytes]] | None = []
 
     def submit(self, function: Callable[..., Any], *arguments: Any) -> Future[Any]:
         """Runs a function of the helper's module in the next process that is free."""
@@ -61,8 +61,11 @@ class CodecPool:
         with self._lock:
             processes, self._processes = self._processes, None
         self._threads.shutdown(wait=False, cancel_futures=True)
-        if processes:
-            processes.close()
+        for process in processes or ():
+            process.kill()
+        for process in processes or ():
+            with suppress(OSError), process:  # This closes its pipes and waits for it.
+                pass
 
     def _call(self, name: str, arguments: tuple[Any, ...]) -> Any:
         """Each thread talks to a process of its own, and replaces it once it has died."""
@@ -95,7 +98,7 @@ class CodecPool:
                 )
             except OSError as error:
                 raise CodecError(f"it cannot be started ({error.strerror})") from None
-            self._processes.callback(_end, process)
+            self._processes.append(process)
         return process
 
 
@@ -104,8 +107,3 @@ def result_of(task: Future[Any]) -> Any:
         return task.result()
     except CancelledError:
         raise CodecError("it was stopped") from None
-
-
-def _end(process: subprocess.Popen[bytes]) -> None:
-    with suppress(OSError), process:  # This closes its pipes and waits for it.
-        process.kill()

@@ -152,8 +152,9 @@ def _existing_dimension(
         )
     if field.codes is None and (dimension.dtype is None or dimension.dtype.kind != "f"):
         raise FormatError(f"its field {name!r} holds only whole numbers; choose a new field")
+    holds_all = field.codes is None or holds(dimension, field.codes)
     for code in () if field.codes is None else field.codes:
-        if not holds(dimension, np.array([code])):
+        if not holds_all and not holds(dimension, np.array([code])):
             raise FormatError(
                 f"field {name!r} of LAS point format {shape.id} holds {dimension.min} to "
                 f"{dimension.max}, not class {code}; put the labels in a new field"

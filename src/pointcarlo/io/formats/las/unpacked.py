@@ -54,7 +54,7 @@ class OnDisk:
         first, last = np.searchsorted(self._firsts, [start, stop - 1], side="right") - 1
         for task in self._tasks[first : last + 1]:
             result_of(task)
-        if all(task.done() for task in reversed(self._tasks)):
+        if stop == self._count and all(task.done() for task in reversed(self._tasks)):
             self.close()
         data = np.empty((stop - start) * self._size, np.uint8)
         if os.preadv(self._file.fileno(), [data.data], start * self._size) < len(data):
