@@ -43,7 +43,9 @@ def convolution_kernels(operator: str, features: Tensor) -> tuple[ModuleType, to
 
 def packed(tensor: Tensor, dtype: torch.dtype) -> Tensor:
     # The test is quicker than a conversion that does nothing, and small batches feel it.
-    return (tensor if tensor.dtype is dtype else tensor.to(dtype)).contiguous()
+    if tensor.dtype is dtype:
+        return tensor.contiguous()
+    return tensor.to(dtype, memory_format=torch.contiguous_format)  # one copy does both
 
 
 def padded(matrix: Tensor, dtype: torch.dtype, multiple: int) -> Tensor:

@@ -31,10 +31,6 @@ def convolve(table: TapTable, features: Tensor, weight: Tensor, bias: Tensor | N
 
 def _aligned(tensor: Tensor, dtype: torch.dtype) -> Tensor:
     """With zero channels added until every row starts at a multiple of 16 bytes."""
-    if tensor.dtype is not dtype:  # one copy both casts and transposes the weights
-        tensor = tensor.to(dtype, memory_format=torch.contiguous_format)
-    if tensor.is_contiguous() and (tensor.data_ptr() | tensor.shape[-1] * dtype.itemsize) % 16 == 0:
-        return tensor
     return padded(tensor, dtype, 16 // dtype.itemsize)
 
 
