@@ -49,6 +49,7 @@ def run_demo(
             files.training,
             out=run,
             merge=_MERGE,
+            units="m",
             spacing=0.6,
             width=16,
             steps=steps,
@@ -61,7 +62,9 @@ def run_demo(
     model.save(files.model)
 
     truth = scan.fields["classification"]
-    result = predict(files.truth, model=model, out=files.labelled, overwrite=True, device=device)
+    result = predict(
+        files.truth, model=model, out=files.labelled, overwrite=True, units="m", device=device
+    )
     labels = result.labels
     assert labels is not None
     projection, panels = Projection(Camera(tilt=45, turn=20), metres=np.ones(3)), []
