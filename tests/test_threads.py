@@ -94,6 +94,19 @@ def test_a_failure_stops_the_other_workers_at_their_next_kernel():
     assert ends == ["stopped"]
 
 
+def test_stopping_a_crew_stops_one_that_its_member_has_made():
+    stopped, done = threading.Event(), []
+
+    def solve():
+        for item in range(3):
+            Crew(cores=1).member(done.append)(item)
+            stopped.set()
+
+    with pytest.raises(CancelledError):
+        Crew(1, stopped).member(solve)()
+    assert done == [0]
+
+
 @pytest.mark.parametrize(
     ("memberships", "files", "cores", "size"),
     [

@@ -122,15 +122,21 @@ class Crew:
 
     With as many items under way as there are cores, a kernel runs on its caller's thread alone.
     With fewer, as at the end, it is spread over the idle cores.
+
+    Once `stopped` is set, its work ends with CancelledError at the next item or kernel. So does
+    that of any crew which one of its members has made.
     """
 
-    def __init__(self, cores: int) -> None:
+    def __init__(self, cores: int, stopped: threading.Event | None = None) -> None:
         self._cores, self._busy, self._has_stopped = cores, set[int](), False
+        outer: Crew | None = getattr(_this_thread, "crew", None)
+        self._stopped: threading.Event | None = stopped or (outer._stopped if outer else None)
 
     def member(self, function: Callable[..., Result]) -> Callable[..., Result]:
         """Wraps a function, so that any thread belongs to the crew while it runs it."""
 
         def work(*arguments: Any) -> Result:
+            self._check_stop()
             before, _this_thread.crew = getattr(_this_thread, "crew", None), self
             self._busy.add(threading.get_ident())
             try:
@@ -155,9 +161,12 @@ class Crew:
             pool.shutdown(cancel_futures=True)
 
     def share(self) -> int:
-        if self._has_stopped:
-            raise CancelledError
+        self._check_stop()
         return math.ceil(self._cores / len(self._busy))
+
+    def _check_stop(self) -> None:
+        if self._has_stopped or (self._stopped and self._stopped.is_set()):
+            raise CancelledError
 
 
 def share_of_cores() -> int | None:

@@ -116,7 +116,7 @@ class Loop:
         self._job, self._files, self._names_device = job, files, names_device
         self._wanted_device, self._has_started = device, not job.steps
         self._stopped, self._open_files = threading.Event(), set[Outcome]()
-        self._passes = Passes(job, files)
+        self._passes = Passes(job, files, self._stopped)
         if job.steps:
             import torch
 

@@ -9,8 +9,10 @@ from __future__ import annotations
 import copy
 import math
 import operator
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future
 from contextlib import closing, suppress
 from itertools import takewhile
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -25,7 +27,7 @@ from pointcarlo.progress import Progress, silent
 from pointcarlo.survey.site import ADJACENT_ROW, Block, Blocks, Site, Wanted
 from pointcarlo.survey.sites import Sites
 from pointcarlo.tasks import SCENES
-from pointcarlo.threads import Crew, allowed_cores, for_each, map_ahead
+from pointcarlo.threads import Crew, allowed_cores, for_each, map_ahead, submit
 
 if TYPE_CHECKING:
     import torch
@@ -77,8 +79,8 @@ def _map_on_host(function: Callable[[Any], Result], items: Iterable[Any]) -> Ite
 class Passes:
     """Runs a job's steps on each site. `are_two` says whether that takes two passes."""
 
-    def __init__(self, job: Job, files: Sites) -> None:
-        self._job, self._files, self._block_readers = job, files, 1
+    def __init__(self, job: Job, files: Sites, stopped: threading.Event) -> None:
+        self._job, self._files, self._stopped, self._block_readers = job, files, stopped, 1
         self._first_pass = [*takewhile(lambda s: not isinstance(s, WholeFileStep), job.steps)]
         self._uses_device = any(type(step).on_device is not Step.on_device for step in job.steps)
         self.are_two = len(self._first_pass) < len(job.steps)
@@ -175,16 +177,24 @@ class Passes:
             block.columns |= columns
             if not (is_own := block["row"] != ADJACENT_ROW).all():
                 block = block.take(np.flatnonzero(is_own))
-            for step in steps if block.own else ():
-                step.on_host(block)
+            for step, task in zip(steps, solving, strict=True):
+                if task:
+                    task.result()
+                if block.own:
+                    step.on_host(block)
             return block
 
-        for step in steps:
-            if isinstance(step, WholeFileStep):
-                step.solve()
+        solving = [self._start_solving(step) for step in steps]
         again = _in_parts(map_ahead(lambda read: read()[0], reads, math.ceil(_host_workers() / 3)))
         blocks = _map_on_host(finish, ((part, waiting.popleft()) for part in again))
         yield from (block for block in blocks if block.own)
+
+    def _start_solving(self, step: Step) -> Future[None] | None:
+        """A step that gives a column is solved at once, since later steps may need its result."""
+        if not isinstance(step, WholeFileStep):
+            return None
+        solve = Crew(allowed_cores(), self._stopped).member(step.solve)
+        return solve() if step.gives else submit(solve)
 
     def _through_device(self, reads: Iterable[ReadBlock], counter: _Counter) -> Blocks:
         """Yields the blocks on the host, with the columns that the steps on the device give."""

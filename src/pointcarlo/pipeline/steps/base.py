@@ -85,4 +85,7 @@ class WholeFileStep(Step):
         return np.zeros(len(other.cell_counts()[0]), bool)
 
     def solve(self) -> None:
-        """Is called between the passes."""
+        """Is called after the first pass, and before this step's `on_host`.
+
+        Unless the step gives a column, it runs beside the `solve` of later steps.
+        """
