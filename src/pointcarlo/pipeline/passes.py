@@ -194,7 +194,10 @@ class Passes:
         if not isinstance(step, WholeFileStep):
             return None
         solve = Crew(allowed_cores(), self._stopped).member(step.solve)
-        return solve() if step.gives else submit(solve)
+        if not step.gives:
+            return submit(solve)
+        solve()
+        return None
 
     def _through_device(self, reads: Iterable[ReadBlock], counter: _Counter) -> Blocks:
         """Yields the blocks on the host, with the columns that the steps on the device give."""
