@@ -194,7 +194,7 @@ class Passes:
         if not isinstance(step, WholeFileStep):
             return None
         solve = Crew(allowed_cores(), self._stopped).member(step.solve)
-        if not step.gives:
+        if not step.gives and _host_workers() > 1:
             return submit(solve)
         solve()
         return None
