@@ -15,10 +15,10 @@ def sort_into_grid(points: Array, side: float) -> tuple[Array, Array, Grid]:
     The points must lie within about a kilometre of each other. Kernels take them in that order,
     and relative to the origin.
     """
-    origin = np.r_[points[:, :2].min(axis=0) // side * side, 0]
-    places = ((points[:, :2] - origin[:2]) / side).astype(np.int32)
-    columns, rows = (int(last) + 1 for last in places.max(axis=0))
-    order, starts = sort_by_key(places[:, 0] * np.int32(rows) + places[:, 1], columns * rows)
+    origin = np.array([points[:, 0].min(), points[:, 1].min(), 0]) // side * side
+    x, y = (((points[:, axis] - origin[axis]) / side).astype(np.int32) for axis in (0, 1))
+    columns, rows = int(x.max()) + 1, int(y.max()) + 1
+    order, starts = sort_by_key(x * np.int32(rows) + y, columns * rows)
     return origin, order, (starts, columns, rows, side)
 
 
