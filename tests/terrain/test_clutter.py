@@ -93,3 +93,9 @@ def test_a_lone_echo_needs_more_than_even_odds_and_an_empty_survey_has_no_clutte
     assert solved(echoes, np.array([0.05, 1.0]))[1].tolist() == [False, True]
     tables = clutter.find_clutter(table_of(clutter.SUSPECT, []), GROUND)
     assert [len(table) for table in tables] == [0, 0]
+
+
+@pytest.mark.parametrize(("odds", "is_fence"), [(-0.7, True), (-1.5, False)])
+def test_a_blurred_fence_needs_higher_odds(odds, is_fence):
+    found = solved(strip(np.random.default_rng(0), 6, 0.75), odds)[0].mean()
+    assert found > 0.9 if is_fence else found < 0.05

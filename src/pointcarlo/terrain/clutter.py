@@ -26,13 +26,16 @@ _TILE, _MARGIN = 256.0, 16.0
 _VOXEL, _BALL = 0.25, 0.3
 # Cars and fences lie between these heights.
 LOWEST, HIGHEST = 0.3, 3.0
+# In a scan with poor positions, a fence looks this many times as wide. A narrow hedge does too, so
+# such a fence needs odds that are higher by the second.
+_BLUR, _BLUR_ODDS = 2.0, 1.0
 # A low point's surroundings are its own cell and the eight next to it.
 _CELL = 4.0
 # Its new odds are this share of its own, and the rest of its surroundings' mean. That mean takes in
-# some more points with odds of -1, so that a stray echo is not its own witness.
-_OWN_SHARE, _FURTHER_POINTS = 0.4, 4
+# some more points with odds of -1, so that a few stray echoes do not decide it.
+_OWN_SHARE, _FURTHER_POINTS = 0.4, 10
 # Nearly every car has some plants around it, so it needs less than even odds.
-_NEEDED_ODDS = -0.45
+_NEEDED_ODDS = -0.4
 
 
 def suspects(points: Array, odds: Array) -> Array:
@@ -70,7 +73,8 @@ def _fences_and_poles(window: Array) -> Array:
     points, odds = window["point"].copy(), window["odds"].copy()
     points[:, 2] = window["height"]
     is_thin, is_low = find_poles(points, odds), points[:, 2] < HIGHEST
-    is_thin[is_low] |= find_fences(points.compress(is_low, axis=0), odds[is_low])
+    points, odds = points.compress(is_low, axis=0), odds[is_low]
+    is_thin[is_low] |= find_fences(points, odds) | find_fences(points / _BLUR, odds - _BLUR_ODDS)
     return make_balls(window["point"].compress(is_thin, axis=0), _BALL, UNCLASSIFIED)
 
 
