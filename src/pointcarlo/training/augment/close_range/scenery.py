@@ -57,7 +57,9 @@ def settlement(
     for _ in range(rng.integers(1, 8)):
         _building(parts, site, heading + rng.normal(0, 0.03), storeys, rng)
     has_leaves = rng.random() < 0.8
-    trees = [site.place(1, rng) for _ in range(rng.integers(7))]
+    for _ in range(rng.integers(9)):
+        place, height, bare = site.place(1, rng), log_uniform(rng, 3.5, 24), uniform(rng, 0.1, 0.45)
+        _tree(parts, site, context, place, height, bare, rng.random() < 0.2, has_leaves, rng)
     _bushes(parts, site, context, int(rng.integers(8)), rng)
     for side in (-1, 1):
         if rng.random() < 0.55:
@@ -73,18 +75,11 @@ def settlement(
             street.hedge(parts, context.vegetation, spot, length, rng)
         else:
             street.fence(parts, context.other, spot, length, rng)
-            if rng.random() < 0.3:
-                street.weeds(parts, context.vegetation, spot, length, rng)
     for _ in range(rng.integers(12)):
         x, y = site.place(0, rng)
         y = math.copysign(site.half_road + rng.random(), y) if rng.random() < 0.6 else y
         add = street.pole if rng.random() < 0.75 else street.box
-        add(parts, context.other, spot := Spot(0.7 * x, y, (y > 0) * math.pi), rng)
-        if rng.random() < 0.35:  # a pole must not be known by standing in the open
-            trees.append(spot.at(uniform(rng, 1.5, 5) * rng.choice([-1, 1]), rng.normal(-1), 0)[:2])
-    for place in trees:
-        height, bare = log_uniform(rng, 3.5, 24), uniform(rng, 0.1, 0.45)
-        _tree(parts, site, context, place, height, bare, rng.random() < 0.2, has_leaves, rng)
+        add(parts, context.other, Spot(0.7 * x, y, (y > 0) * math.pi), rng)
     if rng.random() < 0.4:
         first = uniform(rng, -15, 15)
         poles, wires = power_lines.string(

@@ -170,8 +170,6 @@ def _boundary(
         street.hedge(parts, context.vegetation, spot, length * uniform(rng, 0.4, 1), rng)
     else:
         street.fence(parts, context.other, spot, length, rng)
-        if rng.random() < 0.35:
-            street.weeds(parts, context.vegetation, spot, length, rng)
 
 
 def _anywhere(length: float, width: float, rng: np.random.Generator) -> Spot:

@@ -13,13 +13,13 @@ from pointcarlo.training.augment.objects import power_lines
 from pointcarlo.training.augment.objects.parts import Solids
 
 CAR, PICKUP, VAN, LORRY = range(4)
-_VEHICLE_SHARES = 0.64, 0.08, 0.14, 0.14
+_VEHICLE_SHARES = 0.68, 0.08, 0.14, 0.1
 # The ranges of each kind's length, width and height.
 _VEHICLE_SIZES = (
     ((3.5, 5.1), (1.6, 1.95), (1.35, 1.85)),
     ((4.9, 6.2), (1.8, 2.05), (1.65, 2.0)),
     ((4.5, 7.0), (1.85, 2.3), (1.9, 2.9)),
-    ((5.8, 16.5), (2.25, 2.6), (2.8, 4.1)),
+    ((5.8, 13.0), (2.25, 2.55), (2.8, 3.9)),
 )
 
 
@@ -57,9 +57,6 @@ def vehicle_row(
 def _vehicle(parts: Solids, code: int, spot: Spot, kind: int, rng: np.random.Generator) -> None:
     length, width, height = (uniform(rng, *sizes) for sizes in _VEHICLE_SIZES[kind])
     length, width, heading = length / 2, width / 2, spot.heading
-    if kind == CAR and rng.random() < 0.07:  # a skip or a trailer
-        parts.block(code, spot.at(0, 0, 0), heading, height, (length, width))
-        return
     floor = height * uniform(rng, 0.11, 0.2)
     waist = height * uniform(rng, 0.55, 0.68) if kind < VAN else uniform(rng, 1, 1.4)
     belt = (floor + waist) * uniform(rng, 0.5, 0.62)
@@ -150,11 +147,8 @@ def shrub(parts: Solids, code: int, spot: Spot, depth: float, rng: np.random.Gen
 
 def pole(parts: Solids, code: int, spot: Spot, rng: np.random.Generator) -> None:
     """Adds a pole with a lamp or a sign, or a wooden one with crossarms and a transformer."""
-    if is_wooden := rng.random() < 0.4:
+    if is_wooden := rng.random() < 0.3:
         members, radius = power_lines.pole(rng).members, uniform(rng, 0.1, 0.2)
-        if rng.random() < 0.5:  # an arm for a lamp
-            z, arm = members[0, 1, 2] * uniform(rng, 0.55, 0.85), uniform(rng, 1, 3.5)
-            members = np.r_[members, [[(0, 0, z), (0, arm, z + uniform(rng, 0, 0.4) * arm)]]]
     else:
         members, radius = power_lines.street_pole(rng), uniform(rng, 0.03, 0.14)
     lean = members[:, :, 2:] * rng.normal(0, 0.02 if is_wooden else 0.005, 3)
@@ -167,15 +161,6 @@ def pole(parts: Solids, code: int, spot: Spot, rng: np.random.Generator) -> None
     elif not is_wooden:
         height, sides = uniform(rng, 0.15, 0.9), (uniform(rng, 0.03, 0.2), uniform(rng, 0.15, 0.45))
         parts.block(code, (x, y, z - height), uniform(rng, 0, math.pi), height, sides)
-
-
-def weeds(parts: Solids, code: int, spot: Spot, length: float, rng: np.random.Generator) -> None:
-    """Adds the low plants and the few shrubs that grow along a fence."""
-    count = 1 + int(length * log_uniform(rng, 0.1, 1.2))
-    radii = rng.uniform(0.2, uniform(rng, 0.35, 1.1), (count, 1)) * (1, 1, uniform(rng, 0.7, 1.4))
-    along, across = rng.uniform(-length, length, count), rng.normal(0, 0.6, count)
-    centres = np.stack(spot.at(along, across, 0.5 * radii[:, 2]), axis=1)
-    parts.tufts(code, centres, radii, uniform(rng, 0.3, 1))
 
 
 def box(parts: Solids, code: int, spot: Spot, rng: np.random.Generator) -> None:
