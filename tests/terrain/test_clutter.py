@@ -97,5 +97,5 @@ def test_a_lone_echo_needs_more_than_even_odds_and_an_empty_survey_has_no_clutte
 
 @pytest.mark.parametrize(("odds", "is_fence"), [(-0.7, True), (-1.5, False)])
 def test_a_blurred_fence_needs_higher_odds(odds, is_fence):
-    found = solved(strip(np.random.default_rng(0), 6, 0.75), odds)[0].mean()
-    assert found > 0.9 if is_fence else found < 0.05
+    found = solved(strip(np.random.default_rng(0), 6, 0.95), odds)[0]
+    assert np.mean(found == is_fence) > 0.95

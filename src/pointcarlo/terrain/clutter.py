@@ -81,7 +81,7 @@ def _fences_and_poles(window: Array) -> Array:
 def _mean_odds(window: Array) -> Array:
     low = window.compress(window["height"] < HIGHEST)
     cells = find_cells(low["point"], _CELL)
-    sums, counts = cells.sums(low["odds"]), np.bincount(cells.of_point)
+    sums, counts = cells.sums(low["odds"]), cells.sums(np.ones(len(low)))
     # Each cell hands its sums to all nine that it is next to.
     steps = np.array([*np.ndindex(3, 3)]) - 1
     wider = find_cells((cells.places[:, None] + steps).reshape(-1, 2), 1.0)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from pointcarlo.ops.runtime.cpu import Array, borrowing
-from pointcarlo.survey.cells import sort_by_key
+from pointcarlo.survey.cells import box_of, sort_by_key
 
 # Where each cell's points start, the numbers of columns and rows, and a cell's side.
 Grid = tuple[Array, int, int, float]
@@ -15,7 +15,7 @@ def sort_into_grid(points: Array, side: float) -> tuple[Array, Array, Grid]:
     The points must lie within about a kilometre of each other. Kernels take them in that order,
     and relative to the origin.
     """
-    origin = np.array([points[:, 0].min(), points[:, 1].min(), 0]) // side * side
+    origin = np.r_[box_of(points)[0] // side * side, 0]
     x, y = (((points[:, axis] - origin[axis]) / side).astype(np.int32) for axis in (0, 1))
     columns, rows = int(x.max()) + 1, int(y.max()) + 1
     order, starts = sort_by_key(x * np.int32(rows) + y, columns * rows)

@@ -27,7 +27,7 @@ def find_poles(points: Array, odds: Array) -> Array:
         origin, order, grid = sort_into_grid(points, 1.0)
         points, odds = points.take(order, axis=0) - origin, odds[order]
         cells, heights = find_cells(points, _SEED_CELL), points[:, 2]
-        counts = np.bincount(cells.of_point)
+        counts = cells.sums(np.ones(len(points)))
         is_seed = -cells.least(-heights) - cells.least(heights) > _SHORTEST / 2
         is_seed &= (counts >= _FEWEST_POINTS) & (cells.sums(odds) > _ODDS_IF_TALL * counts)
         seeds = np.stack([(cells.sums(each) / counts)[is_seed] for each in points.T], axis=1)
