@@ -76,8 +76,7 @@ def sum_by_key(keys: Array, values: Array, count: int) -> Array:
 
 def in_box(points: Array, lower: Array, upper: Array) -> Array:
     """Returns which points lie from `lower` up to, but not on, `upper` in plan."""
-    x, y = points[:, 0], points[:, 1]
-    return (x >= lower[0]) & (x < upper[0]) & (y >= lower[1]) & (y < upper[1])
+    return _in_box(*plan_of(points), np.array([lower, upper], np.float64))
 
 
 @kernel
@@ -123,6 +122,14 @@ def _box(x: Array, y: Array) -> Array:
         left, right = min(left, x[point]), max(right, x[point])
         bottom, top = min(bottom, y[point]), max(top, y[point])
     return np.array(((left, bottom), (right, top)))
+
+
+@kernel
+def _in_box(x: Array, y: Array, box: Array) -> Array:
+    is_inside = np.empty(len(x), np.bool_)
+    for point in range(len(x)):
+        is_inside[point] = box[0, 0] <= x[point] < box[1, 0] and box[0, 1] <= y[point] < box[1, 1]
+    return is_inside
 
 
 @kernel

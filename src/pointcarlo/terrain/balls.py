@@ -4,8 +4,8 @@ import numpy as np
 
 from pointcarlo.ops.runtime.cpu import Array
 from pointcarlo.survey.cells import find_cells
+from pointcarlo.terrain.nearby import nearest
 from pointcarlo.terrain.table import Table
-from pointcarlo.terrain.voxels import nearest
 
 BALL = np.dtype([("point", "f8", 3), ("radius", "f4"), ("label", "i4")])
 
@@ -30,6 +30,6 @@ def labels_in_balls(balls: Table, points: Array) -> Array:
     rows = np.flatnonzero(is_reached[cells.of_point[4 * len(near) :]])
     for label in np.unique(near["label"])[::-1]:
         chosen = near[near["label"] == label]
-        ball, distances = nearest(points[rows], chosen["point"])
+        ball, distances = nearest(points[rows], chosen["point"], 1)
         labels[rows[distances < chosen["radius"][ball]]] = label
     return labels

@@ -9,9 +9,9 @@ import numpy as np
 from pointcarlo.kernels.cpu import Array
 from pointcarlo.survey.cells import find_cells
 from pointcarlo.terrain.delaunay import Mesh
+from pointcarlo.terrain.nearby import is_within
 from pointcarlo.terrain.patches import Patches, Smoothness
 from pointcarlo.terrain.table import Table
-from pointcarlo.terrain.voxels import nearest
 
 # Lengths are in metres.
 _CELL = 2.0
@@ -59,7 +59,7 @@ def on_decks(decks: Table, points: Array) -> Array:
 def far_from_decks(decks: Table, points: Array) -> Array:
     """Returns which of the points are too far from any deck, in plan, to be part of a bridge."""
     near = decks.around(points, margin=_BESIDE)["point"]
-    return nearest(points * (1, 1, 0), near * (1, 1, 0))[1] > _BESIDE
+    return ~is_within(points * (1, 1, 0), near * (1, 1, 0), _BESIDE)
 
 
 def _merge(points: Array, counts: Array, called: Array) -> Array:

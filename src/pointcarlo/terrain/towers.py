@@ -3,14 +3,13 @@
 from typing import Any
 
 import numpy as np
-import torch
 
-from pointcarlo.ops import radius_search
 from pointcarlo.ops.runtime.cpu import Array
+from pointcarlo.terrain.nearby import is_within, pairs_within
 from pointcarlo.terrain.patches import components
 from pointcarlo.terrain.spans import EAST, FIRST, LAST, NORTH, SAG, SLOPE, along
 from pointcarlo.terrain.surface import Surface
-from pointcarlo.terrain.voxels import Occupancy, nearest
+from pointcarlo.terrain.voxels import Occupancy
 
 # Lengths are in metres. Lower and shorter spans hang from poles, often among trees.
 _LOWEST_END, _SHORTEST_SPAN = 14.0, 30.0
@@ -51,8 +50,7 @@ def find_masts(points: Array) -> Array:
     if not len(points):
         return points
     centres = (np.unique(points // _MAST_VOXEL, axis=0) + 0.5) * _MAST_VOXEL
-    pairs = radius_search(torch.from_numpy(centres), _WIDEST_GAP).to_edge_index().numpy().T
-    clumps = components(np.ascontiguousarray(pairs, np.int32), len(centres))
+    clumps = components(pairs_within(centres, _WIDEST_GAP), len(centres))
     layers = np.unique(np.c_[clumps, centres[:, 2]], axis=0)[:, 0].astype(int)
     is_tall = np.bincount(layers)[clumps] * _MAST_VOXEL >= _LOWEST_MAST
     return centres[is_tall & (np.bincount(clumps)[clumps] >= _FEWEST_MAST_VOXELS)]
@@ -84,7 +82,7 @@ def _tower(ends: Array, line: Array, wires: Array, voxels: Occupancy, ground: Su
     centres = voxels.centres(lower, upper)
     centres = centres[centres[:, 2] - ground.at(centres) > _LOWEST_LEG]
     wires = wires[((wires > lower) & (wires < upper)).all(axis=1)][::4]
-    centres = centres[nearest(centres, wires)[1] > 1.3]
+    centres = centres[~is_within(centres, wires, 1.3)]
     places = _in_frame(centres - middle, line)
 
     # The head is a thin slab across the line, at the wires and above.
@@ -100,7 +98,7 @@ def _tower(ends: Array, line: Array, wires: Array, voxels: Occupancy, ground: Su
     for z in np.unique(centres[centres[:, 2] <= lowest_end - 2, 2])[::-1]:
         rows = np.flatnonzero(is_possible & (centres[:, 2] == z))
         above = centres[is_tower & (centres[:, 2] < z + 7)]
-        rows = rows[nearest(centres[rows] * _PLAN, above * _PLAN)[1] < 2.1]
+        rows = rows[is_within(centres[rows] * _PLAN, above * _PLAN, 2.1)]
         # A lattice has about as much at every height. Where there is far more, plants begin.
         if len(counts) >= 3 and len(rows) > 2 * max(counts) + 4:
             break

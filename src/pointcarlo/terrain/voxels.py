@@ -5,9 +5,7 @@ mix-up only makes a place look more crowded.
 """
 
 import numpy as np
-import torch
 
-from pointcarlo.ops import knn_search
 from pointcarlo.ops.runtime.cpu import Array, kernel
 from pointcarlo.survey.cells import find_cells
 
@@ -53,18 +51,6 @@ class Occupancy:
     def _places(self, points: Array) -> tuple[Array, Array]:
         columns, rows = (np.floor(points[:, :2]).astype(np.int64) - self._lower).T
         return columns, rows
-
-
-def nearest(points: Array, others: Array) -> tuple[Array, Array]:
-    """Returns the row of the nearest other point, and the distance to it.
-
-    The distance is infinite if there are no others.
-    """
-    if not len(points) or not len(others):
-        return np.zeros(len(points), int), np.full(len(points), np.inf)
-    source, query = (torch.from_numpy(np.array(each)) for each in (others, points))
-    rows = knn_search(source, 1, query).indices.numpy()
-    return rows, np.linalg.norm(points - others[rows], axis=1)
 
 
 def thin(records: Array, side: float) -> Array:

@@ -8,11 +8,12 @@ from pointcarlo.ops.runtime.cpu import Array
 from pointcarlo.survey.cells import sort_by_key
 from pointcarlo.terrain import spans
 from pointcarlo.terrain.balls import BALL, make_balls
+from pointcarlo.terrain.nearby import is_within
 from pointcarlo.terrain.spans import EAST, FIRST, LAST, NORTH, RADIUS, X, Y
 from pointcarlo.terrain.surface import Surface
 from pointcarlo.terrain.table import Table
 from pointcarlo.terrain.towers import find_masts, find_towers
-from pointcarlo.terrain.voxels import Occupancy, nearest, thin
+from pointcarlo.terrain.voxels import Occupancy, thin
 
 SUSPECT = np.dtype([("point", "f8", 3), ("chance", "f4"), ("label", "i4")])
 
@@ -77,26 +78,26 @@ def find_wires(suspects: Table, columns: Table, ground: Surface) -> Table:
 def far_from_lines(balls: Table, points: Array) -> Array:
     """Returns which points are too far from any span or tower to be a wire that branches off."""
     near = balls.around(points, margin=_LONGEST_BRANCH)["point"]
-    return nearest(points, near)[1] > _LONGEST_BRANCH
+    return ~is_within(points, near, _LONGEST_BRANCH)
 
 
 def far_from_towers(balls: Table, points: Array) -> Array:
     """Returns which points are too far from any tower or mast to be part of it."""
     near = balls.around(points, margin=_LOOSE_MEMBER)
-    return nearest(points, near["point"][near["label"] == TOWER])[1] > _LOOSE_MEMBER
+    return ~is_within(points, near["point"][near["label"] == TOWER], _LOOSE_MEMBER)
 
 
 def beside_spans(balls: Table, points: Array) -> Array:
     """Returns which points lie where a span's earth wire, or one of its neighbours, would."""
     near = balls.around(points, margin=_EARTH_WIRE[0])
-    return nearest(points / _EARTH_WIRE, near["point"][near["label"] == WIRE] / _EARTH_WIRE)[1] < 1
+    return is_within(points / _EARTH_WIRE, near["point"][near["label"] == WIRE] / _EARTH_WIRE, 1)
 
 
 def _is_wire(span: Array, members: Array, crowding: Array, voxels: Occupancy) -> bool:
     """Tells a wire from a gutter, a railing, a scan line on a wall or a chance line in a wood."""
-    length, chance, crowd = span[LAST] - span[FIRST], members["chance"].mean(), crowding.mean()
-    if len(members) < 10 or chance < 0.2:
+    if len(members) < 10 or (chance := members["chance"].mean()) < 0.2:
         return False
+    length, crowd = span[LAST] - span[FIRST], crowding.mean()
     if span[RADIUS] < 0.25 and len(members) >= 15 and crowd < 7 and chance > 0.3 - length / 300:
         return True  # so straight a line is no chance, even among trees
     t = (members["point"][:, :2] - span[[X, Y]]) @ span[[EAST, NORTH]]
