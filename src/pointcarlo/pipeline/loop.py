@@ -143,6 +143,10 @@ class Loop:
     ) -> Iterator[Outcome]:
         """Yields one outcome for each file, in order. Unless it `is_last`, more calls follow."""
         self._stopped.clear()
+        if not self._has_started:  # loading them would take far longer beside the GPU's start
+            from pointcarlo.kernels.caching import preload
+
+            preload("pointcarlo.survey")
         reader, feeder, writer, writers = map(ThreadPoolExecutor, (1, _SECOND_PASSES, 1, _WRITERS))
         writing: deque[Future[Outcome]] = deque()
         try:

@@ -12,7 +12,6 @@ import operator
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future
 from contextlib import closing, suppress
 from itertools import takewhile
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -27,7 +26,7 @@ from pointcarlo.progress import Progress, silent
 from pointcarlo.survey.site import ADJACENT_ROW, Block, Blocks, Site, Wanted
 from pointcarlo.survey.sites import Sites
 from pointcarlo.tasks import SCENES
-from pointcarlo.threads import Crew, allowed_cores, for_each, map_ahead, submit
+from pointcarlo.threads import Crew, allowed_cores, for_each, map_ahead
 
 if TYPE_CHECKING:
     import torch
@@ -92,9 +91,10 @@ class Passes:
         self._files.start(self._job.plan.tiling, device)
 
     def warm_up(self, device: torch.device) -> None:
-        """Loads the kernels, by giving a U-Net a few random points."""
+        """Loads the kernels, by giving a U-Net a few random points, and then the terrain's."""
         import torch
 
+        from pointcarlo.kernels.caching import preload
         from pointcarlo.models import UNet
 
         plan = self._job.plan
@@ -107,6 +107,7 @@ class Passes:
                 columns = {"fields": fields.to(device)}
                 sample = Block(torch.from_numpy(points).to(device), columns, len(points))
                 self._run_on_device(sample, Block(points, {}, len(points)))
+        preload("pointcarlo.terrain")
 
     def on_host(self, block: Block) -> None:
         """Calls `on_host` of each step that belongs to the first pass."""
@@ -177,27 +178,17 @@ class Passes:
             block.columns |= columns
             if not (is_own := block["row"] != ADJACENT_ROW).all():
                 block = block.take(np.flatnonzero(is_own))
-            for step, task in zip(steps, solving, strict=True):
-                if task:
-                    task.result()
-                if block.own:
-                    step.on_host(block)
+            for step in steps if block.own else ():
+                step.on_host(block)
             return block
 
-        solving = [self._start_solving(step) for step in steps]
+        # One step at a time is the quickest: side by side, their squares wait for the GIL.
+        for step in steps:
+            if isinstance(step, WholeFileStep):
+                Crew(allowed_cores(), self._stopped).member(step.solve)()
         again = _in_parts(map_ahead(lambda read: read()[0], reads, math.ceil(_host_workers() / 3)))
         blocks = _map_on_host(finish, ((part, waiting.popleft()) for part in again))
         yield from (block for block in blocks if block.own)
-
-    def _start_solving(self, step: Step) -> Future[None] | None:
-        """A step that gives a column is solved at once, since later steps may need its result."""
-        if not isinstance(step, WholeFileStep):
-            return None
-        solve = Crew(allowed_cores(), self._stopped).member(step.solve)
-        if not step.gives and _host_workers() > 1:
-            return submit(solve)
-        solve()
-        return None
 
     def _through_device(self, reads: Iterable[ReadBlock], counter: _Counter) -> Blocks:
         """Yields the blocks on the host, with the columns that the steps on the device give."""

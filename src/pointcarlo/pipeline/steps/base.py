@@ -85,7 +85,4 @@ class WholeFileStep(Step):
         return np.zeros(len(other.cell_counts()[0]), bool)
 
     def solve(self) -> None:
-        """Is called after the first pass, and before this step's `on_host`.
-
-        Unless the step gives a column, it runs beside the `solve` of later steps.
-        """
+        """Is called between the passes."""

@@ -55,6 +55,7 @@ class Terrain(WholeFileStep):
     def start(self, plan: Plan, device: torch.device) -> None:
         from pointcarlo.terrain import candidates, roofs
 
+        import_module("pointcarlo.terrain.ground")  # so that its kernels can be preloaded
         self._plan, config = plan, plan.config
         self._cell = 1.0 if self._checks else min(1.0, 2 * plan.tiling.spacing)
         self._far = FarView(roofs.unlabelled, plan.tiling.hidden)
@@ -94,7 +95,6 @@ class Terrain(WholeFileStep):
         from pointcarlo.terrain.candidates import FOREIGN, summarize
 
         # While the network runs, this holds up nothing. In `solve`, every core would wait for it.
-        import_module("pointcarlo.terrain.ground")
         preload("pointcarlo.terrain")
         kinds = self._kinds_of(block["label"])
         kinds[block["is_kept"] & (kinds == FOREIGN)] = 0
