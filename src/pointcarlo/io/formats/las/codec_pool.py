@@ -24,6 +24,7 @@ from pointcarlo.threads import usable_cores
 # With fewer points, starting the processes costs more than they save.
 _FEWEST_POINTS = 1_000_000
 _MOST_PROCESSES = 16
+_PIPE_BYTES = 1 << 19
 # A task is about this many bytes of points, and at least one chunk, up to the second limit.
 TASK_BYTES, _LARGEST_CHUNK_BYTES = 1 << 22, 1 << 25
 
@@ -99,7 +100,16 @@ class CodecPool:
             except OSError as error:
                 raise CodecError(f"it cannot be started ({error.strerror})") from None
             self._processes.append(process)
+        _widen(process.stdout)
         return process
+
+
+def _widen(pipe: Any) -> None:
+    """A task's result then arrives in one read and not in many, which each wait for the GIL."""
+    import fcntl
+
+    with suppress(OSError, AttributeError, ValueError):  # only Linux can, and up to a limit
+        fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
 
 
 def result_of(task: Future[Any]) -> Any:
