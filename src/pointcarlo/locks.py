@@ -1,15 +1,13 @@
 """Locks that keep two runs from writing the same files."""
 
-import errno
-import os
 import secrets
-import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import filelock
 
+from pointcarlo.file_systems import can_lock
 from pointcarlo.io import FileError
 
 # These are the arguments of `claim_for`. They hold for all the threads of a worker process.
@@ -26,7 +24,7 @@ def locked(path: Path, seconds: float = 0) -> Iterator[None]:
     """
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        has_locks = _can_lock(path)
+        has_locks = can_lock(path)
     except OSError as error:
         cause = str(error.strerror).lower()
         raise FileError(path.parent, f"it cannot be written to: {cause}") from error
@@ -85,20 +83,3 @@ def claim_for(job_file: Path | None, turn: int) -> Iterator[None]:
         yield
     finally:
         _job_file, _turn = None, 0
-
-
-def _can_lock(path: Path) -> bool:
-    if sys.platform == "win32":
-        return True
-    import fcntl
-
-    descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_UN)
-    except OSError as error:
-        if error.errno in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, errno.EINVAL):
-            return False
-        raise
-    finally:
-        os.close(descriptor)
-    return True

@@ -1,9 +1,11 @@
 """An edit reaches the kernels that use it, and no others."""
 
+import errno
 import importlib
 import subprocess
 import sys
 import threading
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -110,3 +112,12 @@ def test_a_kernel_waits_for_the_process_that_compiles_it(package):
         assert not results
     waiting.join()
     assert results == [321]
+
+
+def test_a_file_system_without_locks_makes_no_kernel_wait(package, monkeypatch):
+    pytest.importorskip("fcntl")
+    fresh_kernel()(2)  # its lock file stays, as that of a killed process would
+    monkeypatch.setattr("fcntl.flock", mock.Mock(side_effect=OSError(errno.ENOSYS, "no locks")))
+    with mock.patch("pointcarlo.kernels.caching.FileLock") as lock:
+        assert fresh_kernel()(2) == 321
+    lock.assert_not_called()

@@ -26,6 +26,8 @@ from filelock import FileLock
 from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import is_jitted
 
+from pointcarlo.file_systems import can_lock
+
 _LONGEST_WAIT = 120  # seconds; after that, the other process is taken to be stuck
 _IS_KNOWN = (0, 61) <= numba.version_info.short <= (0, 68)
 
@@ -42,7 +44,9 @@ def cache_on_disk(dispatcher: Any) -> None:
             # Where no folder is writable or locks do not work, the kernel still compiles.
             with suppress(RuntimeError, OSError):
                 name = f"{function.__module__}.{function.__name__}.lock"
-                held.enter_context(FileLock(_cache_folder(dispatcher) / name, _LONGEST_WAIT))
+                # Without locks, FileLock would wait for any file of that name to go away.
+                if can_lock(path := _cache_folder(dispatcher) / name):
+                    held.enter_context(FileLock(path, _LONGEST_WAIT))
             return compile_for(signature)
 
     dispatcher.compile = load_or_compile
