@@ -1,6 +1,8 @@
 import multiprocessing
 import operator
+import os
 from concurrent.futures import ProcessPoolExecutor
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -112,3 +114,17 @@ def test_a_full_temporary_folder_is_named():
             array.write(np.arange(5), 1 << 27)
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+
+
+def test_adjacent_spans_are_read_together_up_to_a_limit(monkeypatch):
+    monkeypatch.setattr(disk_array, "_BYTES_KEPT_IN_MEMORY", 0)
+    monkeypatch.setattr(disk_array, "_MOST_BYTES_JOINED", 400)
+    array = disk_array.DiskArray(np.int64)
+    array.write(np.arange(200))
+    spans = np.array([(start, start + 10) for start in (*range(0, 100, 10), 150, 120)])
+    expected = np.r_[:100, 150:160, 120:130]
+    np.testing.assert_array_equal(array.read(spans), expected)
+    if hasattr(os, "preadv"):
+        with mock.patch("os.preadv", wraps=os.preadv) as read:
+            array.read(spans)
+        assert [len(call.args[1][0]) for call in read.call_args_list] == [400, 400, 80, 80]

@@ -40,8 +40,9 @@ SinkType = TypeVar("SinkType", bound=Sink)
 
 # These are for small files, whose writing is mostly waiting.
 _WRITERS = 4
-# Much of a second pass cannot keep many cores busy, so a GPU needs several to keep up with it.
-_SECOND_PASSES = 3
+# Much of a second pass cannot keep many cores busy, so a GPU may get this many files ahead. Their
+# results wait in memory, so that is only as far as they hold about this many points together.
+_SECOND_PASSES, _WAITING_POINTS = 3, 100_000_000
 # In seconds. A file that takes longer to open is large, and is not being skipped.
 _PATIENCE = 0.1
 # While a smaller file is read, the CPU has no core to spare for warming up.
@@ -100,6 +101,12 @@ def describe_failure(file: Path, error: BaseException) -> str:
     elif isinstance(error, MemoryError):
         cause = f"there is not enough memory for it ({cause}); choose a smaller --tile-size"
     return cause if str(file) in cause else f"{file}: {cause}"
+
+
+def _files_ahead(outcome: Outcome) -> int:
+    """Returns how many files like this one may still be unwritten when the next one begins."""
+    points = outcome.site.count if outcome.site else 0
+    return max(1, min(_SECOND_PASSES, _WAITING_POINTS // max(points, 1)))
 
 
 def _ended(writing: Future[Outcome]) -> Outcome:
@@ -161,8 +168,8 @@ class Loop:
                 # With two passes, the device is free for the next file after the first.
                 is_alone = len(self._files.together(outcome.file)) == 1
                 goes_on = self._passes.are_two and is_alone and number + 1 < len(files)
+                most = _WRITERS if is_small else _files_ahead(outcome) if goes_on else 1
                 self._label(outcome, advance, feeder if goes_on else None)
-                most = _WRITERS if is_small else _SECOND_PASSES if goes_on else 1
                 while len(writing) > most or (writing and writing[0].done()):
                     yield _ended(writing.popleft())
             if is_last:  # removing a large store takes as long as the rest of the writing

@@ -15,6 +15,8 @@ import numpy as np
 _BYTES_KEPT_IN_MEMORY = 1 << 22
 # The pages of a mapping count as resident for as long as it lives, so a larger one is not kept.
 _MOST_BYTES_KEPT_MAPPED = 1 << 27
+# One read gives less than 2 GiB.
+_MOST_BYTES_JOINED = 1 << 28
 
 # Returns an array of the given number of bytes.
 Allocate = Callable[[int], np.ndarray]
@@ -25,9 +27,10 @@ def pageable(size: int) -> np.ndarray:
 
 
 def _joined(spans: np.ndarray) -> np.ndarray:
-    """Joins spans that follow on from each other, since each read has to win back the GIL."""
+    """Joins adjacent spans of bytes, since each read has to win back the GIL."""
     is_kept = np.ones(spans.shape, bool)
-    is_kept[:-1, 1] = is_kept[1:, 0] = spans[:-1, 1] != spans[1:, 0]
+    stretches = spans[:, 0] // _MOST_BYTES_JOINED
+    is_kept[:-1, 1] = is_kept[1:, 0] = (spans[:-1, 1] != spans[1:, 0]) | (np.diff(stretches) != 0)
     return spans[is_kept].reshape(-1, 2)
 
 
@@ -63,7 +66,7 @@ class DiskArray:
 
     def read(self, spans: np.ndarray, allocate: Allocate = pageable) -> np.ndarray:
         """Returns a copy of the rows in the spans [S, 2], and leaves no page resident."""
-        spans = _joined(spans) * self.dtype.itemsize
+        spans = _joined(spans * self.dtype.itemsize)
         data, end = allocate(int(np.diff(spans).sum())), 0
         for start, stop in spans.tolist():
             part, end = data[end : end + stop - start], end + stop - start

@@ -6,7 +6,7 @@ Any rectangle can be read back, so neither memory nor a crop's cost grows with t
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -132,6 +132,11 @@ class StoredScene:
 
     def cell_counts(self) -> tuple[np.ndarray, np.ndarray]:
         """Returns the column and row [C, 2] of each occupied cell, and its number of points."""
+        places, counts = self._cell_counts
+        return places.copy(), counts.copy()
+
+    @cached_property
+    def _cell_counts(self) -> tuple[np.ndarray, np.ndarray]:
         keys, counts = np.empty(0, np.int64), np.empty(0, np.int64)
         for part in self._parts:
             own, splits = self._index(part)
@@ -227,6 +232,7 @@ class StoredScene:
             if len(records):
                 remaining.append(self.store.write(records, part.start))
         self._parts = remaining
+        vars(self).pop("_cell_counts", None)
         return [self._joined(parts) for parts in found]
 
     def _records(self, part: SortedPart) -> np.ndarray:
