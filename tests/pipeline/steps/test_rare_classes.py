@@ -80,14 +80,21 @@ def test_a_car_that_the_network_is_sure_of_stays_one_among_shrubs(checked):
     assert checked((car, 4.0), (shrubs, -3.0)) == [{1}, {5}]
 
 
+def test_a_low_box_is_no_building_but_a_shed_and_a_low_annexe_are(checked):
+    car, shed = box(90, (20, 20, 1.5), (24, 22, 1.55)), box(90, (40, 20, 2.2), (43, 23, 2.25))
+    house, annexe = box(900, (60, 20, 5), (70, 30, 5.1)), box(90, (70, 20, 1.5), (73, 24, 1.55))
+    assert checked((car, 6), (shed, 6), (house, 6), (annexe, 6)) == [{1}, {6}, {6}, {6}]
+
+
 @pytest.mark.parametrize("code", [1, 5, 14, 17])
 def test_no_step_gives_a_locked_class(checked, code):
     fence = box(90, (20, 20, 0.5), (50, 20.1, 1.8))
     hedge, end = box(400, (60, 20, 1), (70, 22, 1.5)), box(30, (70, 20, 1), (71, 22, 1.5))
     deck, rest = box(600, (100, 50, 5), (130, 56, 5.05)), box(200, (130, 50, 5), (140, 56, 5.05))
     line = catenaries(np.random.default_rng(0), 900, 80, 22, [26, 34])
-    parts = (fence, -1.5), (hedge, -3.0), (end, 1.0), (rest, {6: 8, 17: 7}), (line, 7)
-    assert checked((deck, 17), *parts) == [{17}, {1}, {5}, {5}, {17}, {14}]
+    car = box(90, (20, 40, 1.5), (24, 42, 1.55))
+    parts = (fence, -1.5), (hedge, -3.0), (end, 1.0), (rest, {6: 8, 17: 7}), (line, 7), (car, 6)
+    assert checked((deck, 17), *parts) == [{17}, {1}, {5}, {5}, {17}, {14}, {1}]
     _, *others = checked((deck, 17), *parts, first_class=17, lock=[code])
     assert code not in set().union(*others)
 

@@ -5,6 +5,7 @@ Their modules import torch only inside functions, since `--help` reads their opt
 
 from pointcarlo.pipeline.steps.base import Step
 from pointcarlo.pipeline.steps.bridges import Bridges
+from pointcarlo.pipeline.steps.buildings import Buildings
 from pointcarlo.pipeline.steps.clutter import Clutter
 from pointcarlo.pipeline.steps.decode import Decode
 from pointcarlo.pipeline.steps.heights import Heights
@@ -30,6 +31,7 @@ STEPS: tuple[type[Step], ...] = (
     Water,
     Bridges,
     Wires,
+    Buildings,
     Clutter,
     Noise,
     Heights,
