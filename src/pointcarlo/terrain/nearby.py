@@ -7,6 +7,7 @@ The threads that correct the labels would spend their time waiting for the GIL.
 import numpy as np
 
 from pointcarlo.kernels.cpu import Array, borrowing, kernel
+from pointcarlo.ops.grid.cpu import lower_bound
 
 # A cell's key is column * _STRIDE + row. Cells are as wide as the reach.
 _STRIDE = 1 << 32
@@ -60,16 +61,6 @@ def _keys(points: Array, side: float) -> Array:
 
 
 @borrowing
-def _first_from(keys: Array, key: int) -> int:
-    """Returns the first place at which the sorted keys reach this one."""
-    first, stop = 0, len(keys)
-    while first < stop:
-        middle = (first + stop) // 2
-        first, stop = (middle + 1, stop) if keys[middle] < key else (first, middle)
-    return first
-
-
-@borrowing
 def _distance(points: Array, point: int, others: Array, other: int) -> float:
     x, y = points[point, 0] - others[other, 0], points[point, 1] - others[other, 1]
     z = points[point, 2] - others[other, 2]
@@ -84,7 +75,7 @@ def _nearest(
     for point in range(len(points)):
         key, least = _key(points, point, reach), np.inf
         for middle in (key, key - _STRIDE, key + _STRIDE):
-            for other in range(_first_from(keys, middle - 1), len(keys)):
+            for other in range(lower_bound(keys, middle - 1), len(keys)):
                 if keys[other] > middle + 1 or (any_will_do and least <= reach):
                     break
                 distance = _distance(points, point, others, other)
@@ -100,7 +91,7 @@ def _list_pairs(points: Array, keys: Array, rows: Array, reach: float, pairs: Ar
     count = 0
     for point in range(len(points)):
         for middle in (keys[point], keys[point] + _STRIDE):
-            for other in range(max(_first_from(keys, middle - 1), point + 1), len(keys)):
+            for other in range(max(lower_bound(keys, middle - 1), point + 1), len(keys)):
                 if keys[other] > middle + 1:
                     break
                 if _distance(points, point, points, other) <= reach:
