@@ -11,7 +11,7 @@ BALL = np.dtype([("point", "f8", 3), ("radius", "f4"), ("label", "i4")])
 
 
 def make_balls(centres: Array, radius: float, label: int) -> Array:
-    """The radius is at most 1 m."""
+    """Returns a record for each centre. `labels_in_balls` needs a radius of at most 1 m."""
     balls = np.empty(len(centres), BALL)
     balls["point"], balls["radius"], balls["label"] = centres, radius, label
     return balls

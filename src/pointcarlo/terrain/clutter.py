@@ -27,13 +27,14 @@ _VOXEL, _BALL = 0.25, 0.3
 # Cars and fences lie between these heights.
 LOWEST, HIGHEST = 0.3, 3.0
 # In a scan with poor positions, a fence looks this many times as wide. A narrow hedge does too, so
-# such a fence needs odds that are higher by the second.
+# such a fence needs higher odds.
 _BLUR, _BLUR_ODDS = 2.0, 1.0
 # A low point's surroundings are its own cell and the eight next to it.
 _CELL = 4.0
-# Its new odds are this share of its own, and the rest of its surroundings' mean. That mean takes in
-# some more points with odds of -1, so that a few stray echoes do not decide it.
-_OWN_SHARE, _FURTHER_POINTS = 0.4, 10
+# Its odds are averaged with the mean of its surroundings, and count for this share.
+_OWN_SHARE = 0.4
+# That mean includes some imaginary points, so that a few stray echoes do not decide it.
+_PRIOR_POINTS, _PRIOR_ODDS = 10, -1.0
 # Nearly every car has some plants around it, so it needs less than even odds.
 _NEEDED_ODDS = -0.4
 
@@ -63,7 +64,7 @@ def is_clutter(means: Table, points: Array, odds: Array) -> Array:
     """Returns which low points are class 1, if their own odds are weighed with those around."""
     near = means.around(points)
     cells = find_cells(np.concatenate([near["point"], points[:, :2]]), _CELL)
-    around = np.full(len(cells.places), -1.0)
+    around = np.full(len(cells.places), _PRIOR_ODDS)
     around[cells.of_point[: len(near)]] = near["odds"]
     weighed = _OWN_SHARE * odds + (1 - _OWN_SHARE) * around[cells.of_point[len(near) :]]
     return weighed > _NEEDED_ODDS
@@ -88,5 +89,5 @@ def _mean_odds(window: Array) -> Array:
     sums, counts = (wider.sums(each.repeat(9)) for each in (sums, counts))
     found = np.empty(len(wider.places), MEAN)
     found["point"] = (wider.places + 0.5) * _CELL
-    found["odds"] = (sums - _FURTHER_POINTS) / (counts + _FURTHER_POINTS)
+    found["odds"] = (sums + _PRIOR_POINTS * _PRIOR_ODDS) / (counts + _PRIOR_POINTS)
     return found

@@ -8,10 +8,11 @@ import numpy as np
 from pointcarlo.ops.runtime.cpu import Array, borrowing, kernel
 from pointcarlo.survey.cells import find_cells
 from pointcarlo.terrain.grid import Grid, list_near, sort_into_grid
+from pointcarlo.terrain.lines import straighten
 
 # Lengths are in metres. A seed looks this far along a fence, in stretches of one metre.
 _REACH = 7
-# A fence's points lie within the first of its line, and a hedge also has some up to the second.
+# A fence's points lie within the half width of its line. A hedge also has points on its flanks.
 _HALF_WIDTH, _FLANK = 0.2, 0.9
 # Up to here, the points beside a line tell how many would lie on it by chance.
 _BACKGROUND = 2.0
@@ -47,8 +48,8 @@ def _mark(points: Array, odds: Array, grid: Grid, seeds: Array) -> Array:
             places[0, other] = points[near[other], 0] - x
             places[1, other] = points[near[other], 1] - y
         _aim(places, count)
-        _straighten(places, count)
-        _straighten(places, count)
+        for _ in range(2):
+            straighten(places[1:], places[0], count, 1.5 * _HALF_WIDTH)
         if _is_fence(places, count, odds, near, stretches):
             for other in range(count):
                 stretch = _stretch(places[0, other])
@@ -71,7 +72,11 @@ def _is_thin(points: Array, near: Array, count: int) -> bool:
 
 @borrowing
 def _aim(places: Array, count: int) -> None:
-    """Turns the places so that the first axis is the thinnest line from the seed to another."""
+    """Turns the places about the seed, so that the likeliest fence runs along the first axis.
+
+    Each line tried goes through another place. Points on it count for it, and those beside it
+    count against it.
+    """
     most, east, north = 0, 1.0, 0.0
     for aim in range(0, count, count // _MOST_AIMS + 1):
         length = np.sqrt(places[0, aim] ** 2 + places[1, aim] ** 2)
@@ -89,26 +94,16 @@ def _aim(places: Array, count: int) -> None:
 
 
 @borrowing
-def _straighten(places: Array, count: int) -> None:
-    """Shears the places so that the least-squares line of those near the first axis is on it."""
-    n = st = sd = tt = td = 0.0
-    for other in range(count):
-        t, d = places[0, other], places[1, other]
-        if abs(d) < 1.5 * _HALF_WIDTH:
-            n, st, sd, tt, td = n + 1, st + t, sd + d, tt + t * t, td + t * d
-    turn = (td - st * sd / n) / (tt - st * st / n + 1)
-    for other in range(count):
-        places[1, other] -= (sd - turn * st) / n + turn * places[0, other]
-
-
-@borrowing
 def _stretch(along: float) -> int:
     return int(along + _REACH + 0.5)
 
 
 @borrowing
 def _is_fence(places: Array, count: int, odds: Array, near: Array, stretches: Array) -> bool:
-    """Also counts each stretch's points on the line, and beside it."""
+    """Returns whether enough stretches of the line have points on it, and few beside it.
+
+    It leaves those two counts for each stretch in `stretches`.
+    """
     for stretch in range(stretches.shape[1]):
         stretches[0, stretch] = stretches[1, stretch] = 0
     on = around = 0

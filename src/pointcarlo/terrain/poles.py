@@ -8,15 +8,16 @@ import numpy as np
 from pointcarlo.ops.runtime.cpu import Array, borrowing, kernel
 from pointcarlo.survey.cells import find_cells
 from pointcarlo.terrain.grid import Grid, list_near, sort_into_grid
+from pointcarlo.terrain.lines import straighten
 
-# Lengths are in metres. A shaft's points lie within the first of its axis, and a crown also has
-# some up to the second.
+# Lengths are in metres. A shaft's points lie within the radius of its axis. A crown also has
+# points on its flanks.
 _RADIUS, _FLANK = 0.28, 0.8
 _SEED_CELL, _FEWEST_POINTS = 0.5, 4
 _LAYER, _LAYERS = 0.5, 48
 _SHORTEST, _LONGEST_GAP = 3.0, 5.0
-# These are the network's log-odds of class 1 against vegetation. A shaft needs the first if it is
-# as short as it may be. Each further metre lowers that by the second, down to the third.
+# These are the network's log-odds of class 1 against vegetation. The odds that a shaft needs fall
+# with each metre of its length, from those of a short one to those of a tall one.
 _ODDS_IF_SHORT, _ODDS_PER_METRE, _ODDS_IF_TALL = -0.5, 0.5, -2.5
 
 
@@ -45,7 +46,7 @@ def _mark(points: Array, odds: Array, grid: Grid, seeds: Array) -> Array:
             for axis in range(3):
                 places[axis, other] = points[near[other], axis] - seed[axis]
         for _ in range(4):
-            _straighten(places, count)
+            straighten(places[:2], places[2], count, _RADIUS)
         layers[:] = 0
         for other in range(count):
             layer = min(int(points[near[other], 2] / _LAYER), _LAYERS - 1)
@@ -61,25 +62,11 @@ def _mark(points: Array, odds: Array, grid: Grid, seeds: Array) -> Array:
 
 
 @borrowing
-def _straighten(places: Array, count: int) -> None:
-    """Shears the places so that the least-squares line of those near the z axis is on it."""
-    for axis in range(2):
-        n = sz = sd = zz = zd = 0.0
-        for other in range(count):
-            if places[0, other] ** 2 + places[1, other] ** 2 < _RADIUS**2:
-                z, d = places[2, other], places[axis, other]
-                n, sz, sd, zz, zd = n + 1, sz + z, sd + d, zz + z * z, zd + z * d
-        n = max(n, 1.0)
-        lean = (zd - sz * sd / n) / (zz - sz * sz / n + 1)
-        for other in range(count):
-            places[axis, other] -= (sd - lean * sz) / n + lean * places[2, other]
-
-
-@borrowing
 def _top_of_shaft(layers: Array) -> float:
     """Returns the height of a pole, or 0 if there is none.
 
-    It takes each layer's numbers of points on the axis and around it, and the former's total odds.
+    For each layer of height, the three rows of `layers` have the number of points on the axis, the
+    number around it, and the sum of the odds of those on the axis.
     """
     length = top = odds = weights = 0.0
     for layer in range(_LAYERS):

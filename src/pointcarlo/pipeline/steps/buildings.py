@@ -47,6 +47,7 @@ class Buildings(DeliveryStep):
             return
         points = block.points.compress(is_low, axis=0)
         tops = self._tops.around(points, margin=_REACH)["point"]
+        # The surface is sampled only near these points, since each new tile of it is costly.
         tops = tops[is_within(tops * _PLAN, points * _PLAN, _REACH)]
         tops = tops[tops[:, 2] - self._plan.ground.at(tops) >= _HEADROOM]
         is_low[is_low] = ~is_within(points * _PLAN, tops * _PLAN, _REACH)
